@@ -1,0 +1,45 @@
+# `make run` and `make test` install what they need. README.md lists the targets.
+
+WASI_CC ?= clang --target=wasm32-wasi
+SAMPLES := $(patsubst wasm-samples/%.c,target/samples/%.wasm,$(wildcard wasm-samples/*.c))
+
+.PHONY: run test test-full bench lint golden samples tools
+
+# Without a driver this still runs, on the simulator.
+run:
+	-@scripts/install-tools.sh driver
+	cargo run --release --locked --quiet -- run wasm-samples/hello.wat --lanes 16
+
+test: samples
+	cargo test --workspace --locked
+
+test-full: samples
+	cargo test --workspace --locked -- --include-ignored
+
+bench: samples
+	cargo build --release --locked
+	cargo run --release --locked --manifest-path bench/Cargo.toml -- $(ONLY)
+
+lint:
+	cargo fmt --all --check
+	cargo fmt --manifest-path bench/Cargo.toml --check
+	cargo clippy --workspace --all-targets --locked -- -D warnings
+	cargo clippy --package gpuwasm --no-default-features --locked -- -D warnings
+	cargo clippy --manifest-path bench/Cargo.toml --locked -- -D warnings
+
+# Rewrites the golden files of generated code; read the diff before committing it.
+golden:
+	INSTA_UPDATE=always cargo test --package gpuwasm-compiler --test golden
+
+samples: $(SAMPLES)
+
+tools:
+	@scripts/install-tools.sh driver compiler
+
+$(SAMPLES): | tools
+
+# Linked without -O, with which clang would also run any wasm-opt that it finds.
+target/samples/%.wasm: wasm-samples/%.c wasm-samples/sample.h
+	@mkdir -p $(@D)
+	$(WASI_CC) -O2 -Wall -Wextra -Werror -c $< -o $(@:.wasm=.o)
+	$(WASI_CC) $(@:.wasm=.o) -Wl,--strip-debug -o $@

@@ -1,0 +1,139 @@
+/* The interpreter. `Control` and `Form` in the `cl` crate describe its instructions.
+ *
+ * Only jumps, calls, returns and bulk steps charge fuel, and they charge for the instructions
+ * that led to them. Each is a place to stop. */
+
+#define GET(T, field) T##_from(SLOT(frame, ip->field))
+#define IMMEDIATE64 ((u64)ip->y << 32 | ip->x)
+#define IMMEDIATE32 ((u64)(s64)(s32)((u32)ip->to << 16 | ip->b))
+#define NEXT { ip++; continue; }
+#define TRAP(code, address) { trap(vm, code, address); goto leave; }
+
+/* Lanes of a warp may have parted at any jump, taken or not, so the dispatcher must vote. */
+#define VOTE_DUE (WARP > 1 && vm->in_company)
+#define JUMP(target, cost) { \
+    GLOBAL const Instruction *origin = ip; \
+    fuel -= (cost); \
+    ip = (target); \
+    if (UNLIKELY(fuel < 0)) { vm->origin = (u32)(origin - code); goto leave; } \
+    if (VOTE_DUE) goto leave; \
+    continue; \
+  }
+#define BRANCH JUMP(ip + (s32)ip->x, (s32)ip->y)
+#define BRANCH_IF(condition) { \
+    if (condition) BRANCH \
+    ip++; \
+    if (VOTE_DUE) goto leave; \
+    continue; \
+  }
+#define CALL(entry) { \
+    SLOT(frame, ip->b) = LINK(ip + 1 - code, CURRENT_SP); \
+    frame = &SLOT(frame, ip->a); \
+    JUMP(code + (entry), (s32)ip->y) \
+  }
+#define CURRENT_SP ((u32)((u64)(frame - stack) / INTERLEAVE))
+
+#define RESULT(T, value) { SLOT(frame, ip->to) = T##_bits(value); NEXT }
+#define GIVE(name, T, ...) RESULT(T, name(__VA_ARGS__))
+#define GIVE_CANONICAL(name, T, ...) RESULT(T, canonical_##T(name(__VA_ARGS__)))
+#define GIVE_CHECKED(name, T, ...) { \
+    if (UNLIKELY(name##_trap(__VA_ARGS__))) TRAP(name##_trap(__VA_ARGS__), 0) \
+    GIVE(name, T, __VA_ARGS__) \
+  }
+
+#define CASE_Unary(number, name, T, P, give) case number: give(name, T, GET(P, a))
+#define CASE_Binary(number, name, T, P, give) case number: give(name, T, GET(P, a), GET(P, b))
+#define CASE_BinaryImmediate(number, name, T, P, give) \
+  case number: give(name, T, GET(P, a), P##_from(IMMEDIATE64))
+#define CASE_Branch(number, name, T, P, give) case number: BRANCH_IF(name(GET(P, a), GET(P, b)))
+#define CASE_BranchUnless(number, name, T, P, give) case number: BRANCH_IF(!name(GET(P, a), GET(P, b)))
+#define CASE_BranchImmediate(number, name, T, P, give) \
+  case number: BRANCH_IF(name(GET(P, a), P##_from(IMMEDIATE32)))
+
+#define CASE_ACCESS(number, bytes, base, access) \
+  case number: \
+    address = (u64)(i32)(base) + ip->x; \
+    if (OUT_OF_BOUNDS(address, bytes, heap_bytes)) goto out_of_bounds; \
+    access
+#define CASE_LOAD(number, name, T, bytes, base) \
+  CASE_ACCESS(number, bytes, base, RESULT(T, name(heap, address)))
+#define CASE_STORE(number, name, bytes, base, value) \
+  CASE_ACCESS(number, bytes, base, { name(heap, address, value); NEXT })
+#define CASE_Load(number, name, T, bytes) CASE_LOAD(number, name, T, bytes, GET(i32, a) + ip->y)
+#define CASE_LoadIndexed(number, name, T, bytes) CASE_LOAD(number, name, T, bytes, GET(i32, a) + GET(i32, b))
+#define CASE_LoadAbsolute(number, name, T, bytes) CASE_LOAD(number, name, T, bytes, ip->y)
+#define CASE_Store(number, name, T, bytes) CASE_STORE(number, name, bytes, GET(i32, a) + ip->y, GET(T, b))
+#define CASE_StoreImmediate(number, name, T, bytes) \
+  CASE_STORE(number, name, bytes, GET(i32, a) + ip->y, T##_from(IMMEDIATE32))
+#define CASE_StoreAbsolute(number, name, T, bytes) CASE_STORE(number, name, bytes, ip->y, GET(T, b))
+
+/* Runs the lane until it stops, overdraws `fuel`, reaches compiled code or must vote.
+ * Gives the fuel that is left. */
+NOINLINE s64 interpret(Vm *vm, s64 fuel) {
+  GLOBAL const Instruction *const code = vm->code;
+  const Slots stack = vm->stack;
+  const Space heap = vm->heap;
+  u64 heap_bytes = vm->heap_bytes;
+  GLOBAL const Instruction *ip = code + vm->pc;
+  Slots frame = &SLOT(stack, vm->sp);
+  u64 address;
+
+  for (;;) {
+    switch (ip->op) {
+      OPERATOR_CASES
+
+    case OP_Halt: stop(vm, HYPERCALL_NONE, 0, 0); goto leave;
+    case OP_Compiled: goto leave;
+    case OP_Nop: NEXT
+    case OP_Unreachable: TRAP(TRAP_Unreachable, 0)
+    case OP_Copy: RESULT(i64, GET(i64, a))
+    case OP_Const: RESULT(i64, IMMEDIATE64)
+    case OP_Select: {
+      i64 first = GET(i64, a), second = GET(i64, b);
+      RESULT(i64, GET(i32, x) ? first : second)
+    }
+    case OP_GlobalGet: RESULT(i64, SLOT(stack, ip->x))
+    case OP_GlobalSet: SLOT(stack, ip->x) = GET(i64, a); NEXT
+    case OP_MemorySize: RESULT(i64, heap_bytes / PAGE_BYTES)
+
+    case OP_BrTable: ip += 1 + MIN(GET(i32, a), ip->x); BRANCH
+    case OP_Br: BRANCH
+    case OP_Call: CALL(ip->x)
+    case OP_CallIndirect: {
+      u32 entry = indirect_target(vm, ip->x & 0xff, ip->x >> 8, GET(i32, to));
+      if (UNLIKELY(!entry)) goto leave;
+      CALL(entry)
+    }
+    case OP_Enter: {
+      if (!frame_fits(vm, CURRENT_SP, ip->x)) goto leave;
+      Slots locals = &SLOT(frame, ip->a);
+      for (u32 i = 0, count = ip->b; i < count; i++) SLOT(locals, i) = 0;
+      NEXT
+    }
+    case OP_Return: {
+      u64 link = GET(i64, b);
+      SLOT(frame, 0) = GET(i64, a);
+      frame = &SLOT(stack, LINK_SP(link));
+      JUMP(code + LINK_PC(link), (s32)ip->y)
+    }
+    case OP_Hypercall: post_request(vm, ip, frame); goto leave;
+
+    case OP_MemoryGrow: case OP_MemoryFill: case OP_MemoryCopy: case OP_MemoryInit: case OP_DataDrop:
+    case OP_TableGet: case OP_TableSet: case OP_TableSize: case OP_TableGrow: case OP_TableFill:
+    case OP_TableCopy: case OP_TableInit: case OP_ElemDrop: {
+      Step step = bulk_step(vm, ip, &SLOT(frame, ip->a));
+      if (vm->stopped) goto leave;
+      heap_bytes = vm->heap_bytes;
+      JUMP(ip + step.finished, step.fuel)
+    }
+    default: __builtin_unreachable();
+    }
+  }
+
+out_of_bounds:
+  trap(vm, TRAP_MemoryBounds, address);
+leave:
+  vm->pc = (u32)(ip - code);
+  vm->sp = CURRENT_SP;
+  return fuel;
+}

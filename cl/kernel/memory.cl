@@ -1,0 +1,166 @@
+/* How a lane's spaces lie in its group's buffers, and the meaning of each load and store.
+ *
+ * INTERLEAVE lanes share a row of a buffer, in which their cells alternate, so that lanes at
+ * equal addresses touch neighbouring cells. A cell is 8 bytes in the stack and 4 elsewhere.
+ * With INTERLEAVE 1 a row is one lane's space, in one piece. */
+
+/* Byte 0 of a lane's space. */
+typedef GLOBAL u8 *Space;
+typedef u64 MAY_ALIAS Slot;
+/* A slot of a lane's stack, from which others are reached with SLOT. */
+typedef GLOBAL Slot *Slots;
+#define SLOT(slots, index) (slots)[(u64)(index) * INTERLEAVE]
+
+INLINE Space lane_space(GLOBAL u8 *buffer, u64 capacity, u32 place, u32 cell) {
+  return buffer + (u64)(place / INTERLEAVE) * INTERLEAVE * capacity + place % INTERLEAVE * cell;
+}
+
+INLINE GLOBAL u8 *locate(Space space, u64 address, u32 cell) {
+  if (INTERLEAVE == 1) return space + address;
+  return space + (address & ~(u64)(cell - 1)) * INTERLEAVE + (address & (cell - 1));
+}
+
+/* The one bounds check. A start is at most the sum of two 32-bit values and a length is one, so
+ * nothing wraps in 64 bits, and every unit touched is below `size` exactly if this is false. */
+#define OUT_OF_BOUNDS(start, length, size) UNLIKELY((u64)(start) + (length) > (size))
+
+/* Whether an access of any size and alignment is one access of the device. */
+#define FLAT (INTERLEAVE == 1 && UNALIGNED)
+
+#if FLAT
+#define UNIT(T) struct __attribute__((packed, may_alias)) { T value; }
+#else
+#define UNIT(T) struct MAY_ALIAS { T value; }
+#endif
+typedef UNIT(u16) Unit16;
+typedef UNIT(u32) Unit32;
+typedef UNIT(u64) Unit64;
+
+INLINE u8 load8(Space space, u64 at) { return *locate(space, at, 4); }
+INLINE void store8(Space space, u64 at, u8 value) { *locate(space, at, 4) = value; }
+
+/* An alignment hint is no promise, so every wider access has this to fall back on. */
+NOINLINE u32 load_bytewise(Space space, u64 at, u32 bytes) {
+  u32 value = 0;
+  for (u32 i = 0; i < bytes; i++) value |= (u32)load8(space, at + i) << (8 * i);
+  return value;
+}
+
+NOINLINE void store_bytewise(Space space, u64 at, u32 bytes, u32 value) {
+  for (u32 i = 0; i < bytes; i++) store8(space, at + i, (u8)(value >> (8 * i)));
+}
+
+#define ACCESS(bits) \
+  INLINE u##bits load##bits(Space space, u64 at) { \
+    if (!FLAT && UNLIKELY(at % (bits / 8))) return (u##bits)load_bytewise(space, at, bits / 8); \
+    return ((GLOBAL Unit##bits *)locate(space, at, 4))->value; \
+  } \
+  INLINE void store##bits(Space space, u64 at, u##bits value) { \
+    if (!FLAT && UNLIKELY(at % (bits / 8))) store_bytewise(space, at, bits / 8, value); \
+    else ((GLOBAL Unit##bits *)locate(space, at, 4))->value = value; \
+  }
+ACCESS(16)
+ACCESS(32)
+
+INLINE u64 load64(Space space, u64 at) {
+  if (FLAT) return ((GLOBAL Unit64 *)(space + at))->value;
+  return load32(space, at) | (u64)load32(space, at + 4) << 32;
+}
+
+INLINE void store64(Space space, u64 at, u64 value) {
+  if (FLAT) {
+    ((GLOBAL Unit64 *)(space + at))->value = value;
+  } else {
+    store32(space, at, (u32)value);
+    store32(space, at + 4, (u32)(value >> 32));
+  }
+}
+
+/* The caller has checked the bounds. */
+#define LOAD(name, T, via, bits) \
+  INLINE T name(Space heap, u64 at) { return T##_from((u64)(via)load##bits(heap, at)); }
+#define STORE(name, T, bits) \
+  INLINE void name(Space heap, u64 at, T value) { store##bits(heap, at, (u##bits)T##_bits(value)); }
+
+LOAD(I32Load, i32, u32, 32)
+LOAD(I64Load, i64, u64, 64)
+LOAD(F32Load, f32, u32, 32)
+LOAD(F64Load, f64, u64, 64)
+LOAD(I32Load8S, i32, s8, 8)
+LOAD(I32Load8U, i32, u8, 8)
+LOAD(I32Load16S, i32, s16, 16)
+LOAD(I32Load16U, i32, u16, 16)
+LOAD(I64Load8S, i64, s8, 8)
+LOAD(I64Load8U, i64, u8, 8)
+LOAD(I64Load16S, i64, s16, 16)
+LOAD(I64Load16U, i64, u16, 16)
+LOAD(I64Load32S, i64, s32, 32)
+LOAD(I64Load32U, i64, u32, 32)
+STORE(I32Store, i32, 32)
+STORE(I64Store, i64, 64)
+STORE(F32Store, f32, 32)
+STORE(F64Store, f64, 64)
+STORE(I32Store8, i32, 8)
+STORE(I32Store16, i32, 16)
+STORE(I64Store8, i64, 8)
+STORE(I64Store16, i64, 16)
+STORE(I64Store32, i64, 32)
+
+/* Ranges move in aligned words where the layout cares, and in any 8 bytes where it does not. */
+#if FLAT
+#define STRIDE 8
+#define load_stride load64
+#define store_stride store64
+#else
+#define STRIDE 4
+#define load_stride load32
+#define store_stride store32
+#endif
+#define MISALIGNED(at) (!FLAT && (at) % STRIDE)
+
+INLINE void fill_range(Space heap, u64 to, u8 value, u32 bytes) {
+  u64 end = to + bytes;
+  for (; to < end && MISALIGNED(to); to++) store8(heap, to, value);
+  for (; to + STRIDE <= end; to += STRIDE) store_stride(heap, to, value * 0x0101010101010101ul);
+  for (; to < end; to++) store8(heap, to, value);
+}
+
+/* The ranges may overlap. */
+INLINE void move_range(Space heap, u64 to, u64 from, u32 bytes) {
+  if (to <= from || to >= from + bytes) {
+    u64 i = 0;
+    for (; i < bytes && MISALIGNED(to + i); i++) store8(heap, to + i, load8(heap, from + i));
+    for (; i + STRIDE <= bytes; i += STRIDE) store_stride(heap, to + i, load_stride(heap, from + i));
+    for (; i < bytes; i++) store8(heap, to + i, load8(heap, from + i));
+  } else {
+    u64 i = bytes;
+    for (; i > 0 && MISALIGNED(to + i); i--) store8(heap, to + i - 1, load8(heap, from + i - 1));
+    for (; i >= STRIDE; i -= STRIDE)
+      store_stride(heap, to + i - STRIDE, load_stride(heap, from + i - STRIDE));
+    for (; i > 0; i--) store8(heap, to + i - 1, load8(heap, from + i - 1));
+  }
+}
+
+/* Copies between a lane's space and plain bytes, by words where both sides are aligned. */
+#define WORDWISE(plain, at) (FLAT || ((u64)(plain) | (at)) % 4 == 0)
+
+NOINLINE void copy_in(Space space, u32 cell, u64 to, GLOBAL const u8 *from, u32 bytes) {
+  u64 i = 0;
+  if (WORDWISE(from, to))
+    for (; i + 4 <= bytes; i += 4)
+      ((GLOBAL Unit32 *)locate(space, to + i, cell))->value = ((GLOBAL const Unit32 *)(from + i))->value;
+  for (; i < bytes; i++) *locate(space, to + i, cell) = from[i];
+}
+
+NOINLINE void copy_out(GLOBAL u8 *to, Space space, u32 cell, u64 from, u32 bytes) {
+  u64 i = 0;
+  if (WORDWISE(to, from))
+    for (; i + 4 <= bytes; i += 4)
+      ((GLOBAL Unit32 *)(to + i))->value = ((GLOBAL Unit32 *)locate(space, from + i, cell))->value;
+  for (; i < bytes; i++) to[i] = *locate(space, from + i, cell);
+}
+
+/* `to` and `bytes` are multiples of 4. */
+NOINLINE void clear(Space space, u32 cell, u64 to, u32 bytes) {
+  for (u64 i = 0; i < bytes; i += 4) ((GLOBAL Unit32 *)locate(space, to + i, cell))->value = 0;
+}

@@ -1,0 +1,90 @@
+/* A lane while it runs, and what both tiers do to it.
+ *
+ * A frame is a run of slots: parameters, whose place the results take; the link to the caller;
+ * locals; operands. A callee's frame starts at its first argument, among the caller's operands. */
+
+typedef struct {
+  GLOBAL u8 *mailbox;
+  GLOBAL Lane *lane;
+  GLOBAL const Module *module;
+  GLOBAL const Instruction *code;
+  Space heap;
+  Slots stack;
+  Space tables;
+  u64 heap_bytes;
+  u32 stack_slots;
+  u32 pc;
+  u32 sp;
+  /* Whether the lane is done for this launch. */
+  u32 stopped;
+  /* The fuel left when compiled code last gave up control. */
+  s64 fuel;
+  /* The instruction at which the interpreter last ran out of fuel. */
+  u32 origin;
+  /* Whether other lanes of the warp can run, and a pc at which some of them wait, or 0. */
+  u32 in_company;
+  u32 meet;
+} Vm;
+
+#define LAUNCH(vm) ((GLOBAL const Launch *)(vm)->mailbox)
+#define OUTBOX(vm) ((vm)->mailbox + LAUNCH(vm)->outbox)
+/* The records of type T at an offset that the module's header or another record gives. */
+#define MODULE_DATA(vm, T, offset) ((GLOBAL const T *)((GLOBAL const u32 *)(vm)->module + (offset)))
+
+#define LINK(return_pc, caller_sp) ((u64)(caller_sp) << 32 | (u32)(return_pc))
+#define LINK_PC(link) ((u32)(link))
+#define LINK_SP(link) ((u32)((link) >> 32))
+
+INLINE void stop(Vm *vm, u32 hypercall_num, u32 reason, u64 detail) {
+  vm->stopped = 1;
+  vm->lane->hypercall_num = hypercall_num;
+  vm->lane->reason = reason;
+  vm->lane->detail = detail;
+}
+
+INLINE void trap(Vm *vm, u32 code, u64 address) { stop(vm, HYPERCALL_TRAP, code, address); }
+
+/* Whether a frame at `sp` fits. If not, the host widens the stack or ends the job. */
+INLINE int frame_fits(Vm *vm, u32 sp, u32 slots) {
+  if (!UNLIKELY(sp + slots > vm->stack_slots)) return 1;
+  stop(vm, HYPERCALL_GROW, SPACE_STACK, (u64)(sp + slots) * SLOT_BYTES);
+  return 0;
+}
+
+typedef GLOBAL const Table *TableRef;
+
+INLINE TableRef table_at(Vm *vm, u32 index) { return MODULE_DATA(vm, Table, vm->module->tables) + index; }
+
+INLINE u32 table_size(Vm *vm, TableRef table) {
+  return table->column == SHARED_TABLE ? table->maximum : (u32)SLOT(vm->stack, table->at);
+}
+
+INLINE u64 element_address(Vm *vm, TableRef table, u32 index) {
+  return ((u64)index * vm->module->columns + table->column) * 4;
+}
+
+INLINE u32 table_get(Vm *vm, TableRef table, u32 index) {
+  if (table->column == SHARED_TABLE) return MODULE_DATA(vm, u32, table->at)[index];
+  return load32(vm->tables, element_address(vm, table, index));
+}
+
+INLINE void table_set(Vm *vm, TableRef table, u32 index, u32 reference) {
+  store32(vm->tables, element_address(vm, table, index), reference);
+}
+
+/* The entry of the function that `call_indirect` selects, or 0 after a trap. */
+INLINE u32 indirect_target(Vm *vm, u32 table_index, u32 signature, u32 index) {
+  TableRef table = table_at(vm, table_index);
+  u32 code = TRAP_UndefinedElement;
+  if (!OUT_OF_BOUNDS(index, 1, table_size(vm, table))) {
+    u32 reference = table_get(vm, table, index);
+    code = TRAP_UninitializedElement;
+    if (!UNLIKELY(reference == 0)) {
+      GLOBAL const Function *function = MODULE_DATA(vm, Function, vm->module->functions) + reference - 1;
+      if (!UNLIKELY(function->signature != signature)) return function->entry;
+      code = TRAP_SignatureMismatch;
+    }
+  }
+  trap(vm, code, 0);
+  return 0;
+}

@@ -1,0 +1,53 @@
+//! Writes this crate's tables as C.
+
+use crate::abi::{CONSTANTS, RECORDS};
+use crate::hypercall::Input;
+use crate::{Class, Control, Opcode, TrapCode};
+use std::fmt::{Result, Write};
+
+/// The constants and records.
+pub(crate) fn definitions(out: &mut String) -> Result {
+    for (name, value) in CONSTANTS {
+        writeln!(out, "#define {name} {value}u")?;
+    }
+    writeln!(out, "#define INPUT_IOVECS {}u", Input::IOVECS)?;
+    writeln!(out, "#define INPUT_GATHER {}u", Input::GATHER)?;
+    for trap in TrapCode::ALL {
+        writeln!(out, "#define TRAP_{trap:?} {}u", trap.number())?;
+    }
+    for &control in Control::ALL {
+        writeln!(out, "#define OP_{control:?} {}", control as u16)?;
+    }
+    for (name, fields) in RECORDS {
+        writeln!(out, "\ntypedef struct MAY_ALIAS {{")?;
+        for (ty, field) in *fields {
+            match ty.trim_matches(['[', ']']).split_once(';') {
+                Some((element, length)) => writeln!(out, "  {element} {field}[{}];", length.trim())?,
+                // In device code `i64` is WebAssembly's, which is unsigned.
+                None => writeln!(out, "  {} {field};", ty.replace('i', "s"))?,
+            }
+        }
+        writeln!(out, "}} {name};")?;
+    }
+    Ok(())
+}
+
+/// The macro `OPERATOR_CASES`: the interpreter's case for each operator whose opcode is `wanted`.
+pub(crate) fn operator_cases(out: &mut String, wanted: impl Fn(usize) -> bool) -> Result {
+    write!(out, "\n#define OPERATOR_CASES")?;
+    for (number, &opcode) in Opcode::all().iter().enumerate() {
+        let Opcode::Operator(op, form) = opcode else { continue };
+        if !wanted(number) {
+            continue;
+        }
+        let (param, value) = (op.params()[0].name(), op.value().name());
+        write!(out, " \\\n  CASE_{form:?}({number}, {op:?}, {value}, ")?;
+        match op.class() {
+            Class::Load(bytes) | Class::Store(bytes) => write!(out, "{bytes})")?,
+            Class::Arithmetic => write!(out, "{param}, GIVE_CANONICAL)")?,
+            Class::Checked => write!(out, "{param}, GIVE_CHECKED)")?,
+            Class::Plain | Class::Comparison | Class::Bitwise => write!(out, "{param}, GIVE)")?,
+        }
+    }
+    writeln!(out)
+}

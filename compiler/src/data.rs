@@ -1,0 +1,173 @@
+//! Lays out a module's read-only data: the records that `abi::Module` points to, and the initial
+//! image of each space, with the active segments already applied.
+
+use crate::module::{Mode, Module};
+use anyhow::{Result, ensure};
+use bytemuck::{Pod, cast_slice, cast_slice_mut};
+use gpuwasm_cl::TrapCode;
+use gpuwasm_cl::abi::{self, BLOCK_BYTES, PAGE_BYTES, SHARED_TABLE, SLOT_BYTES};
+
+/// The most elements in a module's tables together.
+const MAX_TABLE_ELEMENTS: u32 = 10_000_000;
+const MAX_DATA_WORDS: usize = 1 << 28;
+const BLOCK: usize = BLOCK_BYTES as usize;
+
+pub(crate) struct Data {
+    pub words: Vec<u32>,
+    /// By space, the bytes that an instance starts with.
+    pub initial_bytes: [u64; 3],
+    /// Set if an active segment is out of bounds, so that no instance can be made.
+    pub trap: Option<TrapCode>,
+}
+
+/// `written` says for each table whether any instruction changes it.
+pub(crate) fn lay_out(module: &Module, wasm: &[u8], entries: &[u32], written: &[bool]) -> Result<Data> {
+    let mut layout = Layout {
+        words: vec![0; size_of::<abi::Module>() / 4],
+        statics: module.globals.iter().map(|global| global.initial).collect(),
+        trap: None,
+    };
+    let functions: Vec<_> = (entries.iter().zip(&module.function_types))
+        .map(|(&entry, &ty)| abi::Function { entry, signature: module.canonical[ty as usize] })
+        .collect();
+    let columns = written.iter().filter(|&&written| written).count();
+    let (tables, private) = layout.tables(module, written, columns)?;
+    let data: Vec<_> =
+        module.data.iter().map(|(mode, range)| layout.segment(*mode, &wasm[range.clone()])).collect();
+    let elements: Vec<_> = module.elements.iter().map(|(mode, items)| layout.segment(*mode, items)).collect();
+
+    // A frame never starts at slot 0, since that `sp` means that there is none.
+    layout.statics.push(0);
+    let statics = std::mem::take(&mut layout.statics);
+    let heap_bytes = u64::from(module.memory.map_or(0, |memory| memory.initial)) * u64::from(PAGE_BYTES);
+    let stack_bytes = statics.len() as u64 * u64::from(SLOT_BYTES);
+    let table_bytes = private.len() as u64 * 4;
+    let active = module.data.iter().filter_map(|(mode, range)| match mode {
+        Mode::Active { offset, .. } => Some((*offset, &wasm[range.clone()])),
+        _ => None,
+    });
+    let header = abi::Module {
+        functions: layout.append(&functions),
+        tables: layout.append(&tables),
+        data_segments: layout.append(&data),
+        element_segments: layout.append(&elements),
+        columns: columns as u32,
+        images: [
+            layout.image(heap_bytes, active)?,
+            layout.image(stack_bytes, [(0, cast_slice(&statics))])?,
+            layout.image(table_bytes, [(0, cast_slice(&private))])?,
+        ],
+    };
+    layout.words[..size_of::<abi::Module>() / 4].copy_from_slice(cast_slice(&[header]));
+    let initial_bytes = [heap_bytes, stack_bytes, table_bytes];
+    Ok(Data { words: layout.words, initial_bytes, trap: layout.trap })
+}
+
+struct Layout {
+    words: Vec<u32>,
+    statics: Vec<u64>,
+    trap: Option<TrapCode>,
+}
+
+impl Layout {
+    /// Appends zeroes, and gives their offset.
+    fn reserve(&mut self, bytes: usize) -> u32 {
+        let at = self.words.len();
+        self.words.resize(at + bytes.div_ceil(4), 0);
+        at as u32
+    }
+
+    fn bytes_at(&mut self, at: u32) -> &mut [u8] {
+        cast_slice_mut(&mut self.words[at as usize..])
+    }
+
+    fn append<T: Pod>(&mut self, items: &[T]) -> u32 {
+        let bytes: &[u8] = cast_slice(items);
+        let at = self.reserve(bytes.len());
+        self.bytes_at(at)[..bytes.len()].copy_from_slice(bytes);
+        at
+    }
+
+    fn static_slot(&mut self, initial: u32) -> u32 {
+        self.statics.push(initial.into());
+        self.statics.len() as u32 - 1
+    }
+
+    fn segment<T: Pod>(&mut self, mode: Mode, content: &[T]) -> abi::Segment {
+        if mode != Mode::Passive {
+            return abi::Segment::default();
+        }
+        let length = content.len() as u32;
+        abi::Segment { at: self.append(content), length, dropped: self.static_slot(0) }
+    }
+
+    /// The tables' records, and the initial content of the space that holds the written ones.
+    fn tables(
+        &mut self,
+        module: &Module,
+        written: &[bool],
+        columns: usize,
+    ) -> Result<(Vec<abi::Table>, Vec<u32>)> {
+        let most = MAX_TABLE_ELEMENTS / module.tables.len().max(1) as u32;
+        ensure!(
+            module.tables.iter().all(|table| table.initial <= most),
+            "a table starts above the limit of {most} elements"
+        );
+        let mut contents: Vec<_> =
+            module.tables.iter().map(|table| vec![0; table.initial as usize]).collect();
+        for (mode, items) in &module.elements {
+            if let Mode::Active { target, offset } = *mode {
+                let rest = contents[target as usize].get_mut(offset as usize..);
+                match rest.and_then(|rest| rest.get_mut(..items.len())) {
+                    Some(range) => range.copy_from_slice(items),
+                    None => self.trap = Some(TrapCode::TableBounds),
+                }
+            }
+        }
+        let (mut records, mut private, mut column) = (Vec::new(), Vec::new(), 0);
+        for ((limits, content), &written) in module.tables.iter().zip(&contents).zip(written) {
+            if !written {
+                let at = self.append(content);
+                records.push(abi::Table { column: SHARED_TABLE, at, maximum: limits.initial });
+                continue;
+            }
+            private.resize(private.len().max(content.len() * columns), 0);
+            for (index, &reference) in content.iter().enumerate() {
+                private[index * columns + column] = reference;
+            }
+            records.push(abi::Table {
+                column: column as u32,
+                at: self.static_slot(limits.initial),
+                maximum: limits.maximum.unwrap_or(most).min(most),
+            });
+            column += 1;
+        }
+        Ok((records, private))
+    }
+
+    /// Appends the image of a space that is zero but for `pieces`. Untouched blocks take no room.
+    fn image<'a>(&mut self, bytes: u64, pieces: impl IntoIterator<Item = (u32, &'a [u8])>) -> Result<u32> {
+        let blocks = self.reserve(bytes.div_ceil(BLOCK as u64) as usize * 4);
+        for (offset, mut content) in pieces {
+            if u64::from(offset) + content.len() as u64 > bytes {
+                self.trap.get_or_insert(TrapCode::MemoryBounds);
+                break;
+            }
+            let mut address = offset as usize;
+            while !content.is_empty() {
+                let (entry, within) = (blocks as usize + address / BLOCK, address % BLOCK);
+                if self.words[entry] == 0 {
+                    self.words[entry] = self.reserve(BLOCK);
+                    ensure!(
+                        self.words.len() <= MAX_DATA_WORDS,
+                        "the module's data exceeds the limit of 1 GiB"
+                    );
+                }
+                let (head, rest) = content.split_at(content.len().min(BLOCK - within));
+                self.bytes_at(self.words[entry])[within..][..head.len()].copy_from_slice(head);
+                (address, content) = (address + head.len(), rest);
+            }
+        }
+        Ok(blocks)
+    }
+}

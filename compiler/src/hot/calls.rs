@@ -1,0 +1,94 @@
+//! Decides how each call in hot code is made.
+//!
+//! Device code cannot recurse or take a function's address, so C calls must form a graph with no
+//! cycle. Drivers also walk, or inline, every path through that graph, so its paths are limited,
+//! and calls in the deepest loops get theirs first.
+
+use super::Hot;
+use crate::ir::Callee;
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, HashMap, HashSet};
+
+/// The most paths of C calls that start in one function.
+const MAX_PATHS: usize = 400;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Route {
+    /// A C call.
+    Direct(u32),
+    /// A jump to the function's own top.
+    Recursive,
+    /// The function leaves, and the dispatcher finds the callee.
+    Dispatched,
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct CallSite {
+    pub route: Route,
+    /// Whether the callee returns to a resume point. It need not if it seldom makes the caller
+    /// leave, since the interpreter can then afford to carry on as far as the next loop header.
+    pub resumes: bool,
+}
+
+pub(super) struct Plan {
+    pub function: u32,
+    /// By position in the IR.
+    pub sites: BTreeMap<usize, CallSite>,
+    paths: usize,
+    leaves_often: bool,
+}
+
+/// A plan for each function, callees before their callers.
+pub(super) fn plan(hot: &BTreeMap<u32, Hot>) -> Vec<Plan> {
+    let mut plans = Vec::new();
+    let mut planned = HashMap::new();
+    for function in callees_first(hot) {
+        let mut plan = Plan { function, sites: BTreeMap::new(), paths: 1, leaves_often: false };
+        for (position, callee) in hottest_first(&hot[&function]) {
+            let site = |route, resumes| CallSite { route, resumes };
+            let site = match callee {
+                Callee::Indirect { .. } => site(Route::Dispatched, true),
+                Callee::Direct(callee) if callee == function => site(Route::Recursive, true),
+                Callee::Direct(callee) => match planned.get(&callee).map(|&index| -> &Plan { &plans[index] })
+                {
+                    Some(theirs) if plan.paths + theirs.paths <= MAX_PATHS => {
+                        plan.paths += theirs.paths;
+                        site(Route::Direct(callee), theirs.leaves_often)
+                    }
+                    _ => site(Route::Dispatched, hot.contains_key(&callee)),
+                },
+            };
+            plan.leaves_often |= site.resumes && site.route != Route::Recursive;
+            plan.sites.insert(position, site);
+        }
+        planned.insert(function, plans.len());
+        plans.push(plan);
+    }
+    plans
+}
+
+fn hottest_first(function: &Hot) -> Vec<(usize, Callee)> {
+    let mut calls: Vec<_> = function.ir.calls().map(|(position, call)| (position, call.callee)).collect();
+    calls.sort_by_key(|&(position, _)| Reverse(function.flow.loop_depth[position]));
+    calls
+}
+
+/// A depth-first post-order, in which only the call that closes a cycle points forward.
+fn callees_first(hot: &BTreeMap<u32, Hot>) -> Vec<u32> {
+    let mut order = Vec::new();
+    let mut visited = HashSet::new();
+    let mut stack: Vec<_> = hot.keys().rev().map(|&function| (function, false)).collect();
+    while let Some((function, finished)) = stack.pop() {
+        if finished {
+            order.push(function);
+        } else if hot.contains_key(&function) && visited.insert(function) {
+            stack.push((function, true));
+            for (_, callee) in hottest_first(&hot[&function]).into_iter().rev() {
+                if let Callee::Direct(callee) = callee {
+                    stack.push((callee, false));
+                }
+            }
+        }
+    }
+    order
+}

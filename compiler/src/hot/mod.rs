@@ -1,0 +1,91 @@
+//! The compiled tier: hot functions as C, in the terms of `compiled.cl`.
+//!
+//! `flow` finds which variables matter where, `calls` which calls are C calls, and `resume` how
+//! to get back into a function. `function` then writes each one. The source names things by
+//! index alone: none of a module's text is in it.
+
+mod calls;
+mod flow;
+mod function;
+mod resume;
+
+use crate::bytecode::{self, control};
+use crate::{Program, ir};
+use flow::Flow;
+use gpuwasm_cl::abi::Instruction;
+use gpuwasm_cl::{CompiledCode, Control, Opcode};
+use std::collections::BTreeMap;
+use std::fmt::{self, Write};
+
+/// A function with more bytecode than this stays interpreted: no driver builds it in good time.
+pub const MAX_HOT_FUNCTION_SIZE: usize = 30_000;
+
+/// What a kernel needs to run some functions compiled.
+pub struct HotCode {
+    /// The kernel's part.
+    pub compiled: CompiledCode,
+    /// The bytecode to run with it. It has `Compiled` wherever a hot function can be entered, and
+    /// every instruction keeps its `pc`, so lanes can change kernels between any two launches.
+    pub code: Vec<Instruction>,
+}
+
+/// A hot function, analysed.
+struct Hot {
+    ir: ir::Function,
+    flow: Flow,
+    entry: u32,
+    /// The `pc` of each instruction of the IR.
+    pcs: Vec<u32>,
+}
+
+impl Program {
+    /// Compiles those of `functions` that can be compiled.
+    pub fn compile(&self, functions: impl IntoIterator<Item = u32>) -> HotCode {
+        let hot: BTreeMap<_, _> =
+            functions.into_iter().filter_map(|index| Some((index, self.analyse(index)?))).collect();
+        let mut opcodes = vec![false; Opcode::all().len()];
+        self.code().iter().for_each(|instruction| opcodes[usize::from(instruction.op)] = true);
+        let mut result =
+            HotCode { compiled: CompiledCode { source: String::new(), opcodes }, code: self.code().to_vec() };
+        self.write(&hot, &mut result).expect("writing to a string cannot fail");
+        result
+    }
+
+    fn analyse(&self, index: u32) -> Option<Hot> {
+        if self.function_code(index).len() > MAX_HOT_FUNCTION_SIZE {
+            return None;
+        }
+        let (ir, entry) = (self.lower(index)?, self.entry(index));
+        let pcs = bytecode::encode(&ir).starts.iter().map(|start| entry + start).collect();
+        Some(Hot { flow: Flow::new(&ir)?, ir, entry, pcs })
+    }
+
+    fn write(&self, hot: &BTreeMap<u32, Hot>, result: &mut HotCode) -> fmt::Result {
+        let out = &mut result.compiled.source;
+        let plans = calls::plan(hot);
+        for (number, plan) in (0..).zip(&plans) {
+            let function = &hot[&plan.function];
+            let resume = resume::Plan::new(function, plan);
+            function::write(out, self, function, plan, &resume)?;
+            let enter = Instruction { x: number, ..control(Control::Compiled) };
+            result.code[function.entry as usize] = enter;
+            resume.pcs().for_each(|pc| result.code[pc as usize] = Instruction { y: pc, ..enter });
+        }
+        writeln!(out, "\nINLINE s64 call_compiled(Vm *vm, s64 fuel, u32 sp, u32 function, u32 resume) {{")?;
+        writeln!(out, "  switch (function) {{")?;
+        for (number, plan) in plans.iter().enumerate() {
+            let ir = &hot[&plan.function].ir;
+            let (link, has_result) = (ir.signature.link_slot(), u8::from(!ir.signature.results.is_empty()));
+            write!(
+                out,
+                "  case {number}: return finish_call(vm, sp, {link}, {has_result}, f{}(vm, fuel, sp, resume",
+                ir.index
+            )?;
+            for param in ir.params() {
+                write!(out, ", {}_from(FRAME({}))", param.ty.name(), param.slot)?;
+            }
+            writeln!(out, "));")?;
+        }
+        writeln!(out, "  default: __builtin_unreachable();\n  }}\n}}")
+    }
+}

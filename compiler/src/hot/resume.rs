@@ -1,0 +1,89 @@
+//! How a compiled function gets from its top to a resume point.
+//!
+//! A jump into a loop would make control flow irreducible, which some drivers reject and all
+//! optimise badly. So a lane hops: from the top to the header of the outermost loop around its
+//! point, from there to the next header, and so on. Each hop restores the variables that are live
+//! where it lands, but for those that an earlier hop restored and the loop never assigns. To the
+//! optimiser those stay invariant.
+
+use super::{Hot, calls};
+use crate::ir::{Kind, Label, Var};
+use std::collections::{BTreeSet, HashMap, HashSet};
+
+#[derive(Clone, Copy)]
+pub(super) enum Landing {
+    Header(Label),
+    /// Just after the call that returns to this `pc`.
+    Return(u32),
+}
+
+pub(super) struct Hop {
+    pub landing: Landing,
+    /// The resume point at the landing itself, unless an earlier landing has the same `pc`.
+    pub arrives: Option<u32>,
+    /// The resume points that further hops lead to.
+    pub passes: Vec<u32>,
+    pub restores: Vec<Var>,
+}
+
+pub(super) struct Plan {
+    /// The hops from each loop's header, and from the function's top.
+    hops: HashMap<Option<Label>, Vec<Hop>>,
+}
+
+impl Plan {
+    pub fn new(function: &Hot, calls: &calls::Plan) -> Self {
+        let mut hops = HashMap::new();
+        let mut taken = HashSet::new();
+        // For the function and each open loop: its own resume point, and its hops so far.
+        let mut open: Vec<(Option<u32>, Vec<Hop>)> = vec![(None, Vec::new())];
+        let hop = |landing, arrives, passes, position| Hop {
+            landing,
+            arrives,
+            passes,
+            restores: function.flow.live_before(position).collect(),
+        };
+        for (position, inst) in function.ir.body.iter().enumerate() {
+            let pc = function.pcs[position];
+            let next = match inst.kind {
+                Kind::Loop(_) => {
+                    open.push((taken.insert(pc).then_some(pc), Vec::new()));
+                    continue;
+                }
+                Kind::Call(_) if calls.sites[&position].resumes => {
+                    taken.insert(pc + 1);
+                    hop(Landing::Return(pc + 1), Some(pc + 1), Vec::new(), position + 1)
+                }
+                Kind::End(label) if function.ir.labels[label.index()].is_loop => {
+                    let header = function.ir.labels[label.index()].position;
+                    let (arrives, mut inner) = open.pop().expect("the loop was opened");
+                    let kept: BTreeSet<_> = function.flow.invariant(&function.ir, header..position);
+                    inner.iter_mut().for_each(|hop| hop.restores.retain(|var| !kept.contains(var)));
+                    let passes = points(&inner).collect();
+                    hops.insert(Some(label), inner);
+                    hop(Landing::Header(label), arrives, passes, header)
+                }
+                _ => continue,
+            };
+            if next.arrives.is_some() || !next.passes.is_empty() {
+                open.last_mut().expect("the function stays open").1.push(next);
+            }
+        }
+        hops.insert(None, open.swap_remove(0).1);
+        Self { hops }
+    }
+
+    /// The hops that start at a loop's header, or at the function's top.
+    pub fn from(&self, header: Option<Label>) -> &[Hop] {
+        &self.hops[&header]
+    }
+
+    /// Every resume point.
+    pub fn pcs(&self) -> impl Iterator<Item = u32> {
+        points(self.from(None))
+    }
+}
+
+fn points(hops: &[Hop]) -> impl Iterator<Item = u32> {
+    hops.iter().flat_map(|hop| hop.arrives.iter().chain(&hop.passes).copied())
+}

@@ -1,0 +1,23 @@
+//! Turns a WebAssembly module into what a device runs. It is all pure functions.
+//!
+//! ```text
+//! module ─ validate ─ lower ─ IR ─┬─ bytecode, for the interpreter
+//!                                 └─ hot functions as C, over the same frames
+//! ```
+//!
+//! This crate is a part of `gpuwasm` and has no stable interface of its own.
+
+mod bytecode;
+mod data;
+mod hot;
+mod ir;
+mod link;
+mod lower;
+mod module;
+mod program;
+mod validate;
+
+pub use hot::{HotCode, MAX_HOT_FUNCTION_SIZE};
+pub use link::{Import, ImportKind, Linked};
+pub use module::{Export, Limits, Signature, ValueType};
+pub use program::{Program, Site};

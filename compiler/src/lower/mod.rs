@@ -1,0 +1,264 @@
+//! Lowers one valid function to the IR, in one pass over its instructions.
+//!
+//! The operand at each height of WebAssembly's stack has a slot of its own, its *home*. Constants
+//! and `local.get` emit nothing: the stack remembers them, and they move home only when they must
+//! (`stack.rs`). At every label all operands are at home, so paths agree when they join
+//! (`control.rs`).
+
+mod control;
+mod stack;
+
+use crate::ir::{Bulk, Call, Callee, Function, Inst, Kind, LabelInfo, Operand, Var};
+use crate::module::{Module, ValueType, constant};
+use crate::validate::SUPPORTED;
+use anyhow::{Result, bail, ensure};
+use control::Frame;
+use gpuwasm_cl::{Class, Control, Op, Type};
+use std::ops::Range;
+use wasmparser::{BinaryReader, FunctionBody, Operator};
+
+/// The most slots in a frame. Instructions name them in 16 bits.
+const MAX_FRAME_SLOTS: usize = 60_000;
+/// Clearing or copying this many slots costs a unit of fuel, so that fuel still bounds time in a
+/// function with thousands of locals or results.
+const SLOTS_PER_FUEL: usize = 64;
+/// Branches that each carry many values could expand a function a thousandfold.
+const MAX_INSTS_PER_BYTE: usize = 16;
+
+struct Lowering<'a> {
+    module: &'a Module,
+    locals: Vec<Var>,
+    first_operand: usize,
+    frame_slots: usize,
+    stack: Vec<Operand>,
+    frames: Vec<Frame>,
+    /// In unreachable code: 1, plus the blocks that were opened within it.
+    dead: u32,
+    body: Vec<Inst>,
+    labels: Vec<LabelInfo>,
+    offset: u32,
+    pending: u32,
+}
+
+pub(crate) fn lower(module: &Module, wasm: &[u8], index: u32, range: Range<usize>) -> Result<Function> {
+    let signature = module.signature(index);
+    let body =
+        FunctionBody::new(BinaryReader::new_features(&wasm[range.clone()], range.start as _, SUPPORTED));
+    let mut locals: Vec<_> =
+        (0..).zip(&signature.params).map(|(slot, ty)| Var { slot, ty: ty.on_device() }).collect();
+    let mut slot = signature.link_slot() + 1;
+    for group in body.get_locals_reader()? {
+        let (count, ty) = group?;
+        let ty = ValueType::new(ty)?.on_device();
+        // Validation allows 50,000 locals and 1,000 results, so this cannot overflow.
+        locals.extend((slot..slot + count as u16).map(|slot| Var { slot, ty }));
+        slot += count as u16;
+    }
+    let mut lowering = Lowering {
+        module,
+        pending: (locals.len() / SLOTS_PER_FUEL) as u32,
+        locals,
+        first_operand: slot.into(),
+        frame_slots: slot.into(),
+        stack: Vec::new(),
+        frames: Vec::new(),
+        dead: 0,
+        body: Vec::new(),
+        labels: Vec::new(),
+        offset: range.start as u32,
+    };
+    lowering.open_function(signature);
+    let max_insts = 4096 + MAX_INSTS_PER_BYTE * range.len();
+    let mut operators = body.get_operators_reader()?;
+    while !operators.eof() {
+        lowering.offset = operators.original_position() as u32;
+        lowering.operator(operators.read()?)?;
+        ensure!(
+            lowering.frame_slots <= MAX_FRAME_SLOTS,
+            "function {index} exceeds the limit of {MAX_FRAME_SLOTS} locals and operands"
+        );
+        ensure!(
+            lowering.body.len() <= max_insts,
+            "function {index} exceeds the limit of {MAX_INSTS_PER_BYTE} values moved per byte of code"
+        );
+    }
+    Ok(Function {
+        index,
+        offset: range.start as u32,
+        signature: signature.clone(),
+        locals: lowering.locals,
+        first_operand: slot,
+        frame_slots: lowering.frame_slots as u16,
+        body: lowering.body,
+        labels: lowering.labels,
+    })
+}
+
+macro_rules! define_table_operator {
+    (
+        numeric { $($name:ident: $class:ident [$($param:ident)*] $result:ident,)* }
+        memory { $($access:ident: $direction:ident($bytes:literal) $value:ident,)* }
+    ) => {
+        /// The entry for `operator` in the table of operators, and its offset if it is an access.
+        fn table_operator(operator: &Operator) -> Option<(Op, u32)> {
+            match operator {
+                $(Operator::$name => Some((Op::$name, 0)),)*
+                $(Operator::$access { memarg } => Some((Op::$access, memarg.offset as u32)),)*
+                Operator::RefIsNull => Some((Op::I32Eqz, 0)),
+                _ => None,
+            }
+        }
+    };
+}
+gpuwasm_cl::with_operators!(define_table_operator);
+
+impl Lowering<'_> {
+    fn emit(&mut self, kind: Kind) {
+        self.body.push(Inst { kind, offset: self.offset, pending: self.pending });
+    }
+
+    fn operator(&mut self, operator: Operator) -> Result<()> {
+        use Operator as O;
+        match operator {
+            O::Block { .. } | O::Loop { .. } | O::If { .. } if self.dead > 0 => self.dead += 1,
+            O::End if self.dead > 1 => self.dead -= 1,
+            O::End => self.end(),
+            O::Else if self.dead <= 1 => self.otherwise(),
+            _ if self.dead > 0 => {}
+            operator => {
+                self.pending += 1;
+                return self.instruction(operator);
+            }
+        }
+        Ok(())
+    }
+
+    fn instruction(&mut self, operator: Operator) -> Result<()> {
+        use Operator as O;
+        if let Some((op, offset)) = table_operator(&operator) {
+            self.apply(op, offset);
+            return Ok(());
+        }
+        if let Some((ty, bits)) = constant(&operator) {
+            self.push(Operand::Const(ty, bits));
+            return Ok(());
+        }
+        match operator {
+            O::Nop => {}
+            O::Drop => _ = self.pop(),
+            O::LocalGet { local_index } => self.push(Operand::Var(self.locals[local_index as usize])),
+            O::LocalSet { local_index } => self.assign(self.locals[local_index as usize]),
+            O::LocalTee { local_index } => {
+                let local = self.locals[local_index as usize];
+                self.assign(local);
+                self.push(Operand::Var(local));
+            }
+            O::GlobalGet { global_index } => self.global_get(global_index),
+            O::GlobalSet { global_index } => {
+                let from = self.pop_var();
+                self.emit(Kind::GlobalSet { global: global_index, from });
+            }
+            O::Select | O::TypedSelect { .. } => {
+                let (condition, b, a) = (self.pop_var(), self.pop_var(), self.pop_var());
+                self.produce(a.ty, |to| Kind::Select { to, a, b, condition });
+            }
+
+            O::Block { blockty } => self.block(blockty)?,
+            O::Loop { blockty } => self.repeat(blockty)?,
+            O::If { blockty } => self.conditional(blockty)?,
+            O::Br { relative_depth } => self.br(relative_depth),
+            O::BrIf { relative_depth } => self.br_if(relative_depth),
+            O::BrTable { targets } => self.br_table(&targets)?,
+            O::Return => self.br(self.frames.len() as u32 - 1),
+            O::Unreachable => {
+                self.emit(Kind::Unreachable);
+                self.dead = 1;
+            }
+            O::Call { function_index } => {
+                self.call(
+                    Callee::Direct(function_index),
+                    self.module.function_types[function_index as usize],
+                );
+            }
+            O::CallIndirect { type_index, table_index } => {
+                let (signature, index) = (self.module.canonical[type_index as usize], self.pop_var());
+                self.call(Callee::Indirect { table: table_index, signature, index }, type_index);
+            }
+
+            O::MemorySize { .. } => self.produce(Type::I32, |to| Kind::MemorySize { to }),
+            O::MemoryGrow { .. } => self.bulk(Control::MemoryGrow, [0, 0], 1, true),
+            O::MemoryFill { .. } => self.bulk(Control::MemoryFill, [0, 0], 3, false),
+            O::MemoryCopy { .. } => self.bulk(Control::MemoryCopy, [0, 0], 3, false),
+            O::MemoryInit { data_index, .. } => self.bulk(Control::MemoryInit, [data_index, 0], 3, false),
+            O::DataDrop { data_index } => self.bulk(Control::DataDrop, [data_index, 0], 0, false),
+            O::TableGet { table } => self.bulk(Control::TableGet, [table, 0], 1, true),
+            O::TableSet { table } => self.bulk(Control::TableSet, [table, 0], 2, false),
+            O::TableSize { table } => self.bulk(Control::TableSize, [table, 0], 0, true),
+            O::TableGrow { table } => self.bulk(Control::TableGrow, [table, 0], 2, true),
+            O::TableFill { table } => self.bulk(Control::TableFill, [table, 0], 3, false),
+            O::TableCopy { dst_table, src_table } => {
+                self.bulk(Control::TableCopy, [dst_table, src_table], 3, false)
+            }
+            O::TableInit { elem_index, table } => {
+                self.bulk(Control::TableInit, [table, elem_index], 3, false)
+            }
+            O::ElemDrop { elem_index } => self.bulk(Control::ElemDrop, [elem_index, 0], 0, false),
+            other => bail!("unsupported instruction {other:?}"),
+        }
+        Ok(())
+    }
+
+    fn apply(&mut self, op: Op, offset: u32) {
+        match (op.class(), op.params().len()) {
+            (Class::Load(_), _) => {
+                let address = self.pop();
+                self.produce(op.value(), |to| Kind::Load { op, to, address, offset });
+            }
+            (Class::Store(_), _) => {
+                // An instruction of bytecode has room for one constant, of 32 bits.
+                let absolute = self.stack[self.stack.len() - 2].var().is_none();
+                let value = match self.stack[self.stack.len() - 1] {
+                    Operand::Const(ty, bits) if !absolute && crate::bytecode::fits_32(ty, bits) => self.pop(),
+                    _ => Operand::Var(self.pop_var()),
+                };
+                let address = self.pop();
+                self.emit(Kind::Store { op, address, offset, value });
+            }
+            (_, 1) => {
+                let a = self.pop_var();
+                self.produce(op.value(), |to| Kind::Unary { op, to, a });
+            }
+            _ => {
+                let (b, a) = (self.pop(), self.pop_var());
+                self.produce(op.value(), |to| Kind::Binary { op, to, a, b });
+            }
+        }
+    }
+
+    fn global_get(&mut self, index: u32) {
+        let global = &self.module.globals[index as usize];
+        let ty = global.ty.on_device();
+        if global.mutable {
+            self.produce(ty, |to| Kind::GlobalGet { to, global: index });
+        } else {
+            self.push(Operand::Const(ty, global.initial));
+        }
+    }
+
+    fn call(&mut self, callee: Callee, ty: u32) {
+        let signature = &self.module.signatures[ty as usize];
+        let args = self.pop_at_home(signature.params.len());
+        let base = self.home(self.stack.len(), Type::I32).slot;
+        let link = self.home(self.stack.len() + usize::from(signature.link_slot()), Type::I64).slot;
+        let results = self.push_at_home(signature.results.iter().map(|ty| ty.on_device()));
+        self.emit(Kind::Call(Box::new(Call { callee, base, link, args, results })));
+        self.pending = 0;
+    }
+
+    fn bulk(&mut self, op: Control, indices: [u32; 2], operands: usize, has_result: bool) {
+        let args = self.pop_at_home(operands);
+        let base = self.home(self.stack.len(), Type::I32).slot;
+        let result = self.push_at_home(has_result.then_some(Type::I32)).pop();
+        self.emit(Kind::Bulk(Box::new(Bulk { op, indices, base, args, result })));
+    }
+}

@@ -1,0 +1,330 @@
+//! Reads the sections of a valid module into plain data, with its imports linked.
+
+use crate::validate::SUPPORTED;
+use crate::{Import, ImportKind, Linked};
+use anyhow::{Result, bail};
+use gpuwasm_cl::Type;
+use gpuwasm_cl::hypercall::Input;
+use std::collections::HashMap;
+use std::fmt;
+use std::ops::Range;
+use wasmparser::{self as wasm, ConstExpr, Operator, Payload, TypeRef};
+
+/// The type of a WebAssembly value.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[allow(missing_docs)]
+pub enum ValueType {
+    Number(Type),
+    FuncRef,
+    ExternRef,
+}
+
+impl ValueType {
+    pub(crate) fn new(ty: wasm::ValType) -> Result<Self> {
+        Ok(match ty {
+            wasm::ValType::I32 => Self::Number(Type::I32),
+            wasm::ValType::I64 => Self::Number(Type::I64),
+            wasm::ValType::F32 => Self::Number(Type::F32),
+            wasm::ValType::F64 => Self::Number(Type::F64),
+            wasm::ValType::FUNCREF => Self::FuncRef,
+            wasm::ValType::EXTERNREF => Self::ExternRef,
+            _ => bail!("unsupported type {ty}"),
+        })
+    }
+
+    pub(crate) fn on_device(self) -> Type {
+        match self {
+            Self::Number(ty) => ty,
+            Self::FuncRef | Self::ExternRef => Type::I32,
+        }
+    }
+}
+
+impl fmt::Display for ValueType {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(match self {
+            Self::Number(ty) => ty.name(),
+            Self::FuncRef => "funcref",
+            Self::ExternRef => "externref",
+        })
+    }
+}
+
+/// The type of a function.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+#[allow(missing_docs)]
+pub struct Signature {
+    pub params: Vec<ValueType>,
+    pub results: Vec<ValueType>,
+}
+
+impl Signature {
+    /// The slot of its frames that links to the caller. Parameters and results lie before it.
+    pub fn link_slot(&self) -> u16 {
+        self.params.len().max(self.results.len()) as u16
+    }
+}
+
+impl fmt::Display for Signature {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let list = |types: &[ValueType]| types.iter().map(ToString::to_string).collect::<Vec<_>>();
+        write!(f, "({}) -> ({})", list(&self.params).join(", "), list(&self.results).join(", "))
+    }
+}
+
+/// The size of a memory in pages, or of a table in elements.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[allow(missing_docs)]
+pub struct Limits {
+    pub initial: u32,
+    pub maximum: Option<u32>,
+}
+
+impl Limits {
+    fn new(initial: u64, maximum: Option<u64>) -> Self {
+        Self { initial: initial as u32, maximum: maximum.map(|maximum| maximum as u32) }
+    }
+}
+
+/// What a module exports under some name.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Export {
+    /// The function with this index.
+    Function(u32),
+    /// The global in this static slot.
+    Global(u32, ValueType),
+    /// Its memory.
+    Memory,
+    /// A table.
+    Table,
+}
+
+pub(crate) enum Body {
+    Hypercall(u32, Input),
+    /// Where it lies in the module.
+    Code(Range<usize>),
+}
+
+/// Global `i` lies in static slot `i`.
+pub(crate) struct Global {
+    pub ty: ValueType,
+    pub mutable: bool,
+    pub initial: u64,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Mode {
+    Active { target: u32, offset: u32 },
+    Passive,
+    Declared,
+}
+
+#[derive(Default)]
+pub(crate) struct Module {
+    pub signatures: Vec<Signature>,
+    /// For each type index, the first index of an equal type.
+    pub canonical: Vec<u32>,
+    /// Each function's type index.
+    pub function_types: Vec<u32>,
+    pub bodies: Vec<Body>,
+    pub globals: Vec<Global>,
+    pub tables: Vec<Limits>,
+    pub memory: Option<Limits>,
+    pub elements: Vec<(Mode, Vec<u32>)>,
+    pub data: Vec<(Mode, Range<usize>)>,
+    pub exports: HashMap<String, Export>,
+    pub start: Option<u32>,
+    pub names: HashMap<u32, String>,
+}
+
+impl Module {
+    pub fn read(bytes: &[u8], link: &mut dyn FnMut(Import) -> Result<Linked>) -> Result<Self> {
+        let mut module = Self::default();
+        let mut parser = wasm::Parser::new(0);
+        parser.set_features(SUPPORTED);
+        for payload in parser.parse_all(bytes) {
+            match payload? {
+                Payload::TypeSection(types) => module.read_types(types)?,
+                Payload::ImportSection(imports) => {
+                    for import in imports.into_imports() {
+                        module.link(import?, link)?;
+                    }
+                }
+                Payload::FunctionSection(functions) => {
+                    for ty in functions {
+                        module.function_types.push(ty?);
+                    }
+                }
+                Payload::TableSection(tables) => {
+                    for table in tables {
+                        let ty = table?.ty;
+                        module.tables.push(Limits::new(ty.initial, ty.maximum));
+                    }
+                }
+                Payload::MemorySection(memories) => {
+                    let memory = memories.into_iter().next().transpose()?;
+                    module.memory = memory.map(|ty| Limits::new(ty.initial, ty.maximum)).or(module.memory);
+                }
+                Payload::GlobalSection(globals) => {
+                    for global in globals {
+                        let wasm::Global { ty, init_expr } = global?;
+                        let initial = module.evaluate(&init_expr)?;
+                        let (ty, mutable) = (ValueType::new(ty.content_type)?, ty.mutable);
+                        module.globals.push(Global { ty, mutable, initial });
+                    }
+                }
+                Payload::ExportSection(exports) => {
+                    for export in exports {
+                        module.read_export(export?);
+                    }
+                }
+                Payload::StartSection { func, .. } => module.start = Some(func),
+                Payload::ElementSection(elements) => {
+                    for element in elements {
+                        module.read_element(element?)?;
+                    }
+                }
+                Payload::DataSection(segments) => {
+                    for segment in segments {
+                        module.read_data(segment?)?;
+                    }
+                }
+                Payload::CodeSectionEntry(body) => {
+                    let range = body.range();
+                    module.bodies.push(Body::Code(range.start as usize..range.end as usize));
+                }
+                Payload::CustomSection(section) => module.read_names(&section),
+                _ => {}
+            }
+        }
+        Ok(module)
+    }
+
+    pub fn signature(&self, function: u32) -> &Signature {
+        &self.signatures[self.function_types[function as usize] as usize]
+    }
+
+    fn read_types(&mut self, types: wasm::TypeSectionReader) -> Result<()> {
+        let list = |types: &[wasm::ValType]| types.iter().map(|&ty| ValueType::new(ty)).collect();
+        let mut first = HashMap::new();
+        for (index, ty) in (0..).zip(types.into_iter_err_on_gc_types()) {
+            let ty = ty?;
+            let (params, results): (Result<_>, Result<_>) = (list(ty.params()), list(ty.results()));
+            let signature = Signature { params: params?, results: results? };
+            self.canonical.push(*first.entry(signature.clone()).or_insert(index));
+            self.signatures.push(signature);
+        }
+        Ok(())
+    }
+
+    fn link(&mut self, import: wasm::Import, link: &mut dyn FnMut(Import) -> Result<Linked>) -> Result<()> {
+        let kind = match import.ty {
+            TypeRef::Func(ty) => {
+                self.function_types.push(ty);
+                ImportKind::Function(&self.signatures[ty as usize])
+            }
+            TypeRef::Global(ty) => {
+                ImportKind::Global { ty: ValueType::new(ty.content_type)?, mutable: ty.mutable }
+            }
+            TypeRef::Table(ty) => ImportKind::Table {
+                element: ValueType::new(ty.element_type.into())?,
+                limits: Limits::new(ty.initial, ty.maximum),
+            },
+            TypeRef::Memory(ty) => ImportKind::Memory(Limits::new(ty.initial, ty.maximum)),
+            other => bail!("unsupported import {other:?}"),
+        };
+        match (kind, link(Import { module: import.module, name: import.name, kind })?) {
+            (ImportKind::Function(_), Linked::Hypercall(number, input)) => {
+                self.names.insert(self.bodies.len() as u32, import.name.into());
+                self.bodies.push(Body::Hypercall(number, input));
+            }
+            (ImportKind::Global { ty, mutable }, Linked::Global(initial)) => {
+                self.globals.push(Global { ty, mutable, initial });
+            }
+            (ImportKind::Table { .. }, Linked::Sized(limits)) => self.tables.push(limits),
+            (ImportKind::Memory(_), Linked::Sized(limits)) => self.memory = Some(limits),
+            _ => bail!("incompatible import type for {:?} {:?}", import.module, import.name),
+        }
+        Ok(())
+    }
+
+    fn evaluate(&self, expression: &ConstExpr) -> Result<u64> {
+        match expression.get_operators_reader().read()? {
+            Operator::GlobalGet { global_index } => Ok(self.globals[global_index as usize].initial),
+            operator => match constant(&operator) {
+                Some((_, bits)) => Ok(bits),
+                None => bail!("unsupported constant expression {operator:?}"),
+            },
+        }
+    }
+
+    fn read_export(&mut self, export: wasm::Export) {
+        let index = export.index;
+        let item = match export.kind {
+            wasm::ExternalKind::Func => Export::Function(index),
+            wasm::ExternalKind::Global => Export::Global(index, self.globals[index as usize].ty),
+            wasm::ExternalKind::Memory => Export::Memory,
+            _ => Export::Table,
+        };
+        if item == Export::Function(index) {
+            self.names.entry(index).or_insert_with(|| export.name.into());
+        }
+        self.exports.insert(export.name.into(), item);
+    }
+
+    fn read_element(&mut self, element: wasm::Element) -> Result<()> {
+        let mode = match element.kind {
+            wasm::ElementKind::Active { table_index, offset_expr } => {
+                Mode::Active { target: table_index.unwrap_or(0), offset: self.evaluate(&offset_expr)? as u32 }
+            }
+            wasm::ElementKind::Passive => Mode::Passive,
+            wasm::ElementKind::Declared => Mode::Declared,
+        };
+        let references: Result<_> = match element.items {
+            wasm::ElementItems::Functions(items) => items.into_iter().map(|index| Ok(index? + 1)).collect(),
+            wasm::ElementItems::Expressions(_, items) => {
+                items.into_iter().map(|item| Ok(self.evaluate(&item?)? as u32)).collect()
+            }
+        };
+        self.elements.push((mode, references?));
+        Ok(())
+    }
+
+    fn read_data(&mut self, segment: wasm::Data) -> Result<()> {
+        let mode = match segment.kind {
+            wasm::DataKind::Active { offset_expr, .. } => {
+                Mode::Active { target: 0, offset: self.evaluate(&offset_expr)? as u32 }
+            }
+            wasm::DataKind::Passive => Mode::Passive,
+        };
+        let end = segment.range.end as usize;
+        self.data.push((mode, end - segment.data.len()..end));
+        Ok(())
+    }
+
+    /// Validation does not cover names, and a module with broken ones still runs.
+    fn read_names(&mut self, section: &wasm::CustomSectionReader) {
+        let wasm::KnownCustom::Name(subsections) = section.as_known() else {
+            return;
+        };
+        for subsection in subsections.map_while(Result::ok) {
+            if let wasm::Name::Function(names) = subsection {
+                let names = names.into_iter().map_while(Result::ok);
+                self.names.extend(names.map(|naming| (naming.index, naming.name.into())));
+            }
+        }
+    }
+}
+
+/// The type and bits of the value that `operator` pushes, if it is a constant.
+pub(crate) fn constant(operator: &Operator) -> Option<(Type, u64)> {
+    Some(match *operator {
+        Operator::I32Const { value } => (Type::I32, u64::from(value as u32)),
+        Operator::I64Const { value } => (Type::I64, value as u64),
+        Operator::F32Const { value } => (Type::F32, value.bits().into()),
+        Operator::F64Const { value } => (Type::F64, value.bits()),
+        Operator::RefNull { .. } => (Type::I32, 0),
+        Operator::RefFunc { function_index } => (Type::I32, u64::from(function_index) + 1),
+        _ => return None,
+    })
+}

@@ -1,0 +1,183 @@
+//! A module that is ready to run.
+
+use crate::bytecode::{self, control};
+use crate::data::{self, Data};
+use crate::ir::{Function, Kind};
+use crate::module::{Body, Module};
+use crate::{Export, Import, Limits, Linked, Signature, lower, validate};
+use anyhow::{Result, ensure};
+use gpuwasm_cl::abi::{Instruction, PC_BITS};
+use gpuwasm_cl::{Control, Opcode, TrapCode};
+
+/// A valid, linked module with its bytecode and data.
+///
+/// The IR is not kept. What needs it, for a hot function or a trap, lowers that function again.
+pub struct Program {
+    wasm: Vec<u8>,
+    pub(crate) module: Module,
+    code: Vec<Instruction>,
+    /// Each function's first `pc`, in rising order.
+    entries: Vec<u32>,
+    data: Data,
+}
+
+/// What is known of the instruction at some `pc`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Site {
+    /// Its function's index.
+    pub function: u32,
+    /// Where it is in the module. 0 in an imported function.
+    pub offset: u32,
+    /// Fuel that a lane which traps here has used and not been charged.
+    pub pending: u32,
+}
+
+impl Program {
+    /// Validates and lowers a binary module. `link` supplies or refuses each import.
+    pub fn new(wasm: Vec<u8>, link: &mut dyn FnMut(Import) -> Result<Linked>) -> Result<Self> {
+        validate::validate(&wasm)?;
+        let module = Module::read(&wasm, link)?;
+        let mut code = vec![control(Control::Halt)];
+        let mut entries = Vec::new();
+        let mut written = vec![false; module.tables.len()];
+        for (index, body) in (0..).zip(&module.bodies) {
+            entries.push(code.len() as u32);
+            match body {
+                Body::Hypercall(number, input) => {
+                    code.extend(bytecode::stub(module.signature(index), *number, *input))
+                }
+                Body::Code(range) => {
+                    let function = lower::lower(&module, &wasm, index, range.clone())?;
+                    written_tables(&function).for_each(|table| written[table as usize] = true);
+                    code.extend(bytecode::encode(&function).code);
+                }
+            }
+            ensure!(code.len() < 1 << PC_BITS, "the module exceeds the limit of 2^{PC_BITS} instructions");
+        }
+        let call = Opcode::Control(Control::Call).number();
+        for instruction in code.iter_mut().filter(|instruction| instruction.op == call) {
+            instruction.x = entries[instruction.x as usize];
+        }
+        let data = data::lay_out(&module, &wasm, &entries, &written)?;
+        Ok(Self { wasm, module, code, entries, data })
+    }
+
+    /// The bytecode.
+    pub fn code(&self) -> &[Instruction] {
+        &self.code
+    }
+
+    /// The read-only data, which starts with an `abi::Module`.
+    pub fn data(&self) -> &[u32] {
+        &self.data.words
+    }
+
+    /// By space, the bytes that `data_init` sets up. The first frame follows those of the stack.
+    pub fn initial_bytes(&self) -> [u64; 3] {
+        self.data.initial_bytes
+    }
+
+    /// The trap that making an instance ends in, before any code runs.
+    pub fn instantiation_trap(&self) -> Option<TrapCode> {
+        self.data.trap
+    }
+
+    /// The size of its memory, if it has one.
+    pub fn memory(&self) -> Option<Limits> {
+        self.module.memory
+    }
+
+    /// The function that making an instance calls.
+    pub fn start(&self) -> Option<u32> {
+        self.module.start
+    }
+
+    /// What it exports as `name`.
+    pub fn export(&self, name: &str) -> Option<Export> {
+        self.module.exports.get(name).copied()
+    }
+
+    /// How many functions it has, imported ones included.
+    pub fn function_count(&self) -> u32 {
+        self.entries.len() as u32
+    }
+
+    /// A function's type.
+    pub fn signature(&self, function: u32) -> &Signature {
+        self.module.signature(function)
+    }
+
+    /// A function's name, as the module spells it.
+    pub fn name(&self, function: u32) -> Option<&str> {
+        self.module.names.get(&function).map(String::as_str)
+    }
+
+    /// A function's first `pc`.
+    pub fn entry(&self, function: u32) -> u32 {
+        self.entries[function as usize]
+    }
+
+    /// Whether a function is an import.
+    pub fn is_import(&self, function: u32) -> bool {
+        matches!(self.module.bodies[function as usize], Body::Hypercall(..))
+    }
+
+    /// A function's bytecode.
+    pub fn function_code(&self, function: u32) -> &[Instruction] {
+        let end = self.entries.get(function as usize + 1).map_or(self.code.len(), |&end| end as usize);
+        &self.code[self.entry(function) as usize..end]
+    }
+
+    /// The functions that a function calls directly, once for each call.
+    pub fn callees(&self, function: u32) -> impl Iterator<Item = u32> {
+        let call = Opcode::Control(Control::Call).number();
+        let calls = self.function_code(function).iter().filter(move |instruction| instruction.op == call);
+        calls.filter_map(|instruction| self.function_at(instruction.x))
+    }
+
+    /// The function that holds `pc`.
+    pub fn function_at(&self, pc: u32) -> Option<u32> {
+        (self.entries.partition_point(|&entry| entry <= pc) as u32).checked_sub(1)
+    }
+
+    /// Looks `pc` up, in time that grows with the size of its function.
+    pub fn site(&self, pc: u32) -> Option<Site> {
+        let index = self.function_at(pc)?;
+        let mut site = Site { function: index, offset: 0, pending: 0 };
+        if let Some(function) = self.lower(index) {
+            let starts = bytecode::encode(&function).starts;
+            let begun = starts.partition_point(|&start| start <= pc - self.entry(index));
+            (site.offset, site.pending) = match function.body[..begun].last() {
+                Some(inst) => (inst.offset, inst.pending),
+                None => (function.offset, 0),
+            };
+        }
+        Some(site)
+    }
+
+    /// The IR as text.
+    pub fn ir_listing(&self) -> String {
+        (0..self.function_count()).filter_map(|index| Some(self.lower(index)?.to_string())).collect()
+    }
+
+    /// The bytecode as text.
+    pub fn bytecode_listing(&self) -> String {
+        bytecode::listing(&self.code, &self.entries)
+    }
+
+    /// A function's IR, unless it is an import.
+    pub(crate) fn lower(&self, index: u32) -> Option<Function> {
+        let Body::Code(range) = &self.module.bodies[index as usize] else { return None };
+        Some(lower::lower(&self.module, &self.wasm, index, range.clone()).expect("it was lowered before"))
+    }
+}
+
+fn written_tables(function: &Function) -> impl Iterator<Item = u32> {
+    use Control::{TableCopy, TableFill, TableGrow, TableInit, TableSet};
+    function.body.iter().filter_map(|inst| match &inst.kind {
+        Kind::Bulk(bulk) if matches!(bulk.op, TableSet | TableGrow | TableFill | TableCopy | TableInit) => {
+            Some(bulk.indices[0])
+        }
+        _ => None,
+    })
+}

@@ -1,0 +1,181 @@
+//! What holds for every job of a run.
+
+use crate::scheduler::{Call, Task, Tuning};
+use crate::wasi::Context;
+use crate::{Job, Module, Outcomes, Value};
+use anyhow::{Context as _, Result, bail, ensure};
+use gpuwasm_cl::abi::{PAGE_BYTES, SPACE_HEAP};
+use gpuwasm_compiler::{Export, Program};
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+/// The widest that `sp` can count.
+const MAX_STACK: u64 = 1 << 30;
+const MAX_PAGES: u32 = 65536;
+
+pub(crate) type HostFunction = Arc<dyn Fn(&[Value]) -> Result<Vec<Value>> + Send + Sync>;
+
+/// A run of many jobs of one module, while it is being described. Limits apply to each job alone.
+#[derive(Clone)]
+#[must_use]
+pub struct Batch {
+    pub(crate) module: Module,
+    pub(crate) invoke: Option<String>,
+    pub(crate) env: Vec<(String, String)>,
+    pub(crate) max_memory: u64,
+    pub(crate) max_stack: u64,
+    pub(crate) max_output: u64,
+    pub(crate) timeout: Option<Duration>,
+    pub(crate) fuel: Option<u64>,
+    /// By the module's host imports.
+    pub(crate) host_functions: Vec<Option<HostFunction>>,
+    pub(crate) tuning: Tuning,
+}
+
+impl Batch {
+    pub(crate) fn new(module: Module) -> Self {
+        Self {
+            host_functions: vec![None; module.0.host_imports.len()],
+            module,
+            invoke: None,
+            env: Vec::new(),
+            max_memory: 1 << 30,
+            max_stack: 8 << 20,
+            max_output: 64 << 20,
+            timeout: None,
+            fuel: None,
+            tuning: Tuning::default(),
+        }
+    }
+
+    /// Calls this export in place of `_start`, with each job's arguments for its parameters.
+    pub fn invoke(self, export: impl Into<String>) -> Self {
+        Self { invoke: Some(export.into()), ..self }
+    }
+
+    /// Sets an environment variable for every job.
+    pub fn env(mut self, name: impl Into<String>, value: impl Into<String>) -> Self {
+        self.env.push((name.into(), value.into()));
+        self
+    }
+
+    /// The bytes of memory past which `memory.grow` fails. The default is 1 GiB.
+    pub fn max_memory(self, bytes: u64) -> Self {
+        Self { max_memory: bytes, ..self }
+    }
+
+    /// The bytes of frames past which a call traps. The default is 8 MiB, and the most is 1 GiB.
+    pub fn max_stack(self, bytes: u64) -> Self {
+        Self { max_stack: bytes, ..self }
+    }
+
+    /// The bytes of stdout and stderr together past which a job ends. The default is 64 MiB.
+    pub fn max_output(self, bytes: u64) -> Self {
+        Self { max_output: bytes, ..self }
+    }
+
+    /// The [`crate::Outcome::seconds`] past which a job ends.
+    pub fn timeout(self, timeout: Duration) -> Self {
+        Self { timeout: Some(timeout), ..self }
+    }
+
+    /// The [`crate::Outcome::fuel`] past which a job ends.
+    pub fn fuel(self, fuel: u64) -> Self {
+        Self { fuel: Some(fuel), ..self }
+    }
+
+    /// Says why no job could run, if none could. [`Batch::run`] gives that as its first item.
+    pub fn check(&self) -> Result<()> {
+        self.check_instantiation()
+            .and_then(|()| self.entry().map(drop))
+            .with_context(|| self.module.0.name.clone())
+    }
+
+    /// Says why this job could not start, if it could not. In a run it would end as an error.
+    pub fn check_job(&self, job: &Job) -> Result<()> {
+        self.task(0, job.clone()).map(drop)
+    }
+
+    /// Runs the jobs. They are taken from `jobs` as lanes come free, and only while the outcomes
+    /// are being read. Dropping the outcomes cancels the rest.
+    pub fn run<'a>(self, jobs: impl IntoIterator<Item = Job, IntoIter: 'a>) -> Outcomes<'a> {
+        Outcomes::new(self, Box::new(jobs.into_iter()))
+    }
+
+    pub(crate) fn program(&self) -> &Program {
+        &self.module.0.program
+    }
+
+    pub(crate) fn max_pages(&self) -> u32 {
+        let declared = self.program().memory().map_or(0, |memory| memory.maximum.unwrap_or(MAX_PAGES));
+        (self.max_memory / u64::from(PAGE_BYTES)).min(declared.into()) as u32
+    }
+
+    pub(crate) fn check_instantiation(&self) -> Result<()> {
+        let mut imports = self.module.0.host_imports.iter().zip(&self.host_functions);
+        if let Some((import, _)) = imports.find(|(_, function)| function.is_none()) {
+            bail!("unknown import {:?} {:?}", import.module, import.name);
+        }
+        let initial = self.program().initial_bytes()[SPACE_HEAP as usize];
+        ensure!(
+            initial <= self.max_memory,
+            "it starts with {initial} bytes of memory, above the limit of {} (--max-memory)",
+            self.max_memory
+        );
+        ensure!(self.max_stack <= MAX_STACK, "the stack's limit (--max-stack) can be 1 GiB at most");
+        Ok(())
+    }
+
+    pub(crate) fn function(&self, export: &str) -> Option<u32> {
+        match self.program().export(export)? {
+            Export::Function(function) => Some(function),
+            _ => None,
+        }
+    }
+
+    fn entry(&self) -> Result<u32> {
+        for name in ["_initialize", "_start"] {
+            let takes_params = self
+                .function(name)
+                .is_some_and(|function| !self.program().signature(function).params.is_empty());
+            ensure!(
+                !takes_params || self.invoke.is_some() && name == "_start",
+                "`{name}` must take no parameters"
+            );
+        }
+        match &self.invoke {
+            Some(name) => self.function(name).with_context(|| format!("it exports no function {name:?}")),
+            None => self
+                .function("_start")
+                .context("it exports no `_start`; name a function to call with --invoke"),
+        }
+    }
+
+    pub(crate) fn task(&self, index: u64, job: Job) -> Result<Task> {
+        let function = self.entry()?;
+        let mut args = Vec::new();
+        if let Some(name) = &self.invoke {
+            let signature = self.program().signature(function);
+            ensure!(
+                job.args.len() == signature.params.len(),
+                "{name:?} is {signature}, so it needs {} argument(s), not {}",
+                signature.params.len(),
+                job.args.len()
+            );
+            for (&ty, text) in signature.params.iter().zip(&job.args) {
+                args.push(Value::parse(ty, text)?.bits());
+            }
+        }
+        let setup = self.program().start().into_iter().chain(self.function("_initialize"));
+        let main = Call { function, args, wants_results: self.invoke.is_some() };
+        let calls = setup.map(Call::plain).chain([main]).collect();
+        Ok(Task::new(self.program(), index, calls, Context::new(self, job)?))
+    }
+}
+
+impl fmt::Debug for Batch {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.debug_struct("Batch").field("module", &self.module).finish_non_exhaustive()
+    }
+}

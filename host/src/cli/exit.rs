@@ -1,0 +1,44 @@
+//! Exit codes.
+
+use crate::terminal::say;
+use gpuwasm::{Outcome, Status};
+use std::fmt;
+use std::io;
+use std::process::ExitCode;
+
+const USAGE: u8 = 2;
+const LIMIT: u8 = 124;
+const FATAL: u8 = 125;
+pub const INTERRUPTED: u8 = 130;
+const TRAP: u8 = 134;
+const CLOSED_STDOUT: u8 = 141;
+
+/// Wrong usage that clap cannot see.
+#[derive(Debug)]
+pub struct Usage(pub String);
+
+impl fmt::Display for Usage {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+impl std::error::Error for Usage {}
+
+pub fn of_job(outcome: &Outcome) -> u8 {
+    match (outcome.status, outcome.exit_code) {
+        (_, Some(code)) => code.try_into().unwrap_or(u8::MAX),
+        (Status::Trap, _) => TRAP,
+        (Status::Timeout | Status::OutOfFuel | Status::OutputLimit, _) => LIMIT,
+        _ => FATAL,
+    }
+}
+
+/// Tells of an error that ends the command, and gives its code.
+pub fn report(error: &anyhow::Error) -> ExitCode {
+    if error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe) {
+        return CLOSED_STDOUT.into();
+    }
+    say(format!("{error:#}"));
+    if error.is::<Usage>() { USAGE } else { FATAL }.into()
+}

@@ -1,0 +1,55 @@
+//! The `gpuwasm` command. It uses only the public library.
+
+mod args;
+mod devices;
+mod exit;
+mod failures;
+mod results;
+mod run;
+mod terminal;
+
+use anyhow::Result;
+use args::{CacheAction, Command, Compile};
+use gpuwasm::{DeviceChoice, DeviceKind, Engine, Module};
+use std::io::Write;
+use std::process::ExitCode;
+use terminal::say;
+
+fn main() -> ExitCode {
+    let command = args::parse();
+    terminal::start_logging();
+    let result = match command {
+        Command::Run(run) => return run::run(&run).unwrap_or_else(|error| exit::report(&error)),
+        Command::Devices { json } => devices::list(json),
+        Command::Compile(options) => compile(&options),
+        Command::Cache { action: CacheAction::Dir } => {
+            gpuwasm::cache_dir().and_then(|dir| Ok(writeln!(std::io::stdout(), "{}", dir.display())?))
+        }
+        Command::Cache { action: CacheAction::Clear } => gpuwasm::clear_cache(),
+        Command::BuildKernel { words } => gpuwasm::serve_build(&words),
+    };
+    result.map_or_else(|error| exit::report(&error), |()| ExitCode::SUCCESS)
+}
+
+fn compile(options: &Compile) -> Result<()> {
+    let engine = options.engine.builder().build()?;
+    let module = Module::from_file(&engine, &options.module)?;
+    if let Some(stage) = options.emit {
+        return Ok(std::io::stdout().write_all(module.emit(stage.into()).as_bytes())?);
+    }
+    match module.compile()? {
+        _ if engine.device().kind == DeviceKind::Simulator => {
+            say("the simulator only interprets, so nothing was built")
+        }
+        0 => say("only the interpreter was built; a large module's hot code is known once it has run"),
+        count => say(format!("compiled {count} function(s) for {}", engine.device())),
+    }
+    Ok(())
+}
+
+/// Tells of a fall back to the simulator, which is far slower than a user may expect.
+fn notice_fallback(engine: &Engine, asked: Option<DeviceChoice>) {
+    if engine.device().kind == DeviceKind::Simulator && asked != Some(DeviceChoice::Sim) {
+        say("no usable OpenCL device, so the simulator (sim) interprets on host threads");
+    }
+}

@@ -1,0 +1,57 @@
+//! gpuwasm's own words, which go to stderr.
+
+use gpuwasm::Stats;
+use std::fmt::Display;
+use std::io::Write;
+use tracing::level_filters::LevelFilter;
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::prelude::*;
+
+/// Control characters, which may have come from a module or a file's name, are spelled out.
+pub fn say(message: impl Display) {
+    let mut line = String::from("gpuwasm: ");
+    for character in message.to_string().chars() {
+        match character {
+            '\n' | '\t' => line.push(character),
+            _ if character.is_control() => line.extend(character.escape_debug()),
+            _ => line.push(character),
+        }
+    }
+    line.push('\n');
+    // There is nowhere left to report a closed stderr.
+    _ = std::io::stderr().write_all(line.as_bytes());
+}
+
+pub fn start_logging() {
+    let warnings = Targets::new().with_default(LevelFilter::WARN);
+    let filter =
+        match std::env::var("GPUWASM_LOG").ok().filter(|text| !text.is_empty()).map(|text| text.parse()) {
+            Some(Ok(filter)) => filter,
+            Some(Err(error)) => {
+                say(format!("GPUWASM_LOG is ignored: {error}"));
+                warnings
+            }
+            None => warnings,
+        };
+    let format = tracing_subscriber::fmt::layer().with_timer(tracing_subscriber::fmt::time::uptime());
+    tracing_subscriber::registry()
+        .with(format.with_writer(std::io::stderr).log_internal_errors(false))
+        .with(filter)
+        .init();
+}
+
+pub fn print_stats(stats: &Stats) {
+    let mib = stats.device_bytes as f64 / f64::from(1 << 20);
+    let rate = stats.jobs as f64 / stats.wall_seconds;
+    let [compiled, active] = [stats.compiled_share, stats.active_share].map(|share| share * 100.0);
+    let Stats { device, jobs, lanes, launches, hypercalls, fuel, longest_launch_ms, .. } = stats;
+    let Stats { wall_seconds, build_seconds, device_seconds, transfer_seconds, host_seconds, .. } = stats;
+    say(format!(
+        "{device}
+  jobs      {jobs} in {wall_seconds:.3} s ({rate:.0}/s), on {lanes} lanes of {mib:.1} MiB together
+  launches  {launches}, the longest {longest_launch_ms:.1} ms; {hypercalls} hypercalls
+  fuel      {fuel}, {compiled:.1}% of it compiled; lanes {active:.0}% active
+  seconds   {device_seconds:.3} kernels, {transfer_seconds:.3} transfers, \
+{host_seconds:.3} hypercalls, {build_seconds:.3} builds (these overlap)"
+    ));
+}

@@ -1,0 +1,186 @@
+//! What the rest of the host needs of a device, and how one is chosen.
+
+mod opencl;
+mod sim;
+
+use anyhow::{Context, Result, anyhow, bail};
+use gpuwasm_cl::Target;
+use std::any::Any;
+use std::fmt;
+use std::ops::Range;
+use std::str::FromStr;
+use std::sync::Arc;
+
+/// Which device to run on. It parses from, and prints as, what `--device` takes.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum DeviceChoice {
+    /// A GPU, else an OpenCL CPU, else the simulator.
+    #[default]
+    Auto,
+    /// The OpenCL device with this number, or the best one.
+    OpenCl(Option<usize>),
+    /// The interpreter on host threads, which needs no driver.
+    Sim,
+}
+
+impl FromStr for DeviceChoice {
+    type Err = anyhow::Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let text = text.to_ascii_lowercase();
+        let (name, number) = match text.split_once(':') {
+            Some((name, number)) => (name, Some(number.parse().context("a number must follow the colon")?)),
+            None => (text.as_str(), None),
+        };
+        match (name, number) {
+            ("auto", None) => Ok(Self::Auto),
+            ("opencl", _) => Ok(Self::OpenCl(number)),
+            ("sim", None) => Ok(Self::Sim),
+            _ => bail!("expected auto, opencl, opencl:N or sim"),
+        }
+    }
+}
+
+impl fmt::Display for DeviceChoice {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Auto => f.pad("auto"),
+            Self::OpenCl(None) => f.pad("opencl"),
+            Self::OpenCl(Some(number)) => f.pad(&format!("opencl:{number}")),
+            Self::Sim => f.pad("sim"),
+        }
+    }
+}
+
+/// What sort of hardware a device is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum DeviceKind {
+    /// A GPU or another accelerator.
+    Gpu,
+    /// The host's processor, through a driver.
+    Cpu,
+    /// The host's processor, through no driver.
+    Simulator,
+}
+
+/// A device that was found.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct DeviceInfo {
+    /// The choice that selects it.
+    pub id: DeviceChoice,
+    /// What its driver calls it.
+    pub name: String,
+    /// The driver and its version.
+    pub driver: String,
+    /// What sort of hardware it is.
+    pub kind: DeviceKind,
+    /// Its cores, or multiprocessors.
+    pub compute_units: u32,
+    /// Its memory, in bytes.
+    pub memory: u64,
+    /// Why it cannot be used, if it cannot.
+    pub unusable: Option<String>,
+    pub(crate) max_allocation: u64,
+}
+
+impl fmt::Display for DeviceInfo {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self.kind {
+            DeviceKind::Simulator => self.id.fmt(f),
+            _ => write!(f, "{} ({}, {})", self.id, self.name, self.driver),
+        }
+    }
+}
+
+/// Every device, best first. The first is the one that [`DeviceChoice::Auto`] picks.
+pub fn devices() -> Vec<DeviceInfo> {
+    let mut found = opencl::list();
+    found.push(sim::info());
+    found.sort_by_key(|info| (info.unusable.is_some(), info.kind as u8, std::cmp::Reverse(info.memory)));
+    found
+}
+
+pub(crate) fn open(choice: DeviceChoice) -> Result<Arc<dyn Device>> {
+    // Looking for other devices would load their drivers.
+    let found = if choice == DeviceChoice::Sim { vec![sim::info()] } else { devices() };
+    let info = found.into_iter().find(|info| match choice {
+        DeviceChoice::Auto => true,
+        DeviceChoice::OpenCl(None) => matches!(info.id, DeviceChoice::OpenCl(_)),
+        _ => info.id == choice,
+    });
+    let info =
+        info.ok_or_else(|| anyhow!("there is no device {choice}; `gpuwasm devices` lists those there are"))?;
+    if let Some(reason) = &info.unusable {
+        bail!("device {info} is unusable: {reason}");
+    }
+    match info.id {
+        DeviceChoice::OpenCl(Some(number)) => Ok(Arc::new(opencl::OpenCl::open(number, info)?)),
+        _ => Ok(Arc::new(sim::Sim::new(info)?)),
+    }
+}
+
+/// A buffer or a kernel, which only the device that made it can look into.
+#[derive(Clone)]
+pub(crate) struct Handle(Arc<dyn Any + Send + Sync>);
+
+impl Handle {
+    fn new(inner: impl Any + Send + Sync) -> Self {
+        Self(Arc::new(inner))
+    }
+
+    fn get<T: Any>(&self) -> &T {
+        self.0.downcast_ref().expect("a handle goes back to the device that made it")
+    }
+}
+
+pub(crate) trait Device: Send + Sync {
+    fn info(&self) -> &DeviceInfo;
+    /// The interpreter, if the device comes with it and cannot build source.
+    fn built_in(&self, _target: Target) -> Option<Handle> {
+        None
+    }
+    /// Builds kernel source to a binary. This takes long, and much stack.
+    fn build(&self, source: &str) -> Result<Vec<u8>>;
+    fn load(&self, binary: &[u8]) -> Result<Handle>;
+    /// A buffer whose content is unknown.
+    fn allocate(&self, bytes: u64) -> Result<Handle>;
+    /// A buffer that kernels only read.
+    fn upload(&self, content: &[u8]) -> Result<Handle>;
+    fn queue(&self) -> Result<Box<dyn Queue>>;
+}
+
+/// Runs one launch at a time. Dropping it waits for that one.
+pub(crate) trait Queue: Send {
+    /// Copies `rows` rows of `from_pitch` bytes to the starts of rows of `to_pitch` bytes.
+    fn spread(&mut self, from: &Handle, from_pitch: u64, to: &Handle, to_pitch: u64, rows: u64)
+    -> Result<()>;
+    /// Starts a launch and returns at once. `done` is called, on any thread, when it has ended.
+    fn submit(&mut self, launch: Launch, done: Box<dyn FnOnce() + Send>) -> Result<()>;
+    /// Takes the launch that has ended.
+    fn collect(&mut self) -> Result<Completed>;
+}
+
+/// One round trip: the mailbox goes to the device, the kernels run, and it comes back.
+pub(crate) struct Launch {
+    pub kernel: Handle,
+    /// The kernels' arguments after the mailbox: module, code, heaps, stacks and tables.
+    pub buffers: [Handle; 5],
+    pub mailbox: Vec<u64>,
+    /// The bytes of the mailbox that go to the device, and those that come back.
+    pub upload: Range<usize>,
+    pub download: Range<usize>,
+    /// How many lanes' records it holds: a multiple of `warp`.
+    pub records: usize,
+    pub warp: usize,
+    /// Whether `data_init` runs before `wasm_entry`.
+    pub initialises: bool,
+}
+
+pub(crate) struct Completed {
+    pub mailbox: Vec<u64>,
+    pub kernel_seconds: f64,
+    pub transfer_seconds: f64,
+}

@@ -1,0 +1,160 @@
+//! An open device, and the choices that hold for everything that runs on it.
+
+use crate::cache::{Cache, cache_dir};
+use crate::device::{self, Device, DeviceChoice, DeviceInfo, DeviceKind, Handle};
+use anyhow::Result;
+use gpuwasm_cl::Target;
+use std::collections::HashMap;
+use std::ffi::OsString;
+use std::fmt;
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex};
+
+/// Whether code is interpreted or compiled. Results are the same in each.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Tier {
+    /// Start from what is cached, else interpret while hot code compiles.
+    #[default]
+    Auto,
+    /// Never compile.
+    Interpret,
+    /// Wait for the compiler: for a whole module that is small, else for its hot code.
+    Compile,
+}
+
+/// How lanes' memories lie on the device. Results are the same in each.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Layout {
+    /// Interleaved on a GPU, and contiguous elsewhere.
+    #[default]
+    Auto,
+    /// Each lane's memory is in one piece.
+    Contiguous,
+    /// The lanes of a warp take turns, word by word, so that equal addresses are neighbours.
+    Interleaved,
+}
+
+/// A device that modules can run on. Clones share it.
+#[derive(Clone)]
+pub struct Engine(pub(crate) Arc<Shared>);
+
+pub(crate) struct Shared {
+    pub device: Arc<dyn Device>,
+    pub tier: Tier,
+    pub target: Target,
+    pub cache: Option<Cache>,
+    pub helper: Option<(PathBuf, Vec<OsString>)>,
+    pub interpreters: Mutex<HashMap<Target, Handle>>,
+}
+
+impl Engine {
+    /// The best device, with every default.
+    pub fn auto() -> Result<Self> {
+        Self::builder().build()
+    }
+
+    /// Starts from the defaults.
+    pub fn builder() -> EngineBuilder {
+        EngineBuilder::default()
+    }
+
+    /// The device that was chosen.
+    pub fn device(&self) -> &DeviceInfo {
+        self.0.device.info()
+    }
+}
+
+impl fmt::Debug for Engine {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.debug_struct("Engine").field("device", self.device()).finish_non_exhaustive()
+    }
+}
+
+/// The choices that make an [`Engine`].
+#[derive(Clone, Debug, Default)]
+#[must_use]
+pub struct EngineBuilder {
+    device: Option<DeviceChoice>,
+    tier: Tier,
+    layout: Layout,
+    cache_dir: Option<PathBuf>,
+    helper: Option<(PathBuf, Vec<OsString>)>,
+}
+
+impl EngineBuilder {
+    /// The device, in place of the one that `GPUWASM_DEVICE` names, or the best.
+    pub fn device(self, device: DeviceChoice) -> Self {
+        Self { device: Some(device), ..self }
+    }
+
+    /// The tier. The simulator always interprets.
+    pub fn tier(self, tier: Tier) -> Self {
+        Self { tier, ..self }
+    }
+
+    /// The layout, for tests and measurement.
+    pub fn layout(self, layout: Layout) -> Self {
+        Self { layout, ..self }
+    }
+
+    /// Where to keep built kernels, in place of [`cache_dir`].
+    pub fn cache_dir(self, dir: impl Into<PathBuf>) -> Self {
+        Self { cache_dir: Some(dir.into()), ..self }
+    }
+
+    /// A program that builds kernels, so that a driver's compiler cannot crash or stall this
+    /// process. It is started with `args` and then some words to pass to [`crate::serve_build`].
+    /// `build_helper("gpuwasm", ["build-kernel"])` uses the command-line tool.
+    ///
+    /// Without one, kernels are built on a thread, and dropping a [`crate::Module`] waits for it.
+    pub fn build_helper(
+        self,
+        program: impl Into<PathBuf>,
+        args: impl IntoIterator<Item = impl Into<OsString>>,
+    ) -> Self {
+        Self { helper: Some((program.into(), args.into_iter().map(Into::into).collect())), ..self }
+    }
+
+    /// Opens the device.
+    pub fn build(self) -> Result<Engine> {
+        let device = device::open(match (self.device, std::env::var("GPUWASM_DEVICE")) {
+            (None, Ok(named)) if !named.is_empty() => named
+                .parse()
+                .map_err(|error: anyhow::Error| error.context(format!("GPUWASM_DEVICE is {named:?}")))?,
+            (choice, _) => choice.unwrap_or_default(),
+        })?;
+        tracing::info!("using {}", device.info());
+        let kind = device.info().kind;
+        let (tier, cache) = if kind == DeviceKind::Simulator {
+            (Tier::Interpret, None)
+        } else {
+            let cache = self.cache_dir.map_or_else(cache_dir, Ok).and_then(|dir| Cache::open(&dir));
+            (
+                self.tier,
+                cache.inspect_err(|error| tracing::warn!("kernels will not be cached: {error:#}")).ok(),
+            )
+        };
+        let target = target(kind, self.layout);
+        Ok(Engine(Arc::new(Shared {
+            device,
+            tier,
+            target,
+            cache,
+            helper: self.helper,
+            interpreters: Mutex::default(),
+        })))
+    }
+}
+
+/// An OpenCL CPU that is asked for the interleaved layout runs the very code that a GPU does.
+pub(crate) fn target(kind: DeviceKind, layout: Layout) -> Target {
+    let like_a_gpu = |interleave| Target { interleave, warp: Target::WIDTH, unaligned: false };
+    match (kind, layout) {
+        (DeviceKind::Gpu, Layout::Contiguous) => like_a_gpu(1),
+        (DeviceKind::Gpu, _) | (DeviceKind::Cpu, Layout::Interleaved) => like_a_gpu(Target::WIDTH),
+        (DeviceKind::Simulator, Layout::Interleaved) => Target::scalar(Target::WIDTH),
+        _ => Target::scalar(1),
+    }
+}

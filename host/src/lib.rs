@@ -1,0 +1,52 @@
+//! Runs thousands of copies of one WASI program on an OpenCL device.
+//!
+//! An [`Engine`] is a device. A [`Module`] is a program that is ready for it. A [`Job`] is one
+//! fresh instance of that program with its own input, and ends in an [`Outcome`].
+//!
+//! ```
+//! # fn main() -> gpuwasm::Result<()> {
+//! let engine = gpuwasm::Engine::auto()?;
+//! let module = gpuwasm::Module::from_bytes(
+//!     &engine,
+//!     r#"(module (func (export "square") (param i32) (result i32)
+//!          (i32.mul (local.get 0) (local.get 0))))"#,
+//! )?;
+//! let jobs = (0..100).map(|n| gpuwasm::Job::new().args([n.to_string()]));
+//! for (n, outcome) in (0..).zip(module.batch().invoke("square").run(jobs)) {
+//!     assert_eq!(outcome?.values, [gpuwasm::Value::I32(n * n)]);
+//! }
+//! # Ok(())
+//! # }
+//! ```
+
+mod batch;
+mod cache;
+mod device;
+mod engine;
+mod job;
+mod module;
+mod outcome;
+mod outcomes;
+mod reorder;
+mod scheduler;
+mod stats;
+mod tiering;
+#[cfg(feature = "unstable")]
+#[doc(hidden)]
+pub mod unstable;
+mod value;
+mod wasi;
+
+pub use anyhow::{Error, Result};
+pub use batch::Batch;
+pub use cache::{cache_dir, clear_cache};
+pub use device::{DeviceChoice, DeviceInfo, DeviceKind, devices};
+pub use engine::{Engine, EngineBuilder, Layout, Tier};
+pub use job::Job;
+pub use module::{Module, Stage};
+pub use outcome::{Frame, Outcome, Status, Trap};
+pub use outcomes::Outcomes;
+pub use stats::Stats;
+pub use tiering::serve_build;
+pub use value::Value;
+pub use wasi::SharedInput;

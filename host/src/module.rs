@@ -1,0 +1,173 @@
+//! A program that is ready to run on an engine.
+
+use crate::batch::Batch;
+use crate::engine::Engine;
+use crate::tiering::Tiers;
+use anyhow::{Context, Result, bail, ensure};
+use gpuwasm_cl::hypercall::{HYPERCALL_HOST, Input, WASI_MODULE, Wasi};
+use gpuwasm_cl::{Target, Type};
+use gpuwasm_compiler::{Import, ImportKind, Linked, Program, Signature, ValueType};
+use std::collections::HashMap;
+use std::fmt;
+use std::fs::File;
+use std::io::Read;
+use std::path::Path;
+use std::sync::{Arc, Mutex, PoisonError};
+
+const MAX_FILE_BYTES: u64 = 1 << 30;
+/// A message may quote a line of the file, which can be as long as the file.
+const MAX_QUOTED_CHARS: usize = 600;
+
+/// A form of a module that [`Module::emit`] can print. The text may change in any release.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Stage {
+    /// The register IR that both tiers start from.
+    Ir,
+    /// What the interpreter runs.
+    Bytecode,
+    /// The source of the kernel that [`crate::Tier::Compile`] builds.
+    OpenCl,
+}
+
+/// A valid WebAssembly module, and the kernels that have been built for it. Clones share them.
+#[derive(Clone)]
+pub struct Module(pub(crate) Arc<Shared>);
+
+pub(crate) struct Shared {
+    pub engine: Engine,
+    pub program: Arc<Program>,
+    pub hash: blake3::Hash,
+    /// A guest's `argv[0]`.
+    pub name: String,
+    /// The imports that are not WASI's, in the order of their hypercall numbers.
+    pub host_imports: Vec<HostImport>,
+    tiers: Mutex<HashMap<Target, Arc<Mutex<Tiers>>>>,
+}
+
+pub(crate) struct HostImport {
+    pub module: String,
+    pub name: String,
+    pub signature: Signature,
+}
+
+impl Module {
+    /// Reads a module in the binary or the text format. Its jobs get the file's name as `argv[0]`.
+    pub fn from_file(engine: &Engine, path: impl AsRef<Path>) -> Result<Self> {
+        let path = path.as_ref();
+        let mut bytes = Vec::new();
+        File::open(path)
+            .and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes))
+            .with_context(|| format!("cannot read {}", path.display()))?;
+        let name = path.file_name().unwrap_or_default().to_string_lossy();
+        Self::new(engine, &name, bytes, &mut unknown_import).with_context(|| path.display().to_string())
+    }
+
+    /// Takes a module in the binary or the text format. Its jobs get `main.wasm` as `argv[0]`.
+    pub fn from_bytes(engine: &Engine, bytes: impl AsRef<[u8]>) -> Result<Self> {
+        Self::new(engine, "main.wasm", bytes.as_ref().to_vec(), &mut unknown_import)
+    }
+
+    /// `link_state` supplies the imports that are not functions.
+    pub(crate) fn new(
+        engine: &Engine,
+        name: &str,
+        bytes: Vec<u8>,
+        link_state: &mut dyn FnMut(Import) -> Result<Linked>,
+    ) -> Result<Self> {
+        let wasm = binary(bytes)?;
+        let hash = blake3::hash(&wasm);
+        let mut host_imports = Vec::new();
+        let program = Program::new(wasm, &mut |import| match import.kind {
+            ImportKind::Function(signature) => link_function(import, signature, &mut host_imports),
+            _ => link_state(import),
+        })?;
+        let (engine, program, name) = (engine.clone(), Arc::new(program), name.into());
+        Ok(Self(Arc::new(Shared { engine, program, hash, name, host_imports, tiers: Mutex::default() })))
+    }
+
+    /// Starts to describe a run of many jobs.
+    pub fn batch(&self) -> Batch {
+        Batch::new(self.clone())
+    }
+
+    /// The BLAKE3 hash of the module in the binary format.
+    pub fn hash(&self) -> [u8; 32] {
+        *self.0.hash.as_bytes()
+    }
+
+    /// Builds the kernel that [`crate::Tier::Compile`] would, so that later runs start compiled,
+    /// and says how many functions are in it. A large module has none until it has run once.
+    pub fn compile(&self) -> Result<usize> {
+        self.tiers(self.0.engine.0.target).lock().unwrap_or_else(PoisonError::into_inner).compile_now()
+    }
+
+    /// Prints a stage of compilation.
+    pub fn emit(&self, stage: Stage) -> String {
+        match stage {
+            Stage::Ir => self.0.program.ir_listing(),
+            Stage::Bytecode => self.0.program.bytecode_listing(),
+            Stage::OpenCl => {
+                self.tiers(self.0.engine.0.target).lock().unwrap_or_else(PoisonError::into_inner).source()
+            }
+        }
+    }
+
+    pub(crate) fn tiers(&self, target: Target) -> Arc<Mutex<Tiers>> {
+        let Shared { engine, program, hash, tiers, .. } = &*self.0;
+        let mut tiers = tiers.lock().unwrap_or_else(PoisonError::into_inner);
+        let new = || Arc::new(Mutex::new(Tiers::new(engine.clone(), program.clone(), hash, target)));
+        tiers.entry(target).or_insert_with(new).clone()
+    }
+}
+
+impl fmt::Debug for Module {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.debug_struct("Module").field("name", &self.0.name).finish_non_exhaustive()
+    }
+}
+
+fn binary(bytes: Vec<u8>) -> Result<Vec<u8>> {
+    ensure!(bytes.len() as u64 <= MAX_FILE_BYTES, "the module is larger than the limit of 1 GiB");
+    ensure!(!bytes.is_empty(), "not a WebAssembly module: it is empty");
+    // A file that ends within the magic number is a truncated binary.
+    if b"\0asm".starts_with(&bytes[..bytes.len().min(4)]) {
+        return Ok(bytes);
+    }
+    let (text, _, malformed) = encoding_rs::UTF_8.decode(&bytes);
+    ensure!(!malformed, "not a WebAssembly module: it has no wasm header and is not text");
+    wat::parse_str(text).or_else(|error| {
+        let message: String = error.to_string().chars().take(MAX_QUOTED_CHARS).collect();
+        bail!("not a WebAssembly module: it has no wasm header, and as text it is invalid: {message}")
+    })
+}
+
+fn unknown_import(import: Import) -> Result<Linked> {
+    bail!("unknown import {:?} {:?}: only functions can be imported", import.module, import.name)
+}
+
+fn link_function(
+    import: Import,
+    signature: &Signature,
+    host_imports: &mut Vec<HostImport>,
+) -> Result<Linked> {
+    let known = Wasi::ALL.iter().find(|call| import.module == WASI_MODULE && import.name == call.name());
+    let Some(&call) = known else {
+        host_imports.push(HostImport {
+            module: import.module.into(),
+            name: import.name.into(),
+            signature: signature.clone(),
+        });
+        return Ok(Linked::Hypercall(HYPERCALL_HOST + host_imports.len() as u32 - 1, Input::Nothing));
+    };
+    let expected = Signature {
+        params: call.param_types().map(ValueType::Number).collect(),
+        results: call.returns().then_some(ValueType::Number(Type::I32)).into_iter().collect(),
+    };
+    ensure!(
+        *signature == expected,
+        "incompatible import type: {} is {expected}, not {signature}",
+        call.name()
+    );
+    Ok(Linked::Hypercall(call.number(), call.input()))
+}

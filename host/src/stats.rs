@@ -1,0 +1,41 @@
+//! Where a run's time went.
+
+use serde::Serialize;
+
+/// Counts and times of a run so far. The times overlap within `wall_seconds`.
+#[derive(Clone, Debug, Default, Serialize)]
+#[non_exhaustive]
+pub struct Stats {
+    /// The device.
+    pub device: String,
+    /// The most jobs that were on the device at once.
+    pub lanes: u64,
+    /// Jobs that have ended.
+    pub jobs: u64,
+    /// Kernel launches, of `data_init` and `wasm_entry` together.
+    pub launches: u64,
+    /// Calls to imports that the host serviced.
+    pub hypercalls: u64,
+    /// Jobs that were moved off their lane because it could not grow.
+    pub evictions: u64,
+    /// The longest that the kernels of one round trip took.
+    pub longest_launch_ms: f64,
+    /// The most device memory that was allocated for lanes at once.
+    pub device_bytes: u64,
+    /// Fuel that all jobs have used.
+    pub fuel: u64,
+    /// The part of that fuel, from 0 to 1, that compiled code used.
+    pub compiled_share: f64,
+    /// Of the work that warps had room for while they ran, the part that their jobs did.
+    pub active_share: f64,
+    /// Since the run began.
+    pub wall_seconds: f64,
+    /// Building and loading kernels.
+    pub build_seconds: f64,
+    /// Running kernels.
+    pub device_seconds: f64,
+    /// Moving mailboxes.
+    pub transfer_seconds: f64,
+    /// Servicing hypercalls.
+    pub host_seconds: f64,
+}

@@ -1,0 +1,110 @@
+//! Gets a kernel's binary: from the cache, a helper process or a thread.
+
+use super::helper;
+use crate::cache;
+use crate::device::{DeviceInfo, Handle};
+use crate::engine::Engine;
+use anyhow::{Context, Result, anyhow};
+use std::thread::JoinHandle;
+use std::time::Instant;
+
+/// Drivers' compilers recurse deeply.
+const BUILD_STACK_BYTES: usize = 64 << 20;
+
+/// What tells a device and its driver from others. Its number does not: that can change.
+pub(super) fn identity(device: &DeviceInfo) -> String {
+    format!("{} / {}", device.name, device.driver)
+}
+
+pub(super) fn key(device: &DeviceInfo, source: &str) -> String {
+    cache::key("kernel", &[identity(device).as_bytes(), source.as_bytes()])
+}
+
+pub(super) fn load_cached(engine: &Engine, source: &str) -> Option<Handle> {
+    let (cache, key) = (engine.0.cache.as_ref()?, key(engine.device(), source));
+    let loaded = engine.0.device.load(&cache.read(&key)?).inspect_err(|error| {
+        tracing::info!("the driver refuses cached {key}: {error:#}");
+        cache.remove(&key);
+    });
+    loaded.ok()
+}
+
+pub(super) fn load_or_build(engine: &Engine, source: &str) -> Result<Handle> {
+    match load_cached(engine, source) {
+        Some(kernel) => Ok(kernel),
+        None => engine.0.device.load(&Build::start(engine, source, true).finish().0?),
+    }
+}
+
+pub(super) fn spawn<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Result<JoinHandle<T>> {
+    let builder = std::thread::Builder::new().name("gpuwasm-build".into()).stack_size(BUILD_STACK_BYTES);
+    builder.spawn(work).context("cannot start a thread")
+}
+
+type Work = Box<dyn FnOnce() -> Result<Vec<u8>> + Send>;
+
+/// A build that is under way.
+pub(super) struct Build {
+    /// It builds, or waits for a helper. It gives the binary and the time at which it had it.
+    thread: Option<Result<JoinHandle<(Result<Vec<u8>>, Instant)>>>,
+    in_this_process: bool,
+    started: Instant,
+}
+
+impl Build {
+    /// A build that has failed lately is tried again only if `insist` is set.
+    pub fn start(engine: &Engine, source: &str, insist: bool) -> Self {
+        let (started, key) = (Instant::now(), key(engine.device(), source));
+        let by_helper = match (&engine.0.helper, &engine.0.cache) {
+            (Some(program), Some(cache)) => {
+                helper::start(program, cache, engine.device().id, &key, source, insist)
+                    .inspect_err(|error| tracing::info!("building without a helper: {error:#}"))
+                    .ok()
+            }
+            _ => None,
+        };
+        let in_this_process = by_helper.is_none();
+        let work: Work = match by_helper {
+            Some(helper) => Box::new(move || helper.wait()),
+            None => {
+                let (engine, source) = (engine.clone(), source.to_owned());
+                Box::new(move || build_here(&engine, &key, &source))
+            }
+        };
+        Self { thread: Some(spawn(move || (work(), Instant::now()))), in_this_process, started }
+    }
+
+    pub fn seconds(&self) -> f64 {
+        self.started.elapsed().as_secs_f64()
+    }
+
+    pub fn is_finished(&self) -> bool {
+        self.thread.iter().flatten().all(JoinHandle::is_finished)
+    }
+
+    /// Waits for the binary, and says how long the build took.
+    pub fn finish(mut self) -> (Result<Vec<u8>>, f64) {
+        let thread = self.thread.take().expect("only this and `drop` take the thread");
+        match thread.and_then(|thread| thread.join().map_err(|_| anyhow!("the build panicked"))) {
+            Ok((binary, ended)) => (binary, (ended - self.started).as_secs_f64()),
+            Err(error) => (Err(error), self.seconds()),
+        }
+    }
+}
+
+impl Drop for Build {
+    /// A compiler that is still running when the process exits crashes on its destroyed statics.
+    fn drop(&mut self) {
+        if let Some(Ok(thread)) = self.thread.take().filter(|_| self.in_this_process) {
+            _ = thread.join();
+        }
+    }
+}
+
+fn build_here(engine: &Engine, key: &str, source: &str) -> Result<Vec<u8>> {
+    let binary = engine.0.device.build(source)?;
+    if let Some(Err(error)) = engine.0.cache.as_ref().map(|cache| cache.write(key, &binary)) {
+        tracing::warn!("the kernel was not cached: {error:#}");
+    }
+    Ok(binary)
+}

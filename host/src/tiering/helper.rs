@@ -1,0 +1,103 @@
+//! Builds a kernel in a child process: both ends.
+//!
+//! Beside a cache entry, `KEY.cl` holds the source and is locked for as long as a helper has it
+//! as its stdin, so there is one helper for a key however many runs want it. `KEY.log` is the
+//! helper's stderr. A helper that succeeds writes the entry and deletes both. A log without a
+//! lock therefore means that a build failed, even one that crashed after its run had ended.
+
+use super::build;
+use crate::cache::Cache;
+use crate::device::{self, DeviceChoice};
+use anyhow::{Context, Result, anyhow, bail};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use std::ffi::OsString;
+use std::fs::{self, File, TryLockError};
+use std::io::{self, Seek, Write};
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Stdio};
+use std::time::Duration;
+
+const TIME_LIMIT: Duration = Duration::from_secs(600);
+const MEMORY_LIMIT: u64 = 8 << 30;
+/// The cause may have been a passing one, such as a shutdown.
+const FAILURE_IS_REMEMBERED: Duration = Duration::from_secs(24 * 3600);
+
+/// Some process's build of one key.
+pub(super) struct Helper {
+    cache: Cache,
+    key: String,
+    /// Ours, or else the lock that another's holds, or neither if the build is over.
+    child: Option<Child>,
+    lock: Option<File>,
+}
+
+pub(super) fn start(
+    (program, args): &(PathBuf, Vec<OsString>),
+    cache: &Cache,
+    device: DeviceChoice,
+    key: &str,
+    source: &str,
+    insist: bool,
+) -> Result<Helper> {
+    let mut helper = Helper { cache: cache.clone(), key: key.into(), child: None, lock: None };
+    if cache.read(key).is_some() {
+        return Ok(helper);
+    }
+    let mut file = File::options()
+        .read(true)
+        .write(true)
+        .create(true)
+        .truncate(false)
+        .open(cache.companion(key, "cl"))?;
+    match file.try_lock() {
+        Err(TryLockError::WouldBlock) => return Ok(Helper { lock: Some(file), ..helper }),
+        result => result?,
+    }
+    let log = cache.companion(key, "log");
+    let failed = log.metadata().and_then(|log| log.modified()).ok().and_then(|time| time.elapsed().ok());
+    if failed.is_some_and(|ago| ago < FAILURE_IS_REMEMBERED) && !insist {
+        return Ok(helper);
+    }
+    file.set_len(0)?;
+    file.write_all(source.as_bytes())?;
+    file.rewind()?;
+    let mut command = Command::new(program);
+    command.args(args).arg(device.to_string()).arg(cache.dir()).arg(key);
+    // In a group of its own, it outlives a Ctrl-C as it does the end of a short run.
+    command.stdin(file).stdout(Stdio::null()).stderr(File::create(&log)?).process_group(0);
+    helper.child = Some(command.spawn().inspect_err(|_| _ = fs::remove_file(&log))?);
+    Ok(helper)
+}
+
+impl Helper {
+    pub fn wait(self) -> Result<Vec<u8>> {
+        let status = self.child.map(|mut child| child.wait()).transpose()?;
+        self.lock.map(|lock| lock.lock_shared()).transpose()?;
+        self.cache.read(&self.key).ok_or_else(|| {
+            let log = self.cache.companion(&self.key, "log");
+            let status = status.map_or(String::new(), |status| format!(" ({status})"));
+            anyhow!("building the kernel failed{status}; see {}", log.display())
+        })
+    }
+}
+
+/// The work of a program that was named to [`crate::EngineBuilder::build_helper`]. `words` are
+/// those that follow its own arguments. The process should exit as soon as this returns.
+pub fn serve_build(words: &[OsString]) -> Result<()> {
+    let [device, dir, key] = words else { bail!("expected a device, a cache folder and a key") };
+    let (cache, key) = (Cache::open(Path::new(dir))?, key.to_string_lossy());
+    let limit = getrlimit(Resource::Data);
+    let current = Some(limit.current.map_or(MEMORY_LIMIT, |current| current.min(MEMORY_LIMIT)));
+    setrlimit(Resource::Data, Rlimit { current, ..limit })?;
+
+    let (choice, source) = (device.to_string_lossy().parse()?, io::read_to_string(io::stdin())?);
+    let (sender, receiver) = crossbeam_channel::bounded(1);
+    build::spawn(move || sender.send(device::open(choice).and_then(|device| device.build(&source))))?;
+    let binary = receiver.recv_timeout(TIME_LIMIT).context("the driver's compiler did not finish")??;
+    cache.write(&key, &binary)?;
+    for extension in ["log", "cl"] {
+        fs::remove_file(cache.companion(&key, extension))?;
+    }
+    Ok(())
+}

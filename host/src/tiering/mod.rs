@@ -1,0 +1,250 @@
+//! Which kernel a module runs in, and when it earns a better one.
+//!
+//! A module starts in the best kernel that is cached, else in the interpreter's. Samples of the
+//! interpreter feed a profile (`profile.rs`), which now and then asks for a larger hot set. That
+//! is built in the background (`build.rs`) and swapped in between two launches.
+
+mod build;
+mod helper;
+mod profile;
+
+pub use helper::serve_build;
+pub(crate) use profile::Activity;
+
+use crate::cache;
+use crate::device::Handle;
+use crate::engine::{Engine, Tier};
+use anyhow::Result;
+use build::Build;
+use gpuwasm_cl::abi::Instruction;
+use gpuwasm_cl::{Target, kernel_source};
+use gpuwasm_compiler::Program;
+use profile::{HotSet, Profile};
+use std::sync::{Arc, PoisonError};
+use std::time::Instant;
+
+/// Interpreted time that earns a first build: in mid-run, and at the end of a run, for the next.
+const EARNS_BUILD: f64 = 0.1;
+const EARNS_BUILD_FOR_LATER: f64 = 0.01;
+
+/// A kernel and the buffers of the module that go with it.
+#[derive(Clone)]
+pub(crate) struct Loaded {
+    pub kernel: Handle,
+    pub data: Handle,
+    pub code: Handle,
+}
+
+/// A hot set, ready to be built or loaded.
+struct Candidate {
+    set: HotSet,
+    source: String,
+    code: Vec<Instruction>,
+}
+
+pub(crate) struct Tiers {
+    engine: Engine,
+    program: Arc<Program>,
+    target: Target,
+    profile_key: String,
+    profile: Profile,
+    loaded: Option<Loaded>,
+    /// The set that `loaded` has compiled.
+    compiled: HotSet,
+    building: Option<(Candidate, Build)>,
+    /// After a failed build, the module keeps the kernel that it has.
+    gave_up: bool,
+    build_seconds: f64,
+}
+
+impl Tiers {
+    pub fn new(engine: Engine, program: Arc<Program>, module: &blake3::Hash, target: Target) -> Self {
+        let place = format!("{} {target:?}", build::identity(engine.device()));
+        let profile_key = cache::key("profile", &[module.as_bytes(), place.as_bytes()]);
+        let saved = engine.0.cache.as_ref().and_then(|cache| cache.read(&profile_key));
+        let profile = saved.and_then(|json| serde_json::from_slice(&json).ok()).unwrap_or_default();
+        let gave_up = engine.0.tier == Tier::Interpret;
+        let compiled = HotSet::new();
+        Self {
+            engine,
+            program,
+            target,
+            profile_key,
+            profile,
+            loaded: None,
+            compiled,
+            building: None,
+            gave_up,
+            build_seconds: 0.0,
+        }
+    }
+
+    /// The kernel for the next launch.
+    pub fn kernel(&mut self) -> Result<Loaded> {
+        if self.loaded.is_none() && !self.gave_up {
+            self.start_compiled();
+        }
+        self.finish_build(false);
+        match &self.loaded {
+            Some(loaded) => Ok(loaded.clone()),
+            None => {
+                let loaded = self.interpreter()?;
+                Ok(self.loaded.insert(loaded).clone())
+            }
+        }
+    }
+
+    /// The kernel with no compiled code, which all modules share.
+    pub fn interpreter(&mut self) -> Result<Loaded> {
+        let (engine, started) = (self.engine.clone(), Instant::now());
+        let mut interpreters = engine.0.interpreters.lock().unwrap_or_else(PoisonError::into_inner);
+        let kernel =
+            match interpreters.get(&self.target).cloned().or_else(|| engine.0.device.built_in(self.target)) {
+                Some(kernel) => kernel,
+                None => build::load_or_build(&engine, &kernel_source(self.target, None))?,
+            };
+        interpreters.insert(self.target, kernel.clone());
+        self.build_seconds += started.elapsed().as_secs_f64();
+        self.with_module(kernel, self.program.code())
+    }
+
+    /// Takes in what a launch did.
+    pub fn record(&mut self, activity: &Activity) {
+        if !self.gave_up {
+            self.profile.record(&self.program, activity);
+            self.consider(EARNS_BUILD);
+        }
+    }
+
+    /// The memory that a job of this module ended with, on average, when it last ran.
+    pub fn usual_pages(&self) -> u32 {
+        self.profile.usual_pages
+    }
+
+    pub fn end_run(&mut self, usual_pages: u32) {
+        self.profile.usual_pages = usual_pages;
+        // Only a child process can finish a build after this one has gone.
+        if self.engine.0.tier == Tier::Auto && self.engine.0.helper.is_some() && self.engine.0.cache.is_some()
+        {
+            self.consider(EARNS_BUILD_FOR_LATER);
+        }
+        self.save_profile();
+    }
+
+    /// Time spent on builds and loads so far, one that is under way included.
+    pub fn build_seconds(&self) -> f64 {
+        self.build_seconds + self.building.as_ref().map_or(0.0, |(_, build)| build.seconds())
+    }
+
+    /// Waits for the kernel of [`Tier::Compile`], and says how many functions it has.
+    pub fn compile_now(&mut self) -> Result<usize> {
+        self.finish_build(true);
+        let set = self.profile.all_that_fits(&self.program);
+        if set.is_empty() || self.engine.0.device.built_in(self.target).is_some() {
+            self.interpreter()?;
+        } else if set != self.compiled {
+            let started = Instant::now();
+            let candidate = self.candidate(set);
+            let kernel = build::load_or_build(&self.engine, &candidate.source);
+            self.build_seconds += started.elapsed().as_secs_f64();
+            self.profile.want(&candidate.set);
+            self.swap_in(kernel?, candidate)?;
+        }
+        Ok(self.compiled.len())
+    }
+
+    /// The source of that kernel.
+    pub fn source(&self) -> String {
+        self.candidate(self.profile.all_that_fits(&self.program)).source
+    }
+
+    fn start_compiled(&mut self) {
+        if self.engine.0.tier == Tier::Compile {
+            if let Err(error) = self.compile_now() {
+                self.give_up(&error);
+            }
+            return;
+        }
+        let started = Instant::now();
+        for set in [self.profile.wanted.clone(), self.profile.built.clone()] {
+            if set.is_empty() || self.loaded.is_some() {
+                continue;
+            }
+            let candidate = self.candidate(set);
+            match build::load_cached(&self.engine, &candidate.source) {
+                Some(kernel) => self.swap_in(kernel, candidate).unwrap_or_else(|error| self.give_up(&error)),
+                None if self.building.is_none() => self.start_build(candidate),
+                None => {}
+            }
+        }
+        self.build_seconds += started.elapsed().as_secs_f64();
+    }
+
+    fn consider(&mut self, earned: f64) {
+        if self.building.is_none()
+            && !self.gave_up
+            && let Some(set) = self.profile.next_set(&self.program, earned)
+        {
+            self.profile.want(&set);
+            self.save_profile();
+            self.start_build(self.candidate(set));
+            self.finish_build(self.engine.0.tier == Tier::Compile);
+        }
+    }
+
+    fn candidate(&self, set: HotSet) -> Candidate {
+        let hot = self.program.compile(set.iter().copied());
+        Candidate { set, source: kernel_source(self.target, Some(&hot.compiled)), code: hot.code }
+    }
+
+    fn start_build(&mut self, candidate: Candidate) {
+        tracing::info!("building a kernel with {} hot functions", candidate.set.len());
+        let build = Build::start(&self.engine, &candidate.source, false);
+        self.building = Some((candidate, build));
+    }
+
+    fn finish_build(&mut self, wait: bool) {
+        let Some((candidate, build)) = self.building.take_if(|(_, build)| wait || build.is_finished()) else {
+            return;
+        };
+        let (binary, seconds) = build.finish();
+        self.build_seconds += seconds;
+        let kernel = binary.and_then(|binary| self.engine.0.device.load(&binary));
+        if let Err(error) = kernel.and_then(|kernel| self.swap_in(kernel, candidate)) {
+            self.give_up(&error);
+        }
+    }
+
+    fn give_up(&mut self, error: &anyhow::Error) {
+        tracing::warn!("hot code stays interpreted: {error:#}");
+        self.gave_up = true;
+    }
+
+    fn swap_in(&mut self, kernel: Handle, candidate: Candidate) -> Result<()> {
+        tracing::info!("running with {} compiled functions", candidate.set.len());
+        self.loaded = Some(self.with_module(kernel, &candidate.code)?);
+        self.compiled = candidate.set;
+        if self.profile.built != self.compiled {
+            self.profile.built = self.compiled.clone();
+            self.save_profile();
+        }
+        Ok(())
+    }
+
+    fn with_module(&self, kernel: Handle, code: &[Instruction]) -> Result<Loaded> {
+        let device = &self.engine.0.device;
+        let data = match &self.loaded {
+            Some(loaded) => loaded.data.clone(),
+            None => device.upload(bytemuck::cast_slice(self.program.data()))?,
+        };
+        Ok(Loaded { kernel, data, code: device.upload(bytemuck::cast_slice(code))? })
+    }
+
+    fn save_profile(&self) {
+        let Some(cache) = &self.engine.0.cache else { return };
+        let json = serde_json::to_vec(&self.profile).map_err(anyhow::Error::from);
+        if let Err(error) = json.and_then(|json| cache.write(&self.profile_key, &json)) {
+            tracing::info!("the profile was not saved: {error:#}");
+        }
+    }
+}

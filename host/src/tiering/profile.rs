@@ -1,0 +1,132 @@
+//! Where the interpreter spends a module's fuel, and what is worth compiling because of it.
+
+use gpuwasm_cl::abi::INTERPRETER_WEIGHT;
+use gpuwasm_compiler::{MAX_HOT_FUNCTION_SIZE, Program};
+use serde::{Deserialize, Serialize};
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet};
+
+// Sizes count instructions of bytecode.
+/// A module up to this size can be compiled whole.
+const WHOLE_MODULE: usize = 20_000;
+/// The most in a hot set, and in a first one.
+const MAX_SET: usize = 60_000;
+const FIRST_SET: usize = 6_000;
+/// A callee this small joins its hot caller: samples would be slow to find it.
+const SMALL_CALLEE: usize = 60;
+/// A hot set of this size waits twice as long for its successor as an empty one.
+const SIZE_THAT_DOUBLES_WAIT: f64 = 10_000.0;
+/// The share of fuel that may stay interpreted.
+const COLD_SHARE: f64 = 0.001;
+/// Once this much fuel has been seen, the profile halves, so that it follows the program.
+const MEMORY_FUEL: f64 = 2e11;
+
+pub(super) type HotSet = BTreeSet<u32>;
+
+/// What one launch did.
+#[derive(Default)]
+pub(crate) struct Activity {
+    /// The `pc` of each sample, and the fuel that it stands for.
+    pub samples: Vec<(u32, u32)>,
+    pub fuel: i64,
+    pub interpreted: i64,
+    /// The time of all the cores that it used.
+    pub seconds: f64,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+pub(super) struct Profile {
+    /// The last set that was asked for, and the last whose kernel was loaded.
+    pub wanted: HotSet,
+    pub built: HotSet,
+    pub usual_pages: u32,
+    /// Interpreted fuel and time of the functions outside `wanted`.
+    cold: BTreeMap<u32, (f64, f64)>,
+    /// All the fuel that was used meanwhile.
+    fuel: f64,
+}
+
+fn size(program: &Program, function: u32) -> usize {
+    program.function_code(function).len()
+}
+
+fn compilable(program: &Program, function: u32) -> bool {
+    !program.is_import(function) && size(program, function) <= MAX_HOT_FUNCTION_SIZE
+}
+
+impl Profile {
+    pub fn record(&mut self, program: &Program, activity: &Activity) {
+        let weight = f64::from(INTERPRETER_WEIGHT);
+        let work = (activity.fuel as f64 + (weight - 1.0) * activity.interpreted as f64).max(1.0);
+        for &(pc, fuel) in &activity.samples {
+            let function =
+                program.function_at(pc).filter(|&f| compilable(program, f) && !self.wanted.contains(&f));
+            if let Some(function) = function {
+                let tally = self.cold.entry(function).or_default();
+                tally.0 += f64::from(fuel);
+                tally.1 += activity.seconds * (f64::from(fuel) * weight / work).min(1.0);
+            }
+        }
+        self.fuel += activity.fuel as f64;
+        if self.fuel > MEMORY_FUEL {
+            self.fuel /= 2.0;
+            self.cold.values_mut().for_each(|tally| *tally = (tally.0 / 2.0, tally.1 / 2.0));
+        }
+    }
+
+    /// A larger hot set, if what it adds has been interpreted for long enough: `earned` seconds
+    /// for a first set, and more for later ones, which take longer to build.
+    pub fn next_set(&self, program: &Program, earned: f64) -> Option<HotSet> {
+        let held: usize = self.wanted.iter().map(|&function| size(program, function)).sum();
+        let (fuel, seconds) =
+            self.cold.values().fold((0.0, 0.0), |sum, tally| (sum.0 + tally.0, sum.1 + tally.1));
+        if seconds < earned * (1.0 + held as f64 / SIZE_THAT_DOUBLES_WAIT) || fuel < self.fuel * COLD_SHARE {
+            return None;
+        }
+        // A long wait for the last build earns a large one now.
+        let set = self.extended(program, (held * 3).max(FIRST_SET) + (seconds * FIRST_SET as f64) as usize);
+        let gained: f64 =
+            self.cold.iter().filter(|(function, _)| set.contains(function)).map(|(_, tally)| tally.0).sum();
+        (gained > self.fuel * COLD_SHARE / 2.0).then_some(set)
+    }
+
+    /// Every function of a small module, else all that are known to be hot.
+    pub fn all_that_fits(&self, program: &Program) -> HotSet {
+        if program.code().len() > WHOLE_MODULE {
+            return self.extended(program, MAX_SET);
+        }
+        (0..program.function_count()).filter(|&function| compilable(program, function)).collect()
+    }
+
+    pub fn want(&mut self, set: &HotSet) {
+        self.wanted = set.clone();
+        self.cold.retain(|function, _| !set.contains(function));
+    }
+
+    /// `wanted`, and what gives the most for its size, up to `budget` in all.
+    fn extended(&self, program: &Program, budget: usize) -> HotSet {
+        let mut set = self.wanted.clone();
+        let mut held: usize = set.iter().map(|&function| size(program, function)).sum();
+        let mut add = |function, budget: usize| {
+            let fits = held + size(program, function) <= budget.min(MAX_SET);
+            let added = fits && set.insert(function);
+            held += if added { size(program, function) } else { 0 };
+            added
+        };
+        let mut ranked: Vec<_> = self.cold.iter().map(|(&function, tally)| (function, tally.0)).collect();
+        ranked.sort_by_key(|&(function, fuel)| Reverse((fuel / size(program, function) as f64).to_bits()));
+        let hottest = ranked.iter().map(|&(_, fuel)| fuel).fold(0.0, f64::max);
+        // A program may live in one huge function, and no set is worth building without it.
+        let ranked = ranked
+            .into_iter()
+            .filter(|&(function, fuel)| add(function, if fuel == hottest { MAX_SET } else { budget }));
+        let mut callers: Vec<_> = ranked.map(|(function, _)| function).collect();
+        while let Some(caller) = callers.pop() {
+            let small = program
+                .callees(caller)
+                .filter(|&callee| compilable(program, callee) && size(program, callee) <= SMALL_CALLEE);
+            callers.extend(small.filter(|&callee| add(callee, budget)).collect::<Vec<_>>());
+        }
+        set
+    }
+}

@@ -1,0 +1,113 @@
+//! What this project's own tests need, behind the feature `unstable`. It may change in any release.
+
+use crate::scheduler::{Call, Scheduler, Task};
+use crate::wasi::Context;
+use crate::{Batch, Engine, Job, Module, Outcome, Value};
+use anyhow::{Context as _, Result, bail};
+use gpuwasm_compiler::{Export, Import, Linked, Program, Signature};
+use std::sync::Arc;
+
+/// A module whose imported globals, tables and memory `link` supplies.
+pub fn module(
+    engine: &Engine,
+    wasm: Vec<u8>,
+    link: &mut dyn FnMut(Import) -> Result<Linked>,
+) -> Result<Module> {
+    Module::new(engine, "main.wasm", wasm, link)
+}
+
+/// What the compiler made of a module.
+pub fn program(module: &Module) -> &Program {
+    &module.0.program
+}
+
+/// Supplies each imported function that is not WASI's, given its names and type.
+pub fn import<F>(
+    mut batch: Batch,
+    mut supply: impl FnMut(&str, &str, &Signature) -> Result<F>,
+) -> Result<Batch>
+where
+    F: Fn(&[Value]) -> Result<Vec<Value>> + Send + Sync + 'static,
+{
+    for (import, function) in batch.module.0.host_imports.iter().zip(&mut batch.host_functions) {
+        *function = Some(Arc::new(supply(&import.module, &import.name, &import.signature)?));
+    }
+    Ok(batch)
+}
+
+/// Gives every slice this much work. With 1, a lane stops wherever it can.
+pub fn slice(mut batch: Batch, work: u32) -> Batch {
+    batch.tuning.slice = Some(work);
+    batch
+}
+
+/// Runs a random half of the launches in the interpreter's kernel.
+pub fn alternate_tiers(mut batch: Batch) -> Batch {
+    batch.tuning.alternate_tiers = true;
+    batch
+}
+
+/// Pretends that the device has this much memory for each group.
+pub fn group_bytes(mut batch: Batch, bytes: u64) -> Batch {
+    batch.tuning.group_bytes = Some(bytes);
+    batch
+}
+
+/// Instances that stay on their lanes, so that one call sees what the last left.
+pub struct Instances {
+    scheduler: Scheduler,
+    module: Module,
+}
+
+impl Instances {
+    /// Also gives the outcome of making each, which includes its start function.
+    pub fn new(batch: Batch, count: usize) -> Result<(Self, Vec<Outcome>)> {
+        batch.check_instantiation()?;
+        let module = batch.module.clone();
+        let mut instances = Self { scheduler: Scheduler::new(batch, Some(count)), module };
+        let mut source = |batch: &Batch, index| (index < count as u64).then(|| warm_task(batch, index));
+        while instances.scheduler.advance(&mut source)? {}
+        let outcomes = instances.finish()?;
+        Ok((instances, outcomes))
+    }
+
+    /// Calls an exported function, or reads an exported global, on each instance.
+    pub fn call(&mut self, export: &str, args: &[Value]) -> Result<Vec<Outcome>> {
+        let program = program(&self.module);
+        let item = program.export(export).with_context(|| format!("there is no export {export:?}"))?;
+        for task in self.scheduler.residents() {
+            match item {
+                Export::Function(function) => {
+                    task.call(
+                        program,
+                        Call {
+                            function,
+                            args: args.iter().map(|arg| arg.bits()).collect(),
+                            wants_results: true,
+                        },
+                    );
+                }
+                Export::Global(slot, ty) => task.read_values(slot, vec![ty]),
+                Export::Memory | Export::Table => bail!("{export:?} has no value"),
+            }
+        }
+        self.finish()
+    }
+
+    /// Where the time has gone so far.
+    pub fn stats(&self) -> crate::Stats {
+        self.scheduler.stats()
+    }
+
+    fn finish(&mut self) -> Result<Vec<Outcome>> {
+        while self.scheduler.advance(&mut |_, _| None)? {}
+        let mut outcomes = self.scheduler.take_outcomes();
+        outcomes.sort_by_key(|outcome| outcome.index);
+        Ok(outcomes)
+    }
+}
+
+fn warm_task(batch: &Batch, index: u64) -> Result<Task> {
+    let calls = batch.program().start().map(Call::plain).into_iter().collect();
+    Ok(Task::new(batch.program(), index, calls, Context::new(batch, Job::new())?).warm())
+}

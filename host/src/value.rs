@@ -1,0 +1,90 @@
+//! WebAssembly values, as functions take and return them.
+
+use anyhow::{Result, anyhow};
+use gpuwasm_cl::Type;
+use gpuwasm_compiler::ValueType;
+use std::fmt;
+
+/// A parameter or a result. Integers print signed, and floats in their shortest exact form.
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[non_exhaustive]
+pub enum Value {
+    /// An `i32`.
+    I32(i32),
+    /// An `i64`.
+    I64(i64),
+    /// An `f32`.
+    F32(f32),
+    /// An `f64`.
+    F64(f64),
+    /// The index of one of the module's functions, or null.
+    FuncRef(Option<u32>),
+    /// A number that the host gave a meaning, or null.
+    ExternRef(Option<u32>),
+}
+
+impl Value {
+    pub(crate) fn from_bits(ty: ValueType, bits: u64) -> Self {
+        match ty {
+            ValueType::Number(Type::I32) => Self::I32(bits as i32),
+            ValueType::Number(Type::I64) => Self::I64(bits as i64),
+            ValueType::Number(Type::F32) => Self::F32(f32::from_bits(bits as u32)),
+            ValueType::Number(Type::F64) => Self::F64(f64::from_bits(bits)),
+            ValueType::FuncRef => Self::FuncRef((bits as u32).checked_sub(1)),
+            ValueType::ExternRef => Self::ExternRef((bits as u32).checked_sub(1)),
+        }
+    }
+
+    /// Reads values of these types from consecutive slots.
+    pub(crate) fn from_slots(types: &[ValueType], slots: &[u8]) -> Vec<Self> {
+        let bits = slots.as_chunks().0.iter().map(|&slot| u64::from_le_bytes(slot));
+        types.iter().zip(bits).map(|(&ty, bits)| Self::from_bits(ty, bits)).collect()
+    }
+
+    pub(crate) fn bits(self) -> u64 {
+        match self {
+            Self::I32(value) => u64::from(value as u32),
+            Self::I64(value) => value as u64,
+            Self::F32(value) => value.to_bits().into(),
+            Self::F64(value) => value.to_bits(),
+            Self::FuncRef(index) | Self::ExternRef(index) => {
+                index.map_or(0, |index| index.wrapping_add(1).into())
+            }
+        }
+    }
+
+    /// An integer may be signed, unsigned or hexadecimal. A reference can only be `null`.
+    pub(crate) fn parse(ty: ValueType, text: &str) -> Result<Self> {
+        let integer = |bits: u32| {
+            let (sign, digits) = text.strip_prefix('-').map_or((1, text), |digits| (-1, digits));
+            let magnitude = match digits.strip_prefix("0x").or(digits.strip_prefix("0X")) {
+                Some(digits) => u64::from_str_radix(digits, 16),
+                None => digits.parse(),
+            };
+            Some(sign * i128::from(magnitude.ok()?))
+                .filter(|value| (-(1 << (bits - 1))..1 << bits).contains(value))
+        };
+        let value = match ty {
+            ValueType::Number(Type::I32) => integer(32).map(|value| Self::I32(value as i32)),
+            ValueType::Number(Type::I64) => integer(64).map(|value| Self::I64(value as i64)),
+            ValueType::Number(Type::F32) => text.parse().ok().map(Self::F32),
+            ValueType::Number(Type::F64) => text.parse().ok().map(Self::F64),
+            ValueType::FuncRef | ValueType::ExternRef => (text == "null").then(|| Self::from_bits(ty, 0)),
+        };
+        value.ok_or_else(|| anyhow!("{text:?} is not a valid {ty}"))
+    }
+}
+
+impl fmt::Display for Value {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::I32(value) => value.fmt(f),
+            Self::I64(value) => value.fmt(f),
+            Self::F32(value) => value.fmt(f),
+            Self::F64(value) => value.fmt(f),
+            Self::FuncRef(None) | Self::ExternRef(None) => f.pad("null"),
+            Self::FuncRef(Some(index)) => write!(f, "<funcref {index}>"),
+            Self::ExternRef(Some(index)) => write!(f, "<externref {index}>"),
+        }
+    }
+}

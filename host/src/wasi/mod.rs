@@ -1,0 +1,124 @@
+//! WASI preview 1. `wasi-common` decides what each call does, and no other module knows of it.
+
+mod input;
+mod marshal;
+mod stdio;
+
+pub use input::SharedInput;
+pub(crate) use stdio::Stdio;
+
+use crate::{Batch, Job, Outcome};
+use anyhow::{Result, ensure};
+use gpuwasm_cl::TrapCode;
+use gpuwasm_cl::hypercall::Wasi;
+use marshal::Scratch;
+use std::future::Future;
+use std::task::{Poll, Waker};
+use stdio::Capture;
+use wasi_common::snapshots::preview_1::types::Errno;
+use wasi_common::snapshots::preview_1::wasi_snapshot_preview1 as abi;
+use wasi_common::{Table, WasiCtx, sync};
+use wiggle::GuestMemory;
+
+/// What a call comes to.
+pub(crate) enum Reply {
+    /// It returns, once these bytes have been written at these addresses.
+    Errno(i32, Vec<(u32, Vec<u8>)>),
+    Exit(i32),
+    /// With the bad pointer.
+    Trap(TrapCode, u64),
+    OutputLimit,
+}
+
+/// One job's arguments, environment and descriptors.
+pub(crate) struct Context {
+    wasi: WasiCtx,
+    capture: Option<Capture>,
+}
+
+impl Context {
+    pub fn new(batch: &Batch, job: Job) -> Result<Self> {
+        let random = cap_rand::rngs::OsRng::default(cap_std::ambient_authority());
+        let mut wasi = WasiCtx::new(Box::new(random), sync::clocks_ctx(), sync::sched_ctx(), Table::new());
+        for arg in [&batch.module.0.name].into_iter().chain(&job.args) {
+            ensure!(!arg.contains('\0'), "the argument {arg:?} holds a NUL");
+            wasi.push_arg(arg)?;
+        }
+        let env: Vec<_> = batch.env.iter().chain(&job.env).collect();
+        for (position, (name, value)) in env.iter().enumerate() {
+            ensure!(
+                !name.contains(['\0', '=']) && !value.contains('\0'),
+                "{name:?}={value:?} cannot be an environment variable"
+            );
+            if env[position + 1..].iter().all(|(later, _)| later != name) {
+                wasi.push_env(name, value)?;
+            }
+        }
+        let capture = job.stdio.connect(&wasi, batch.max_output)?;
+        Ok(Self { wasi, capture })
+    }
+
+    /// Services a lane's request. It may gather `max_gather` bytes, from a memory of `memory_bytes`.
+    pub fn call(&mut self, call: Wasi, request: &[u8], memory_bytes: u64, max_gather: u32) -> Result<Reply> {
+        let mut scratch = Scratch::new(call, request, memory_bytes, max_gather, &self.wasi);
+        if call == Wasi::proc_exit {
+            // `wasi-common` would lose a code of 126 or more.
+            return Ok(Reply::Exit(scratch.args[0] as i32));
+        }
+        let (args, memory) = scratch.parts();
+        let result = dispatch(&mut self.wasi, call, args, &mut GuestMemory::Unshared(memory));
+        if self.capture.as_ref().is_some_and(Capture::overflowed) {
+            return Ok(Reply::OutputLimit);
+        }
+        match (result, scratch.fault) {
+            (Ok(0), _) => Ok(Reply::Errno(0, scratch.results())),
+            (Ok(errno), _) => Ok(Reply::Errno(errno, Vec::new())),
+            (Err(_), Some((code, address))) => Ok(Reply::Trap(code, address)),
+            (Err(error), None) => Err(error),
+        }
+    }
+
+    /// Moves what was captured into `outcome`.
+    pub fn take_output(&self, outcome: &mut Outcome) {
+        if let Some(capture) = &self.capture {
+            capture.take(outcome);
+        }
+    }
+}
+
+fn dispatch(wasi: &mut WasiCtx, call: Wasi, args: &[u64], memory: &mut GuestMemory) -> Result<i32> {
+    macro_rules! forward {
+        ($($name:ident($($arg:literal),*);)*) => {
+            match call {
+                $(Wasi::$name => finish(abi::$name(wasi, memory $(, args[$arg] as _)*)),)*
+                _ => Ok(Errno::Nosys as i32),
+            }
+        };
+    }
+    forward! {
+        args_get(0, 1);
+        args_sizes_get(0, 1);
+        environ_get(0, 1);
+        environ_sizes_get(0, 1);
+        clock_res_get(0, 1);
+        clock_time_get(0, 1, 2);
+        fd_close(0);
+        fd_fdstat_get(0, 1);
+        fd_filestat_get(0, 1);
+        fd_prestat_get(0, 1);
+        fd_read(0, 1, 2, 3);
+        fd_seek(0, 1, 2, 3);
+        fd_tell(0, 1);
+        fd_write(0, 1, 2, 3);
+        random_get(0, 1);
+        sched_yield();
+    }
+}
+
+/// The calls are `async`, but none of them ever waits to be woken.
+fn finish(call: impl Future<Output = Result<i32>>) -> Result<i32> {
+    match std::pin::pin!(call).poll(&mut std::task::Context::from_waker(Waker::noop())) {
+        Poll::Ready(result) => result,
+        Poll::Pending => anyhow::bail!("a WASI call did not finish"),
+    }
+}

@@ -1,0 +1,46 @@
+#!/bin/sh
+# install-tools.sh [driver] [compiler]: installs those that are missing, or says what to install.
+#   driver    an OpenCL loader and PoCL, which runs kernels on the CPU
+#   compiler  clang, lld and wasi-libc, for the samples in C
+set -eu
+
+has_driver() {
+  [ -n "${OCL_ICD_VENDORS:-}" ] || [ "$(uname)" = Darwin ] || ls /etc/OpenCL/vendors/*.icd >/dev/null 2>&1
+}
+
+has_compiler() {
+  # shellcheck disable=SC2086 # WASI_CC is a command with its options.
+  printf '#include <stdio.h>\nint main(void) { return puts(""); }\n' |
+    ${WASI_CC:-clang --target=wasm32-wasi} -x c - -o /dev/null >/dev/null 2>&1
+}
+
+packages=
+advice=
+for tool in "$@"; do
+  "has_$tool" && continue
+  case $tool in
+  driver)
+    packages="$packages pocl-opencl-icd ocl-icd-libopencl1"
+    advice="$advice
+  - an OpenCL driver: your GPU's, or PoCL (often the packages pocl and ocl-icd)"
+    ;;
+  compiler)
+    packages="$packages clang lld wasi-libc libclang-rt-dev-wasm32"
+    advice="$advice
+  - clang, lld and wasi-libc; or the WASI SDK, with WASI_CC set to its clang"
+    ;;
+  esac
+done
+[ -n "$packages" ] || exit 0
+
+as_root() {
+  if [ "$(id -u)" = 0 ]; then "$@"; else sudo "$@"; fi
+}
+
+# shellcheck disable=SC2086 # The list is split on purpose.
+if command -v apt-get >/dev/null && echo "Installing$packages" >&2 && as_root apt-get update -qq &&
+  as_root env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends $packages >/dev/null; then
+  exit 0
+fi
+echo "Please install:$advice" >&2
+exit 1
