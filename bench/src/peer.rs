@@ -1,9 +1,9 @@
 //! The peer: wasmtime in this process, at its best for many short instances.
 
-use anyhow::{Result, bail};
+use anyhow::anyhow;
 use rayon::prelude::*;
 use std::path::Path;
-use wasmtime::{Config, Engine, InstancePre, Linker, Module, PoolingAllocationConfig, Store};
+use wasmtime::{Config, Engine, InstancePre, Linker, Module, PoolingAllocationConfig, Result, Store};
 use wasmtime_wasi::p1::{self, WasiP1Ctx};
 use wasmtime_wasi::p2::pipe::MemoryOutputPipe;
 use wasmtime_wasi::{I32Exit, WasiCtxBuilder};
@@ -14,7 +14,11 @@ pub struct Peer {
 }
 
 impl Peer {
-    pub fn new(path: &Path) -> Result<Self> {
+    pub fn new(path: &Path) -> anyhow::Result<Self> {
+        Self::compile(path).map_err(|error| anyhow!("wasmtime: {error:#}"))
+    }
+
+    fn compile(path: &Path) -> Result<Self> {
         let instances = 2 * rayon::current_num_threads() as u32;
         let mut pool = PoolingAllocationConfig::new();
         pool.total_core_instances(instances).total_memories(instances).total_tables(instances);
@@ -28,8 +32,8 @@ impl Peer {
     }
 
     /// Each job's stdout, from all cores.
-    pub fn run(&self, jobs: usize) -> Result<Vec<Vec<u8>>> {
-        (0..jobs).into_par_iter().with_max_len(1 + jobs / 256).map(|index| self.job(index)).collect()
+    pub fn run(&self, jobs: usize) -> anyhow::Result<Vec<Vec<u8>>> {
+        (0..jobs).into_par_iter().with_max_len(1 + jobs / 256).map(|index| self.job(index).map_err(|error| anyhow!("wasmtime, job {index}: {error:#}"))).collect()
     }
 
     fn job(&self, index: usize) -> Result<Vec<u8>> {
@@ -39,7 +43,7 @@ impl Peer {
         let mut store = Store::new(&self.engine, wasi.build_p1());
         let start = self.instance.instantiate(&mut store)?.get_typed_func::<(), ()>(&mut store, "_start")?;
         match start.call(&mut store, ()) {
-            Err(error) if !matches!(error.downcast_ref(), Some(I32Exit(0))) => bail!("job {index}: {error}"),
+            Err(error) if !matches!(error.downcast_ref(), Some(I32Exit(0))) => Err(error),
             _ => Ok(stdout.contents().into()),
         }
     }

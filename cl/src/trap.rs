@@ -29,6 +29,7 @@ trap_codes! {
     InvalidConversion "invalid conversion to integer",
     StackExhausted "call stack exhausted",
     UnalignedPointer "unaligned pointer",
+    InvalidArgument "invalid enum or flags value",
     MissingMemory "missing required memory export",
 }
 

@@ -21,6 +21,16 @@ pub fn program(module: &Module) -> &Program {
     &module.0.program
 }
 
+/// How many of a module's functions its kernel has compiled.
+pub fn compiled_functions(module: &Module) -> usize {
+    module.tiers(module.0.engine.0.target).lock().map_or(0, |tiers| tiers.compiled_functions())
+}
+
+/// A value as a slot holds it.
+pub fn bits(value: Value) -> u64 {
+    value.bits()
+}
+
 /// Supplies each imported function that is not WASI's, given its names and type.
 pub fn import<F>(
     mut batch: Batch,

@@ -73,7 +73,11 @@ impl Writer<'_> {
 
     fn prologue(&mut self) -> Result {
         let Hot { ir, flow, entry, .. } = self.function;
-        write!(self.out, "\nstatic Exit f{}(Vm *restrict vm, s64 fuel, u32 sp, u32 resume", ir.index)?;
+        write!(
+            self.out,
+            "\nstatic Exit function_{}(Vm *restrict vm, s64 fuel, u32 sp, u32 resume",
+            ir.index
+        )?;
         for param in ir.params() {
             write!(self.out, ", {} {param}", param.ty.name())?;
         }
@@ -253,7 +257,7 @@ impl Writer<'_> {
         match site.route {
             Route::Direct(callee) => {
                 let args: String = args.iter().map(|arg| format!(", {arg}")).collect();
-                line!(self, "exit = f{callee}(vm, fuel - {pending}, sp + {base}, 0{args});")?;
+                line!(self, "exit = function_{callee}(vm, fuel - {pending}, sp + {base}, 0{args});")?;
                 line!(self, "if (HAS_LEFT(exit)) {{ {saves}UNWIND({link}, {back}) }}")?;
                 self.line("fuel = exit.fuel;")?;
                 if let Some((first, others)) = results.split_first() {

@@ -78,7 +78,7 @@ impl Program {
             let (link, has_result) = (ir.signature.link_slot(), u8::from(!ir.signature.results.is_empty()));
             write!(
                 out,
-                "  case {number}: return finish_call(vm, sp, {link}, {has_result}, f{}(vm, fuel, sp, resume",
+                "  case {number}: return finish_call(vm, sp, {link}, {has_result}, function_{}(vm, fuel, sp, resume",
                 ir.index
             )?;
             for param in ir.params() {

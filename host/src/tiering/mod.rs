@@ -150,7 +150,11 @@ impl Tiers {
             self.profile.want(&candidate.set);
             self.swap_in(kernel?, candidate)?;
         }
-        Ok(self.compiled.len())
+        Ok(self.compiled_functions())
+    }
+
+    pub fn compiled_functions(&self) -> usize {
+        self.compiled.len()
     }
 
     /// The source of that kernel.

@@ -137,7 +137,7 @@ impl Scratch {
     }
 
     fn bytes(&mut self, address: u32, bytes: u32) -> u32 {
-        if !self.check(address, bytes, 1) {
+        if bytes > 0 && !self.check(address, bytes, 1) {
             return BAD_POINTER;
         }
         let at = self.allocate(bytes);

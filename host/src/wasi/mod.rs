@@ -18,7 +18,7 @@ use stdio::Capture;
 use wasi_common::snapshots::preview_1::types::Errno;
 use wasi_common::snapshots::preview_1::wasi_snapshot_preview1 as abi;
 use wasi_common::{Table, WasiCtx, sync};
-use wiggle::GuestMemory;
+use wiggle::{GuestError, GuestMemory};
 
 /// What a call comes to.
 pub(crate) enum Reply {
@@ -71,9 +71,15 @@ impl Context {
             return Ok(Reply::OutputLimit);
         }
         match (result, scratch.fault) {
-            (Ok(0), _) => Ok(Reply::Errno(0, scratch.results())),
+            (Ok(0), _) => {
+                if call == Wasi::fd_fdstat_get {
+                    pass_rights_on(&mut scratch);
+                }
+                Ok(Reply::Errno(0, scratch.results()))
+            }
             (Ok(errno), _) => Ok(Reply::Errno(errno, Vec::new())),
             (Err(_), Some((code, address))) => Ok(Reply::Trap(code, address)),
+            (Err(error), None) if error.is::<GuestError>() => Ok(Reply::Trap(TrapCode::InvalidArgument, 0)),
             (Err(error), None) => Err(error),
         }
     }
@@ -84,6 +90,12 @@ impl Context {
             capture.take(outcome);
         }
     }
+}
+
+/// wasmtime reports a stream's own rights as those that it passes on, and `wasi-common` none.
+fn pass_rights_on(scratch: &mut Scratch) {
+    let (args, memory) = scratch.parts();
+    memory[args[1] as usize..].copy_within(8..16, 16);
 }
 
 fn dispatch(wasi: &mut WasiCtx, call: Wasi, args: &[u64], memory: &mut GuestMemory) -> Result<i32> {

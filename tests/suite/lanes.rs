@@ -1,0 +1,130 @@
+//! Any number of jobs of any size get through the lanes, apart and in order.
+
+use crate::support::*;
+use gpuwasm::{Job, Value, unstable};
+use std::cell::Cell;
+
+#[test]
+fn any_count_comes_out_in_order() {
+    for config in INTERPRETERS {
+        let module = config.module(read("wasm-samples/hello.wat"));
+        for count in [0, 1, 2, 31, 33, 1000] {
+            let outputs: Vec<_> =
+                run(module.batch(), indexed(count)).into_iter().map(|outcome| outcome.stdout).collect();
+            let expected: Vec<_> =
+                (0..count).map(|index| format!("Hello from job {index}\n").into_bytes()).collect();
+            assert_eq!(outputs, expected, "{config:?}");
+        }
+    }
+}
+
+#[test]
+fn small_jobs_travel_together() {
+    let stats = run_with_stats(INTERPRETED.module(sample("hello")).batch(), indexed(4096)).1;
+    assert!(stats.jobs == 4096 && stats.launches <= 1000, "{stats:?}");
+}
+
+/// Each job traps if a new page holds anything, and counts the pages that kept what it wrote.
+#[test]
+fn jobs_of_mixed_sizes_share_a_small_device() {
+    let sizes: Vec<i32> = (0..150).map(|index| if index % 37 == 5 { 300 } else { index % 9 + 1 }).collect();
+    for config in ALL {
+        let batch = unstable::group_bytes(config.module(guest("troubles")).batch().invoke("grow"), 8 << 20);
+        let (outcomes, stats) = run_with_stats(batch, with_each(&sizes));
+        let marked: Vec<_> = outcomes.iter().flat_map(|outcome| outcome.values.clone()).collect();
+        assert_eq!(marked, sizes.iter().map(|&pages| Value::I32(pages)).collect::<Vec<_>>(), "{config:?}");
+        assert!(stats.evictions > 0 && stats.lanes < 150, "{stats:?}");
+    }
+}
+
+#[test]
+fn a_lane_forgets_its_last_job() {
+    let source = r#"(module
+      (memory 1) (table 2 funcref) (global $seen (mut i32) (i32.const 5))
+      (data (i32.const 8) "\07") (data $once "\01") (elem declare func $f)
+      (func $dirty_frame (param i32) (local i64 i64) (local.set 1 (local.tee 2 (i64.const -1))))
+      (func $fresh_frame (result i32) (local i32 i32 i32) (i32.or (local.get 1) (local.get 2)))
+      (func $f (export "f") (result i32 i32 i32 i32 i32 i32 i32)
+        (i32.load (i32.const 8)) (i32.load (i32.const 65532)) (global.get $seen) (table.size)
+        (ref.is_null (table.get (i32.const 1))) (memory.size) (call $fresh_frame)
+        (call $dirty_frame (i32.const 0))
+        (memory.init $once (i32.const 8) (i32.const 0) (i32.const 1)) (data.drop $once)
+        (i32.store (i32.const 65532) (i32.const 9)) (global.set $seen (i32.const 6))
+        (table.set (i32.const 1) (ref.func $f)) (drop (table.grow (ref.func $f) (i32.const 100)))
+        (drop (memory.grow (i32.const 1)))))"#;
+    for config in ALL {
+        let (outcomes, stats) = run_with_stats(
+            unstable::group_bytes(config.module(source).batch().invoke("f"), 8 << 20),
+            indexed(400),
+        );
+        assert!(stats.lanes < 400);
+        assert!(
+            outcomes.iter().all(|outcome| outcome.values == [7, 0, 5, 2, 1, 1, 0].map(Value::I32)),
+            "{config:?}"
+        );
+    }
+}
+
+#[test]
+fn jobs_are_taken_only_as_they_are_needed() {
+    let taken = Cell::new(0);
+    let endless = std::iter::repeat_with(Job::new).inspect(|_| taken.set(taken.get() + 1));
+    let mut outcomes = INTERPRETED.module(read("wasm-samples/hello.wat")).batch().run(endless);
+    assert_eq!(outcomes.by_ref().take(10).filter(|outcome| outcome.as_ref().unwrap().ok()).count(), 10);
+    assert!(taken.get() <= 2 * outcomes.stats().lanes + 1, "{} were taken", taken.get());
+}
+
+#[test]
+fn output_that_waits_for_a_slow_job_comes_back_whole() {
+    // 100 MiB waits behind job 0, which is more than is held in memory.
+    let source = r#"(module
+      (import "wasi_snapshot_preview1" "fd_write" (func $write (param i32 i32 i32 i32) (result i32)))
+      (import "wasi_snapshot_preview1" "fd_read" (func $read (param i32 i32 i32 i32) (result i32)))
+      (memory (export "memory") 17) (data (i32.const 0) "\00\01\00\00\00\00\10\00")
+      (func (export "f") (param $byte i32) (local $left i32)
+        (local.set $left (select (i32.const 1) (i32.const 20000) (local.get $byte)))
+        (loop $wait
+          (drop (call $read (i32.const 0) (i32.const 0) (i32.const 0) (i32.const 8)))
+          (br_if $wait (local.tee $left (i32.sub (local.get $left) (i32.const 1)))))
+        (memory.fill (i32.const 256) (local.get $byte) (i32.const 0x100000))
+        (drop (call $write (i32.const 1) (i32.const 0) (i32.const 1) (i32.const 8)))))"#;
+    let last = Cell::new(None);
+    let outcomes =
+        INTERPRETED.module(source).batch().invoke("f").run(with_each(0..=100)).on_finish(|outcome| {
+            last.set(Some(outcome.index));
+            Ok(())
+        });
+    let whole =
+        outcomes.map(Result::unwrap).filter(|outcome| outcome.stdout == vec![outcome.index as u8; 1 << 20]);
+    assert_eq!((whole.count(), last.get()), (101, Some(0)));
+}
+
+#[test]
+fn a_warp_rejoins_after_it_parts() {
+    // Odd and even lanes take a short way each through every iteration of a long loop.
+    let source = r#"(module
+      (func (export "f") (param $x i32) (result i32) (local $i i32) (local $j i32) (local $sum i32)
+        (loop $outer
+          (if (i32.and (local.get $x) (i32.const 1))
+            (then (local.set $sum (i32.add (local.get $sum) (local.get $x))))
+            (else (local.set $sum (i32.xor (local.get $sum) (local.get $i)))))
+          (local.set $j (i32.const 40))
+          (loop $inner
+            (local.set $sum (i32.add (i32.mul (local.get $sum) (i32.const 31)) (local.get $j)))
+            (br_if $inner (local.tee $j (i32.sub (local.get $j) (i32.const 1)))))
+          (br_if $outer (i32.lt_u (local.tee $i (i32.add (local.get $i) (i32.const 1))) (i32.const 500))))
+        (local.get $sum)))"#;
+    let values = |outcomes: Vec<gpuwasm::Outcome>| {
+        outcomes.into_iter().map(|outcome| outcome.values).collect::<Vec<_>>()
+    };
+    let expected = values(run(SIM.module(source).batch().invoke("f"), with_each(0..64)));
+    for config in [INTERPRETED_WARPS, COMPILED_WARPS] {
+        let batch = unstable::slice(config.module(source).batch().invoke("f"), 20_000);
+        let (outcomes, stats) = run_with_stats(batch, with_each(0..64));
+        assert_eq!(values(outcomes), expected);
+        assert!(
+            stats.launches > 20 && stats.active_share > 0.9 && stats.active_share < 1.0,
+            "{config:?}: {stats:?}"
+        );
+    }
+}

@@ -1,0 +1,15 @@
+//! Tests of the whole product, on a real OpenCL device and on the simulator.
+//!
+//! Those marked `#[ignore]` are slow, and run under `make test-full`.
+
+mod bad_input;
+mod cases;
+mod cli;
+mod endings;
+mod lanes;
+mod resume;
+mod samples;
+mod spec;
+mod support;
+mod tiering;
+mod wasi;

@@ -1,0 +1,79 @@
+//! A lane that is stopped, moved and resumed anywhere gives what one that runs straight through does.
+
+use crate::support::*;
+use gpuwasm::{Batch, Job, Stats, unstable};
+
+fn essences(batch: Batch, jobs: &[Job]) -> (Vec<String>, Stats) {
+    let (outcomes, stats) = run_with_stats(batch, jobs.to_vec());
+    (outcomes.iter().map(essence).collect(), stats)
+}
+
+#[test]
+fn at_every_point_and_in_either_tier() {
+    let jobs = with_each(0..6);
+    let batch = |config: Config| config.module(guest("mixed")).batch().invoke("mix");
+    let first = run_one(batch(SIM), jobs[5].clone());
+    // From wasmtime.
+    assert_eq!(
+        format!("{:?} {}", first.values, text(&first.stdout)),
+        "[I64(-2213539835478100468), F64(172.39753956400708)] fhi"
+    );
+    let expected = essences(batch(SIM), &jobs).0;
+    for config in ALL {
+        let (straight, straight_stats) = essences(batch(config), &jobs);
+        assert_eq!(straight, expected, "{config:?}");
+        config.assert_tier(&straight_stats);
+
+        let (stepped, stats) = essences(unstable::slice(batch(config), 1), &jobs);
+        assert_eq!(stepped, expected, "{config:?}, stopping everywhere");
+        assert!(stats.launches > straight_stats.launches + 200, "{stats:?}");
+
+        // Slices of other sizes stop in the middle of chains of direct calls.
+        for slice in [1, 7, 50, 333] {
+            let (mixed, _) =
+                essences(unstable::alternate_tiers(unstable::slice(batch(config), slice)), &jobs);
+            assert_eq!(mixed, expected, "{config:?}, changing tiers after slices of {slice}");
+        }
+    }
+}
+
+#[test]
+fn in_a_real_program() {
+    let jobs: Vec<_> = indexed(3).map(|job| job.args(["3"])).collect();
+    let expected = essences(SIM.module(sample("json")).batch(), &jobs).0;
+    for config in [INTERPRETED, INTERPRETED_WARPS, COMPILED] {
+        let module = config.module(sample("json"));
+        assert_eq!(essences(unstable::slice(module.batch(), 1), &jobs).0, expected, "{config:?}");
+        let alternating = unstable::alternate_tiers(unstable::slice(module.batch(), 40));
+        assert_eq!(essences(alternating, &jobs).0, expected, "{config:?}");
+    }
+}
+
+#[test]
+fn after_a_move_to_another_lane() {
+    let jobs = with_each(0..40);
+    let batch = |config: Config| config.module(guest("mixed")).batch().invoke("mix");
+    let expected = essences(batch(SIM), &jobs).0;
+    for config in ALL {
+        // Room for a warp as it starts, or a few contiguous lanes, but not for their growth.
+        let bytes = if config.2 == gpuwasm::Layout::Interleaved { 8 << 20 } else { 500 << 10 };
+        let (moved, stats) = essences(unstable::group_bytes(batch(config), bytes), &jobs);
+        assert_eq!(moved, expected, "{config:?}");
+        assert!(stats.evictions > 0, "{stats:?}");
+    }
+}
+
+#[test]
+fn a_nan_is_canonical_wherever_it_is_seen() {
+    for config in ALL {
+        let outcome =
+            run_one(config.module(guest("nan")).batch().invoke("seen"), Job::new().args(["0xffa00001"]));
+        let bits: Vec<_> = outcome.values.into_iter().map(unstable::bits).collect();
+        let nan = 0x7fc0_0000;
+        assert_eq!(
+            bits,
+            [nan, nan, nan, nan, 0xffc0_0000, 0x3f80_0000, nan, 0xffa0_0001, 0x7ff8 << 48],
+            "{config:?}"
+        );
+    }
+}

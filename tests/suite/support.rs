@@ -1,0 +1,179 @@
+//! What the tests share: the configurations, the guests, and the binary.
+
+use gpuwasm::{Batch, DeviceChoice, Engine, Job, Layout, Module, Outcome, Stats, Tier};
+use std::collections::HashMap;
+use std::io::Write;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+use std::sync::{LazyLock, Mutex};
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Config(pub DeviceChoice, pub Tier, pub Layout);
+
+const OPENCL: DeviceChoice = DeviceChoice::OpenCl(None);
+pub const SIM: Config = Config(DeviceChoice::Sim, Tier::Interpret, Layout::Contiguous);
+pub const SIM_INTERLEAVED: Config = Config(DeviceChoice::Sim, Tier::Interpret, Layout::Interleaved);
+pub const INTERPRETED: Config = Config(OPENCL, Tier::Interpret, Layout::Contiguous);
+pub const INTERPRETED_WARPS: Config = Config(OPENCL, Tier::Interpret, Layout::Interleaved);
+pub const COMPILED: Config = Config(OPENCL, Tier::Compile, Layout::Contiguous);
+pub const COMPILED_WARPS: Config = Config(OPENCL, Tier::Compile, Layout::Interleaved);
+pub const INTERPRETERS: [Config; 4] = [SIM, SIM_INTERLEAVED, INTERPRETED, INTERPRETED_WARPS];
+pub const ALL: [Config; 6] = [SIM, SIM_INTERLEAVED, INTERPRETED, INTERPRETED_WARPS, COMPILED, COMPILED_WARPS];
+
+impl Config {
+    /// Fails where there is no OpenCL driver.
+    pub fn engine(self) -> Engine {
+        static ENGINES: LazyLock<Mutex<HashMap<String, Engine>>> = LazyLock::new(Mutex::default);
+        let builder = Engine::builder().device(self.0).tier(self.1).layout(self.2).cache_dir(cache_dir());
+        let builder = builder.build_helper(&*BINARY, ["build-kernel"]);
+        let mut engines = ENGINES.lock().unwrap_or_else(|poisoned| poisoned.into_inner());
+        engines.entry(format!("{self:?}")).or_insert_with(|| builder.build().unwrap()).clone()
+    }
+
+    pub fn module(self, source: impl AsRef<[u8]>) -> Module {
+        Module::from_bytes(&self.engine(), source).unwrap()
+    }
+
+    /// A failed build would leave a test to the interpreter, which passes it too.
+    pub fn assert_tier(self, stats: &Stats) {
+        let compiled = stats.compiled_share > 0.0;
+        assert_eq!(compiled, self.1 == Tier::Compile, "{self:?}: {stats:?}");
+    }
+
+    /// The same choices, for the command line.
+    pub fn flags(self) -> Vec<String> {
+        let flags = format!("--device {} --tier {:?} --layout {:?}", self.0, self.1, self.2);
+        flags.to_lowercase().split(' ').map(Into::into).collect()
+    }
+}
+
+pub fn root() -> &'static Path {
+    Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap()
+}
+
+fn cache_dir() -> PathBuf {
+    Path::new(env!("CARGO_TARGET_TMPDIR")).join("cache")
+}
+
+/// A file of the repository.
+pub fn read(path: &str) -> Vec<u8> {
+    std::fs::read(root().join(path))
+        .unwrap_or_else(|error| panic!("{path}: {error}; `make samples` builds the samples"))
+}
+
+pub fn sample(name: &str) -> Vec<u8> {
+    read(&format!("target/samples/{name}.wasm"))
+}
+
+pub fn guest(name: &str) -> Vec<u8> {
+    read(&format!("tests/guests/{name}.wat"))
+}
+
+pub fn indexed(count: usize) -> impl Iterator<Item = Job> {
+    (0..count).map(|index| Job::new().env("GPUWASM_INDEX", index.to_string()))
+}
+
+/// A job for each value, which is its one argument.
+pub fn with_each<T: ToString>(values: impl IntoIterator<Item = T>) -> Vec<Job> {
+    values.into_iter().map(|value| Job::new().args([value.to_string()])).collect()
+}
+
+pub fn run_with_stats(batch: Batch, jobs: impl IntoIterator<Item = Job>) -> (Vec<Outcome>, Stats) {
+    let mut stream = batch.run(jobs);
+    let outcomes: Vec<_> = stream.by_ref().map(Result::unwrap).collect();
+    assert!(
+        outcomes.iter().map(|outcome| outcome.index).eq(0..outcomes.len() as u64),
+        "outcomes come in order"
+    );
+    (outcomes, stream.stats())
+}
+
+pub fn run(batch: Batch, jobs: impl IntoIterator<Item = Job>) -> Vec<Outcome> {
+    run_with_stats(batch, jobs).0
+}
+
+pub fn run_one(batch: Batch, job: Job) -> Outcome {
+    run(batch, [job]).pop().unwrap()
+}
+
+/// All of an outcome that must not depend on where the job ran.
+pub fn essence(outcome: &Outcome) -> String {
+    let mut outcome = outcome.clone();
+    outcome.seconds = 0.0;
+    format!("{outcome:?}")
+}
+
+pub fn text(bytes: &[u8]) -> &str {
+    std::str::from_utf8(bytes).unwrap()
+}
+
+/// Cargo tells a test only of its own package's binaries. With `--tests` it reuses what it has built.
+static BINARY: LazyLock<PathBuf> = LazyLock::new(|| {
+    let mut cargo = Command::new(env!("CARGO"));
+    cargo
+        .args(["build", "--quiet", "--workspace", "--bins", "--tests", "--message-format", "json"])
+        .current_dir(root());
+    // Build scripts would take the variables that Cargo set for this test as a change.
+    std::env::vars()
+        .filter(|(name, _)| name.starts_with("CARGO_PKG") || name.starts_with("CARGO_MANIFEST"))
+        .for_each(|(name, _)| _ = cargo.env_remove(name));
+    let output = cargo.stderr(Stdio::inherit()).output().unwrap();
+    assert!(output.status.success());
+    let messages =
+        text(&output.stdout).lines().map(|line| serde_json::from_str::<serde_json::Value>(line).unwrap());
+    let mut binaries = messages
+        .filter(|message| message["target"]["kind"][0] == "bin" && message["profile"]["test"] == false);
+    binaries.next().unwrap()["executable"].as_str().unwrap().into()
+});
+
+/// The binary, with these words, in the repository's root and with the tests' cache.
+pub fn gpuwasm(words: &str) -> Command {
+    let mut command = Command::new(&*BINARY);
+    command.args(words.split_whitespace()).current_dir(root()).env("GPUWASM_CACHE_DIR", cache_dir());
+    command.env_remove("GPUWASM_DEVICE").env_remove("GPUWASM_LOG");
+    command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+    command
+}
+
+#[derive(Debug, PartialEq)]
+pub struct Finished {
+    pub code: i32,
+    pub stdout: String,
+    pub stderr: String,
+}
+
+impl Finished {
+    pub fn parts(&self) -> (i32, &str, &str) {
+        (self.code, &self.stdout, &self.stderr)
+    }
+}
+
+pub trait Finish {
+    fn finish_with(&mut self, stdin: &[u8]) -> Finished;
+
+    fn finish(&mut self) -> Finished {
+        self.finish_with(b"")
+    }
+}
+
+impl Finish for Command {
+    fn finish_with(&mut self, stdin: &[u8]) -> Finished {
+        let mut child = self.spawn().unwrap();
+        let mut pipe = child.stdin.take().unwrap();
+        let output = std::thread::scope(|scope| {
+            // The guest need not read it all.
+            scope.spawn(move || _ = pipe.write_all(stdin));
+            child.wait_with_output().unwrap()
+        });
+        let (stdout, stderr) = (text(&output.stdout).into(), text(&output.stderr).into());
+        Finished {
+            code: output.status.code().unwrap_or_else(|| panic!("{}: {stderr}", output.status)),
+            stdout,
+            stderr,
+        }
+    }
+}
+
+pub fn json_lines(lines: &str) -> Vec<serde_json::Value> {
+    lines.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+}

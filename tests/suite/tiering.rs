@@ -1,0 +1,133 @@
+//! Building kernels in the background, and the cache of them.
+
+use crate::support::*;
+use gpuwasm::{DeviceChoice, Engine, Job, Module, Tier, Value};
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+const FIB: &str = "run wasm-samples/math.wat --invoke fib 33";
+
+/// Runs the binary with its cache in `dir`, and gives the share of fuel that was compiled.
+fn compiled_share(dir: &Path, words: &str) -> f64 {
+    let stats = dir.join("stats.json");
+    let finished = gpuwasm(words).arg("--stats-json").arg(&stats).env("GPUWASM_CACHE_DIR", dir).finish();
+    assert_eq!(finished.parts(), (0, "3524578\n", ""));
+    json_lines(&std::fs::read_to_string(stats).unwrap())[0]["compiled_share"].as_f64().unwrap()
+}
+
+fn entries(dir: &Path, wanted: impl Fn(&str) -> bool) -> Vec<PathBuf> {
+    let paths = std::fs::read_dir(dir.join("entries")).unwrap().map(|entry| entry.unwrap().path());
+    paths.filter(|path| wanted(path.file_name().unwrap().to_str().unwrap())).collect()
+}
+
+#[test]
+fn the_second_run_starts_compiled() {
+    let dir = tempfile::tempdir().unwrap();
+    assert!(compiled_share(dir.path(), FIB) < 1.0);
+    // The helper outlives the run, and holds its source locked until it is done.
+    for source in entries(dir.path(), |name| name.ends_with(".cl")) {
+        _ = std::fs::File::open(source).map(|file| file.lock());
+    }
+    assert_eq!(compiled_share(dir.path(), FIB), 1.0);
+    assert_eq!(compiled_share(dir.path(), &format!("{FIB} --tier interpret")), 0.0);
+
+    let kernels = entries(dir.path(), |name| name.starts_with("kernel"));
+    assert_eq!(kernels.len(), 2);
+    for damage in
+        [|bytes: &mut Vec<u8>| bytes.truncate(bytes.len() / 2), |bytes: &mut Vec<u8>| bytes[1000] ^= 1]
+    {
+        for path in entries(dir.path(), |_| true) {
+            let mut bytes = std::fs::read(&path).unwrap();
+            bytes.resize(bytes.len().max(1001), 0);
+            damage(&mut bytes);
+            std::fs::write(path, bytes).unwrap();
+        }
+        assert_eq!(compiled_share(dir.path(), &format!("{FIB} --tier compile")), 1.0);
+    }
+}
+
+#[test]
+fn compile_fills_the_cache_and_clear_empties_it() {
+    let dir = tempfile::tempdir().unwrap();
+    let command = |words| gpuwasm(words).env("GPUWASM_CACHE_DIR", dir.path()).finish();
+    assert_eq!(command("cache dir").stdout, format!("{}\n", dir.path().display()));
+    assert!(command("compile wasm-samples/math.wat").stderr.starts_with("gpuwasm: compiled 3 function(s)"));
+    assert_eq!(compiled_share(dir.path(), FIB), 1.0);
+    assert_eq!(dir.path().join("entries").metadata().unwrap().permissions().mode() & 0o777, 0o700);
+    for _ in 0..2 {
+        assert_eq!(command("cache clear").parts(), (0, "", ""));
+    }
+    let left: Vec<_> =
+        std::fs::read_dir(dir.path()).unwrap().map(|entry| entry.unwrap().file_name()).collect();
+    assert_eq!(left, ["stats.json"], "a file that is not the cache's stays");
+}
+
+#[test]
+fn a_cache_that_others_can_write_is_not_used() {
+    let dir = tempfile::tempdir().unwrap();
+    std::fs::create_dir(dir.path().join("entries")).unwrap();
+    std::fs::set_permissions(dir.path().join("entries"), std::fs::Permissions::from_mode(0o777)).unwrap();
+    let finished = gpuwasm(FIB).args(["--tier", "compile"]).env("GPUWASM_CACHE_DIR", dir.path()).finish();
+    assert_eq!((finished.code, finished.stdout.as_str()), (0, "3524578\n"));
+    assert!(finished.stderr.contains("other users can write"), "{finished:?}");
+    assert!(entries(dir.path(), |_| true).is_empty());
+}
+
+#[test]
+fn the_kernel_changes_under_running_jobs() {
+    let dir = tempfile::tempdir().unwrap();
+    let engine = Engine::builder().device(DeviceChoice::OpenCl(None)).cache_dir(dir.path()).build().unwrap();
+    let module = Module::from_bytes(&engine, read("wasm-samples/math.wat")).unwrap();
+    let mut outcomes = module.batch().invoke("fib").run(std::iter::repeat(Job::new().args(["27"])));
+    while outcomes.stats().compiled_share < 0.5 {
+        assert_eq!(outcomes.next().unwrap().unwrap().values, [Value::I64(196418)]);
+        assert!(outcomes.stats().wall_seconds < 600.0, "the hot code never arrived");
+    }
+    assert!(outcomes.stats().compiled_share < 1.0);
+}
+
+#[test]
+fn a_failed_build_is_remembered_and_leaves_jobs_interpreted() {
+    let dir = tempfile::tempdir().unwrap();
+    let builder = Engine::builder().device(DeviceChoice::OpenCl(None)).cache_dir(dir.path());
+    let module = |engine: Engine| Module::from_bytes(&engine, guest("troubles")).unwrap();
+    let spin = |engine| {
+        run_with_stats(
+            module(engine).batch().invoke("spin").timeout(Duration::from_millis(500)),
+            [Job::new()],
+        )
+    };
+    spin(builder.clone().tier(Tier::Interpret).build().unwrap());
+
+    let attempts = dir.path().join("attempts");
+    let crashing =
+        builder.build_helper("sh", ["-c", "echo >> \"$0\"; kill -SEGV $$", attempts.to_str().unwrap()]);
+    for _ in 0..2 {
+        let (outcomes, stats) = spin(crashing.clone().build().unwrap());
+        assert_eq!((outcomes[0].status, stats.compiled_share), (gpuwasm::Status::Timeout, 0.0));
+        assert_eq!(std::fs::read_to_string(&attempts).unwrap(), "\n");
+    }
+    let insisting = module(crashing.tier(Tier::Compile).build().unwrap());
+    assert_eq!(run_one(insisting.batch().invoke("count"), Job::new().args(["5"])).values, [Value::I32(0)]);
+    assert!(insisting.compile().unwrap_err().to_string().contains("SIGSEGV"));
+}
+
+#[test]
+fn a_large_module_compiles_only_what_is_hot() {
+    let cold = "(drop (i32.add (local.get 0) (i32.const 1)))".repeat(40_000);
+    let source = format!(
+        r#"(module (func $huge (param i32) {cold})
+             (func (export "f") (param i32) (result i32)
+               (call $huge (i32.const 0))
+               (loop $l (br_if $l (local.tee 0 (i32.sub (local.get 0) (i32.const 1)))))
+               (local.get 0)))"#
+    );
+    let module = COMPILED.module(source);
+    let (outcomes, stats) = run_with_stats(module.batch().invoke("f"), with_each([2_000_000_000]));
+    assert_eq!(
+        (&outcomes[0].values[..], gpuwasm::unstable::compiled_functions(&module)),
+        (&[Value::I32(0)][..], 1)
+    );
+    assert!(stats.compiled_share > 0.5, "{stats:?}");
+}
