@@ -18,7 +18,7 @@ test-full: samples
 
 bench: samples
 	cargo build --release --locked
-	cargo run --release --locked --manifest-path bench/Cargo.toml -- $(ONLY)
+	RUST_LIB_BACKTRACE=0 cargo run --release --locked --manifest-path bench/Cargo.toml -- $(ONLY)
 
 lint:
 	cargo fmt --all --check

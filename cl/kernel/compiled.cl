@@ -23,6 +23,7 @@ INLINE Exit exit_with(u64 value, s64 fuel) {
   const Space heap = vm->heap; \
   const u64 heap_bytes = vm->heap_bytes; \
   const u32 first_sp = sp; \
+  Slots frame = &SLOT(vm->stack, sp); \
   u32 pc, trap_code; \
   u64 address; \
   Exit exit;
@@ -33,10 +34,18 @@ INLINE Exit exit_with(u64 value, s64 fuel) {
   leave: vm->pc = pc; vm->sp = sp; vm->fuel = fuel; \
   unwind: return exit_with(0, LEFT);
 
-#define FRAME(slot) SLOT(&SLOT(vm->stack, sp), slot)
+#define FRAME(slot) SLOT(frame, slot)
 #define STATIC(slot) SLOT(vm->stack, slot)
-#define SAVE(T, slot) FRAME(slot) = T##_bits(T##_##slot);
-#define RESTORE(T, slot) T##_##slot = T##_from(FRAME(slot));
+
+/* Most of a function's source is these, so each is one plain access. A 32-bit value leaves the
+ * other half of its slot as it was, which nothing looks at. */
+#define IN_FRAME(T, slot) (*(GLOBAL T##_in_slot *)&FRAME(slot))
+typedef i32 MAY_ALIAS i32_in_slot;
+typedef i64 MAY_ALIAS i64_in_slot;
+typedef f32 MAY_ALIAS f32_in_slot;
+typedef f64 MAY_ALIAS f64_in_slot;
+#define SAVE(T, slot) IN_FRAME(T, slot) = T##_##slot;
+#define RESTORE(T, slot) T##_##slot = IN_FRAME(T, slot);
 
 #define LEAVE_AT(next) { pc = (next); goto leave; }
 #define TRAP_AT(site, code) { pc = site; trap_code = (code); goto trapped; }
@@ -49,7 +58,7 @@ INLINE Exit exit_with(u64 value, s64 fuel) {
 #define PAUSE_AT(header) UNLIKELY(fuel < 0 || (WARP > 1 && vm->meet == header))
 
 /* Moves to a callee's frame, in which its arguments have been saved or are about to be set. */
-#define PUSH_FRAME(base, link, return_pc) { FRAME(link) = LINK(return_pc, sp); sp += base; }
+#define PUSH_FRAME(base, link, return_pc) { FRAME(link) = LINK(return_pc, sp); sp += base; frame = &FRAME(base); }
 #define UNWIND(link, return_pc) { FRAME(link) = LINK(return_pc, sp); goto unwind; }
 
 /* Returns from a call that the function made to itself, if this frame is one. */
@@ -58,6 +67,7 @@ INLINE Exit exit_with(u64 value, s64 fuel) {
     u64 link = FRAME(link_slot); \
     if (has_result) FRAME(0) = value; \
     sp = LINK_SP(link); \
+    frame = &SLOT(vm->stack, sp); \
     resume = LINK_PC(link); \
     if (UNLIKELY(fuel < 0)) LEAVE_AT(resume) \
     goto top; \
@@ -70,8 +80,8 @@ NOINLINE void move_short(Space heap, u32 to, u32 from, u32 bytes) { move_range(h
 #define FILL_SHORT(to, value, bytes) { fill_short(heap, to, value, bytes); fuel -= bytes / BYTES_PER_FUEL; }
 #define MOVE_SHORT(to, from, bytes) { move_short(heap, to, from, bytes); fuel -= bytes / BYTES_PER_FUEL; }
 
-/* Ends a call that the dispatcher made to the function whose frame is at `sp`. */
-INLINE s64 finish_call(Vm *vm, u32 sp, u32 link_slot, u32 has_result, Exit exit) {
+/* Ends a call that the dispatcher made to the function that has this frame. */
+INLINE s64 finish_call(Vm *vm, Slots frame, u32 link_slot, u32 has_result, Exit exit) {
   if (exit.fuel == LEFT) return vm->fuel;
   u64 link = FRAME(link_slot);
   if (has_result) FRAME(0) = exit.value;

@@ -16,7 +16,15 @@ NOINLINE s64 run_compiled(Vm *vm, s64 fuel) {
   do {
     fuel = call_compiled(vm, fuel, vm->sp, ip->x, ip->y);
     ip = vm->code + vm->pc;
-  } while (ip->op == OP_Compiled && fuel >= 0 && !vm->stopped && !VOTE_DUE);
+  } while (ip->op == OP_Compiled && fuel >= 0 && !vm->stopped && !vm->detour && !VOTE_DUE);
+  if (UNLIKELY(vm->detour)) {
+    /* With so little fuel the interpreter leaves at its first jump, before it could stray from the copy. */
+    const s64 none = -((s64)1 << 40);
+    vm->code += vm->detour;
+    fuel += interpret(vm, none) - none;
+    vm->code -= vm->detour;
+    vm->detour = 0;
+  }
   return fuel;
 }
 #endif

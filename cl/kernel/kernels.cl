@@ -20,6 +20,7 @@ INLINE void open_lane(Vm *vm, BUFFERS, u32 record) {
   vm->sp = lane->sp;
   vm->stopped = !(lane->flags & FLAG_RUN);
   vm->fuel = 0;
+  vm->detour = 0;
   vm->origin = 0;
   vm->in_company = 0;
   vm->meet = 0;

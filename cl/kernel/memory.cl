@@ -106,7 +106,12 @@ STORE(I64Store8, i64, 8)
 STORE(I64Store16, i64, 16)
 STORE(I64Store32, i64, 32)
 
-/* Ranges move in aligned words where the layout cares, and in any 8 bytes where it does not. */
+/* Ranges move in aligned words where the layout cares, and in any 8 bytes where it does not.
+ * There a range that is long enough first moves in runs, which drivers do not find for themselves. */
+#define RUN 32
+typedef u64 RunValue __attribute__((vector_size(RUN)));
+typedef struct __attribute__((packed, may_alias)) { RunValue value; } Run;
+#define RUN_AT(bytes) ((GLOBAL Run *)(bytes))->value
 #if FLAT
 #define STRIDE 8
 #define load_stride load64
@@ -119,9 +124,11 @@ STORE(I64Store32, i64, 32)
 #define MISALIGNED(at) (!FLAT && (at) % STRIDE)
 
 INLINE void fill_range(Space heap, u64 to, u8 value, u32 bytes) {
-  u64 end = to + bytes;
+  const u64 end = to + bytes, word = value * 0x0101010101010101ul;
+  const RunValue run = {word, word, word, word};
+  for (; FLAT && to + RUN <= end; to += RUN) RUN_AT(heap + to) = run;
   for (; to < end && MISALIGNED(to); to++) store8(heap, to, value);
-  for (; to + STRIDE <= end; to += STRIDE) store_stride(heap, to, value * 0x0101010101010101ul);
+  for (; to + STRIDE <= end; to += STRIDE) store_stride(heap, to, word);
   for (; to < end; to++) store8(heap, to, value);
 }
 
@@ -129,11 +136,13 @@ INLINE void fill_range(Space heap, u64 to, u8 value, u32 bytes) {
 INLINE void move_range(Space heap, u64 to, u64 from, u32 bytes) {
   if (to <= from || to >= from + bytes) {
     u64 i = 0;
+    for (; FLAT && i + RUN <= bytes; i += RUN) RUN_AT(heap + to + i) = RUN_AT(heap + from + i);
     for (; i < bytes && MISALIGNED(to + i); i++) store8(heap, to + i, load8(heap, from + i));
     for (; i + STRIDE <= bytes; i += STRIDE) store_stride(heap, to + i, load_stride(heap, from + i));
     for (; i < bytes; i++) store8(heap, to + i, load8(heap, from + i));
   } else {
     u64 i = bytes;
+    for (; FLAT && i >= RUN; i -= RUN) RUN_AT(heap + to + i - RUN) = RUN_AT(heap + from + i - RUN);
     for (; i > 0 && MISALIGNED(to + i); i--) store8(heap, to + i - 1, load8(heap, from + i - 1));
     for (; i >= STRIDE; i -= STRIDE)
       store_stride(heap, to + i - STRIDE, load_stride(heap, from + i - STRIDE));
@@ -146,6 +155,7 @@ INLINE void move_range(Space heap, u64 to, u64 from, u32 bytes) {
 
 NOINLINE void copy_in(Space space, u32 cell, u64 to, GLOBAL const u8 *from, u32 bytes) {
   u64 i = 0;
+  for (; FLAT && i + RUN <= bytes; i += RUN) RUN_AT(space + to + i) = RUN_AT(from + i);
   if (WORDWISE(from, to))
     for (; i + 4 <= bytes; i += 4)
       ((GLOBAL Unit32 *)locate(space, to + i, cell))->value = ((GLOBAL const Unit32 *)(from + i))->value;
@@ -154,6 +164,7 @@ NOINLINE void copy_in(Space space, u32 cell, u64 to, GLOBAL const u8 *from, u32 
 
 NOINLINE void copy_out(GLOBAL u8 *to, Space space, u32 cell, u64 from, u32 bytes) {
   u64 i = 0;
+  for (; FLAT && i + RUN <= bytes; i += RUN) RUN_AT(to + i) = RUN_AT(space + from + i);
   if (WORDWISE(to, from))
     for (; i + 4 <= bytes; i += 4)
       ((GLOBAL Unit32 *)(to + i))->value = ((GLOBAL Unit32 *)locate(space, from + i, cell))->value;
@@ -162,5 +173,6 @@ NOINLINE void copy_out(GLOBAL u8 *to, Space space, u32 cell, u64 from, u32 bytes
 
 /* `to` and `bytes` are multiples of 4. */
 NOINLINE void clear(Space space, u32 cell, u64 to, u32 bytes) {
-  for (u64 i = 0; i < bytes; i += 4) ((GLOBAL Unit32 *)locate(space, to + i, cell))->value = 0;
+  if (FLAT) fill_range(space, to, 0, bytes);
+  else for (u64 i = 0; i < bytes; i += 4) ((GLOBAL Unit32 *)locate(space, to + i, cell))->value = 0;
 }

@@ -19,6 +19,9 @@ typedef struct {
   u32 stopped;
   /* The fuel left when compiled code last gave up control. */
   s64 fuel;
+  /* Set when a merged bounds check has failed: from `code` to where the function has a copy with
+   * no way into compiled code. */
+  u32 detour;
   /* The instruction at which the interpreter last ran out of fuel. */
   u32 origin;
   /* Whether other lanes of the warp can run, and a pc at which some of them wait, or 0. */

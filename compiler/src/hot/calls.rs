@@ -11,11 +11,17 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 
 /// The most paths of C calls that start in one function.
 const MAX_PATHS: usize = 400;
+/// A tiny callee is always inlined. A small one is where calls come often, as long as its caller
+/// stays small too: drivers' build times grow faster than a function does. Sizes count
+/// instructions of the IR, with what is inlined.
+const TINY: usize = 20;
+const SMALL: usize = 300;
+const MAX_CALLER: usize = 900;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Route {
     /// A C call.
-    Direct(u32),
+    Direct { callee: u32, inline: bool },
     /// A jump to the function's own top.
     Recursive,
     /// The function leaves, and the dispatcher finds the callee.
@@ -34,6 +40,9 @@ pub(super) struct Plan {
     pub function: u32,
     /// By position in the IR.
     pub sites: BTreeMap<usize, CallSite>,
+    /// Whether any caller inlines it.
+    pub inlined: bool,
+    size: usize,
     paths: usize,
     leaves_often: bool,
 }
@@ -43,20 +52,29 @@ pub(super) fn plan(hot: &BTreeMap<u32, Hot>) -> Vec<Plan> {
     let mut plans = Vec::new();
     let mut planned = HashMap::new();
     for function in callees_first(hot) {
-        let mut plan = Plan { function, sites: BTreeMap::new(), paths: 1, leaves_often: false };
+        let (size, depths) = (hot[&function].ir.body.len(), &hot[&function].flow.loop_depth);
+        let has_loops = depths.iter().any(|&depth| depth > 0);
+        let mut plan =
+            Plan { function, sites: BTreeMap::new(), inlined: false, size, paths: 1, leaves_often: false };
         for (position, callee) in hottest_first(&hot[&function]) {
             let site = |route, resumes| CallSite { route, resumes };
             let site = match callee {
                 Callee::Indirect { .. } => site(Route::Dispatched, true),
                 Callee::Direct(callee) if callee == function => site(Route::Recursive, true),
-                Callee::Direct(callee) => match planned.get(&callee).map(|&index| -> &Plan { &plans[index] })
-                {
-                    Some(theirs) if plan.paths + theirs.paths <= MAX_PATHS => {
-                        plan.paths += theirs.paths;
-                        site(Route::Direct(callee), theirs.leaves_often)
+                Callee::Direct(callee) => {
+                    match planned.get(&callee).map(|&index| -> &mut Plan { &mut plans[index] }) {
+                        Some(theirs) if plan.paths + theirs.paths <= MAX_PATHS => {
+                            let often = depths[position] > 0 || !has_loops;
+                            let affordable = theirs.size <= SMALL && plan.size + theirs.size <= MAX_CALLER;
+                            let inline = theirs.size <= TINY || often && affordable;
+                            plan.paths += theirs.paths;
+                            plan.size += if inline { theirs.size } else { 0 };
+                            theirs.inlined |= inline;
+                            site(Route::Direct { callee, inline }, theirs.leaves_often)
+                        }
+                        _ => site(Route::Dispatched, hot.contains_key(&callee)),
                     }
-                    _ => site(Route::Dispatched, hot.contains_key(&callee)),
-                },
+                }
             };
             plan.leaves_often |= site.resumes && site.route != Route::Recursive;
             plan.sites.insert(position, site);

@@ -1,13 +1,13 @@
 //! Writes one hot function as C: a line for each instruction, and `goto` for control flow.
 
 use super::Hot;
+use super::bounds;
 use super::calls::{self, Route};
 use super::resume::{self, Landing};
 use crate::Program;
 use crate::ir::{Bulk, Call, Callee, Inst, Kind, Label, Operand, Var};
 use gpuwasm_cl::abi::{PAGE_BYTES, SPACE_HEAP};
 use gpuwasm_cl::{Class, Control, Op, Type};
-use std::collections::HashMap;
 use std::fmt::{Result, Write};
 
 struct Writer<'a> {
@@ -18,9 +18,9 @@ struct Writer<'a> {
     resume: &'a resume::Plan,
     /// Of the instruction that is being written.
     position: usize,
-    /// For variables that were used as addresses since the last label, how many bytes from there
-    /// on are known to be in memory. Memory never shrinks.
-    checked: HashMap<Var, u64>,
+    bounds: bounds::Plan,
+    /// From the function's bytecode to the copy of it that has no `Compiled` instructions.
+    detour: u32,
 }
 
 macro_rules! line {
@@ -36,17 +36,32 @@ pub(super) fn write(
     function: &Hot,
     calls: &calls::Plan,
     resume: &resume::Plan,
+    detour: u32,
 ) -> Result {
-    let mut writer = Writer { out, program, function, calls, resume, position: 0, checked: HashMap::new() };
+    let bounds = bounds::Plan::new(function);
+    let mut writer = Writer { out, program, function, calls, resume, position: 0, bounds, detour };
     writer.prologue()?;
     for (position, inst) in function.ir.body.iter().enumerate() {
         writer.position = position;
+        writer.check_cluster()?;
         writer.instruction(inst)?;
-        for var in inst.kind.defs() {
-            writer.checked.remove(var);
-        }
     }
-    writeln!(writer.out, "  EPILOGUE\n}}")
+    writeln!(out, "  EPILOGUE\n}}")?;
+    if calls.inlined {
+        let (index, params) = (function.ir.index, function.ir.params());
+        writeln!(out, "NOINLINE Exit function_{index}{} {{", parameter_list(params))?;
+        writeln!(out, "  return inline_{index}(vm, fuel, sp, resume{});\n}}", more_arguments(params))?;
+    }
+    Ok(())
+}
+
+fn parameter_list(params: &[Var]) -> String {
+    let own: String = params.iter().map(|param| format!(", {} {param}", param.ty.name())).collect();
+    format!("(Vm *restrict vm, s64 fuel, u32 sp, u32 resume{own})")
+}
+
+fn more_arguments(vars: &[Var]) -> String {
+    vars.iter().map(|var| format!(", {var}")).collect()
 }
 
 /// `SAVE` or `RESTORE` for each variable.
@@ -73,15 +88,8 @@ impl Writer<'_> {
 
     fn prologue(&mut self) -> Result {
         let Hot { ir, flow, entry, .. } = self.function;
-        write!(
-            self.out,
-            "\nstatic Exit function_{}(Vm *restrict vm, s64 fuel, u32 sp, u32 resume",
-            ir.index
-        )?;
-        for param in ir.params() {
-            write!(self.out, ", {} {param}", param.ty.name())?;
-        }
-        writeln!(self.out, ") {{\n  PROLOGUE")?;
+        let head = if self.calls.inlined { "INLINE Exit inline" } else { "NOINLINE Exit function" };
+        writeln!(self.out, "\n{head}_{}{} {{\n  PROLOGUE", ir.index, parameter_list(ir.params()))?;
         for ty in [Type::I32, Type::I64, Type::F32, Type::F64] {
             let vars = flow.vars.iter().filter(|var| var.ty == ty && !ir.params().contains(var));
             let names: Vec<_> = vars.map(ToString::to_string).collect();
@@ -145,10 +153,7 @@ impl Writer<'_> {
             Kind::Block(_) => Ok(()),
             Kind::Loop(label) => self.loop_header(label),
             Kind::End(label) if self.function.ir.labels[label.index()].is_loop => Ok(()),
-            Kind::End(label) => {
-                self.checked.clear();
-                line!(self, "{label}:;")
-            }
+            Kind::End(label) => line!(self, "{label}:;"),
             Kind::Br(label) => line!(self, "{}", self.jump(inst, label)),
             Kind::BrIf { condition, when, label } => {
                 line!(
@@ -174,6 +179,22 @@ impl Writer<'_> {
         line!(self, "{to} = {op:?}({operands});")
     }
 
+    fn check_cluster(&mut self) -> Result {
+        let Some(&bounds::Cluster { anchor: (base, addend), below, bytes }) =
+            self.bounds.clusters.get(&self.position)
+        else {
+            return Ok(());
+        };
+        let (range, addend) = (self.position, addend.map_or(String::new(), |addend| format!(" + {addend}")));
+        let below = if below > 0 { format!(" - {below}u") } else { String::new() };
+        line!(self, "const u64 range_{range} = {base}{addend}{below};")?;
+        let (detour, leave) = (self.detour, self.leave_here());
+        line!(
+            self,
+            "if (OUT_OF_BOUNDS(range_{range}, {bytes}ul, heap_bytes)) {{ vm->detour = {detour}; {leave} }}"
+        )
+    }
+
     /// Checks an access unless it is known to be in bounds, and gives its address.
     fn check_access(
         &mut self,
@@ -184,14 +205,11 @@ impl Writer<'_> {
         let (Class::Load(bytes) | Class::Store(bytes)) = op.class() else {
             unreachable!("{op:?} is no access")
         };
-        let reach = u64::from(offset) + u64::from(bytes);
-        let known = match address {
-            Operand::Const(_, base) => base + reach <= self.program.initial_bytes()[SPACE_HEAP as usize],
-            Operand::Var(var) => {
-                let checked = self.checked.entry(var).or_default();
-                std::mem::replace(checked, reach.max(*checked)) >= reach
-            }
-        };
+        if let Some((cluster, distance)) = self.bounds.covered.get(&self.position) {
+            return Ok(format!("range_{cluster} + {distance}"));
+        }
+        let initial = self.program.initial_bytes()[SPACE_HEAP as usize];
+        let known = matches!(address, Operand::Const(_, base) if base + u64::from(offset) + u64::from(bytes) <= initial);
         let at = format!("AT({address}, {offset}u)");
         if !known {
             line!(self, "CHECK_ACCESS({}, {at}, {bytes})", self.pc())?;
@@ -224,7 +242,6 @@ impl Writer<'_> {
 
     /// Jumps back to the loop may pause. The way in does not, so a resumed lane makes progress.
     fn loop_header(&mut self, label: Label) -> Result {
-        self.checked.clear();
         line!(self, "goto {label}_start;")?;
         line!(self, "{label}: if (PAUSE_AT({})) {}", self.pc(), self.leave_here())?;
         line!(self, "{label}_start:;")?;
@@ -255,9 +272,9 @@ impl Writer<'_> {
             each("SAVE", self.function.flow.live_before(self.position + 1).filter(|var| var.slot < *base));
         let push = format!("{saves}PUSH_FRAME({base}, {link}, {back}) {charge}");
         match site.route {
-            Route::Direct(callee) => {
-                let args: String = args.iter().map(|arg| format!(", {arg}")).collect();
-                line!(self, "exit = function_{callee}(vm, fuel - {pending}, sp + {base}, 0{args});")?;
+            Route::Direct { callee, inline } => {
+                let (form, args) = (if inline { "inline" } else { "function" }, more_arguments(args));
+                line!(self, "exit = {form}_{callee}(vm, fuel - {pending}, sp + {base}, 0{args});")?;
                 line!(self, "if (HAS_LEFT(exit)) {{ {saves}UNWIND({link}, {back}) }}")?;
                 self.line("fuel = exit.fuel;")?;
                 if let Some((first, others)) = results.split_first() {

@@ -1,9 +1,10 @@
 //! The compiled tier: hot functions as C, in the terms of `compiled.cl`.
 //!
-//! `flow` finds which variables matter where, `calls` which calls are C calls, and `resume` how
-//! to get back into a function. `function` then writes each one. The source names things by
-//! index alone: none of a module's text is in it.
+//! `flow` finds which variables matter where, `calls` which calls are C calls, `bounds` which
+//! accesses share a check, and `resume` how to get back into a function. `function` then writes
+//! each one. The source names things by index alone: none of a module's text is in it.
 
+mod bounds;
 mod calls;
 mod flow;
 mod function;
@@ -26,6 +27,7 @@ pub struct HotCode {
     pub compiled: CompiledCode,
     /// The bytecode to run with it. It has `Compiled` wherever a hot function can be entered, and
     /// every instruction keeps its `pc`, so lanes can change kernels between any two launches.
+    /// A plain copy of each hot function follows, for a lane that must not enter compiled code.
     pub code: Vec<Instruction>,
 }
 
@@ -66,23 +68,24 @@ impl Program {
         for (number, plan) in (0..).zip(&plans) {
             let function = &hot[&plan.function];
             let resume = resume::Plan::new(function, plan);
-            function::write(out, self, function, plan, &resume)?;
+            function::write(out, self, function, plan, &resume, result.code.len() as u32 - function.entry)?;
+            result.code.extend_from_slice(self.function_code(plan.function));
             let enter = Instruction { x: number, ..control(Control::Compiled) };
             result.code[function.entry as usize] = enter;
             resume.pcs().for_each(|pc| result.code[pc as usize] = Instruction { y: pc, ..enter });
         }
         writeln!(out, "\nINLINE s64 call_compiled(Vm *vm, s64 fuel, u32 sp, u32 function, u32 resume) {{")?;
-        writeln!(out, "  switch (function) {{")?;
+        writeln!(out, "  const Slots frame = &SLOT(vm->stack, sp);\n  switch (function) {{")?;
         for (number, plan) in plans.iter().enumerate() {
             let ir = &hot[&plan.function].ir;
             let (link, has_result) = (ir.signature.link_slot(), u8::from(!ir.signature.results.is_empty()));
             write!(
                 out,
-                "  case {number}: return finish_call(vm, sp, {link}, {has_result}, function_{}(vm, fuel, sp, resume",
+                "  case {number}: return finish_call(vm, frame, {link}, {has_result}, function_{}(vm, fuel, sp, resume",
                 ir.index
             )?;
             for param in ir.params() {
-                write!(out, ", {}_from(FRAME({}))", param.ty.name(), param.slot)?;
+                write!(out, ", IN_FRAME({}, {})", param.ty.name(), param.slot)?;
             }
             writeln!(out, "));")?;
         }

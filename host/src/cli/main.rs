@@ -16,6 +16,9 @@ use std::process::ExitCode;
 use terminal::say;
 
 fn main() -> ExitCode {
+    // Every errno starts as an error value, which RUST_BACKTRACE would make a hundred times dearer.
+    // SAFETY: there is no other thread yet.
+    unsafe { std::env::set_var("RUST_LIB_BACKTRACE", "0") };
     let command = args::parse();
     terminal::start_logging();
     let result = match command {

@@ -1,5 +1,6 @@
 //! What the rest of the host needs of a device, and how one is chosen.
 
+mod host_memory;
 mod opencl;
 mod sim;
 

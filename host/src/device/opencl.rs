@@ -1,14 +1,17 @@
 //! OpenCL devices, through whichever loader the system has at run time.
 
-use super::{Completed, Device, DeviceChoice, DeviceInfo, DeviceKind, Handle, Launch, Queue};
+use super::{Completed, Device, DeviceChoice, DeviceInfo, DeviceKind, Handle, Launch, Queue, host_memory};
 use anyhow::{Context as _, Result, anyhow, ensure};
+use memmap2::MmapMut;
 use opencl3::command_queue::{CL_QUEUE_PROFILING_ENABLE, CommandQueue, enqueue_copy_buffer_rect};
 use opencl3::context::Context;
 use opencl3::device::{self, CL_DEVICE_TYPE_ALL, CL_DEVICE_TYPE_CPU};
 use opencl3::error_codes::ClError;
 use opencl3::event::{CL_COMPLETE, Event};
 use opencl3::kernel::Kernel;
-use opencl3::memory::{Buffer, CL_MEM_COPY_HOST_PTR, CL_MEM_READ_ONLY, CL_MEM_READ_WRITE, ClMem};
+use opencl3::memory::{
+    Buffer, CL_MEM_COPY_HOST_PTR, CL_MEM_READ_ONLY, CL_MEM_READ_WRITE, CL_MEM_USE_HOST_PTR, ClMem,
+};
 use opencl3::platform::{Platform, get_platforms};
 use opencl3::program::Program;
 use opencl3::types::{CL_NON_BLOCKING, cl_event, cl_int};
@@ -98,6 +101,16 @@ impl OpenCl {
 /// `data_init` and `wasm_entry`. Their arguments are state, so one launch is set up at a time.
 struct Kernels(Mutex<[Kernel; 2]>);
 
+/// A buffer, and on a CPU the memory behind it, which is unmapped after the buffer is released.
+struct Allocation {
+    buffer: Buffer<u8>,
+    _backing: Option<MmapMut>,
+}
+
+fn buffer_of(handle: &Handle) -> &Buffer<u8> {
+    &handle.get::<Allocation>().buffer
+}
+
 fn allocate(context: &Context, bytes: usize) -> Result<Buffer<u8>> {
     // SAFETY: no host pointer is given.
     unsafe { Buffer::create(context, CL_MEM_READ_WRITE, bytes.max(1), null_mut()) }
@@ -125,14 +138,29 @@ impl Device for OpenCl {
     }
 
     fn allocate(&self, bytes: u64) -> Result<Handle> {
-        Ok(Handle::new(allocate(&self.context, bytes.try_into()?)?))
+        if self.info.kind != DeviceKind::Cpu {
+            return Ok(Handle::new(Allocation {
+                buffer: allocate(&self.context, bytes.try_into()?)?,
+                _backing: None,
+            }));
+        }
+        let mut memory = host_memory::map(bytes.try_into()?)?;
+        let flags = CL_MEM_READ_WRITE | CL_MEM_USE_HOST_PTR;
+        // SAFETY: the memory outlives the buffer, and whoever enqueues a command holds both until it ends.
+        let buffer =
+            unsafe { Buffer::create(&self.context, flags, memory.len(), memory.as_mut_ptr().cast()) };
+        let buffer = buffer.with_context(|| format!("the device cannot allocate {bytes} bytes"))?;
+        Ok(Handle::new(Allocation { buffer, _backing: Some(memory) }))
     }
 
     fn upload(&self, content: &[u8]) -> Result<Handle> {
         let (flags, source) = (CL_MEM_READ_ONLY | CL_MEM_COPY_HOST_PTR, content.as_ptr().cast_mut().cast());
         // SAFETY: the driver only reads `content`, and has copied it when the call returns.
         let buffer = unsafe { Buffer::<u8>::create(&self.context, flags, content.len(), source) };
-        Ok(Handle::new(buffer.context("the device has no room for the module")?))
+        Ok(Handle::new(Allocation {
+            buffer: buffer.context("the device has no room for the module")?,
+            _backing: None,
+        }))
     }
 
     fn queue(&self) -> Result<Box<dyn Queue>> {
@@ -185,7 +213,7 @@ impl Queue for OpenClQueue {
         to_pitch: u64,
         rows: u64,
     ) -> Result<()> {
-        let (from, to) = (from.get::<Buffer<u8>>().get(), to.get::<Buffer<u8>>().get());
+        let (from, to) = (buffer_of(from).get(), buffer_of(to).get());
         let (origin, region) = ([0; 3], [from_pitch as usize, rows as usize, 1]);
         // SAFETY: origins and region are arrays of three, and the driver checks them against the buffers.
         let event = unsafe {
@@ -228,7 +256,7 @@ impl Queue for OpenClQueue {
         }?);
         let kernels = launch.kernel.get::<Kernels>().0.lock().unwrap_or_else(PoisonError::into_inner);
         for kernel in &kernels[usize::from(!launch.initialises)..] {
-            let buffers = launch.buffers.iter().map(Handle::get::<Buffer<u8>>);
+            let buffers = launch.buffers.iter().map(buffer_of);
             for (index, buffer) in (0..).zip([&self.mailbox].into_iter().chain(buffers)) {
                 // SAFETY: every argument of both kernels is a buffer.
                 unsafe { kernel.set_arg(index, &buffer.get()) }?;

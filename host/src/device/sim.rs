@@ -1,10 +1,11 @@
 //! The simulator: the interpreter kernel, which `build.rs` builds as host C, on host threads.
 
+use super::host_memory::map;
 use super::{Completed, Device, DeviceChoice, DeviceInfo, DeviceKind, Handle, Launch, Queue};
 use anyhow::{Context, Result, bail};
 use crossbeam_channel::Receiver;
 use gpuwasm_cl::Target;
-use memmap2::{MmapMut, MmapRaw};
+use memmap2::MmapRaw;
 use rayon::ThreadPool;
 use rayon::prelude::*;
 use std::sync::Arc;
@@ -49,10 +50,6 @@ impl Sim {
         let pool = rayon::ThreadPoolBuilder::new().num_threads(info.compute_units as usize).build()?;
         Ok(Self { info, pool: Arc::new(pool) })
     }
-}
-
-fn map(bytes: usize) -> Result<MmapMut> {
-    MmapMut::map_anon(bytes.max(1)).with_context(|| format!("cannot allocate {bytes} bytes"))
 }
 
 impl Device for Sim {

@@ -56,12 +56,13 @@ impl Group {
 
     /// The place for a job, given the last that was filled in this round. The jobs of a warp start
     /// together, so a warp is opened only when all its lanes are free.
-    pub fn vacancy(&self, last: Option<usize>) -> Option<usize> {
+    pub fn vacancy(&self, last: Option<usize>, open_lanes: usize) -> Option<usize> {
         let (warp, next) = (self.shape.target.warp as usize, last.map_or(0, |place| place + 1));
         if next % warp != 0 {
-            return (next < self.tasks.len()).then_some(next);
+            return (next < open_lanes).then_some(next);
         }
-        let empty = self.tasks[next..].chunks(warp).position(|lanes| lanes.iter().all(Option::is_none))?;
+        let empty =
+            self.tasks[next..open_lanes].chunks(warp).position(|lanes| lanes.iter().all(Option::is_none))?;
         Some(next + empty * warp)
     }
 

@@ -133,10 +133,10 @@ impl Scheduler {
     /// A job that does not fit holds up those behind it, so some group soon empties and is made
     /// anew for it.
     fn refill(&mut self, number: usize, source: &mut Source) -> Result<()> {
-        let mut place = None;
+        let (mut place, size_is_known) = (None, self.tally.usual_pages().is_some());
         loop {
             if let Some(group) = &self.groups[number] {
-                place = group.vacancy(place);
+                place = group.vacancy(place, group.shape.open_lanes(&self.batch, size_is_known));
                 if place.is_none() {
                     return Ok(());
                 }
@@ -165,7 +165,7 @@ impl Scheduler {
             let left =
                 self.expected_jobs.map(|jobs| (jobs as u64 + 1).saturating_sub(self.next_index) as usize);
             let idle_groups = self.groups.iter().filter(|group| group.is_none()).count();
-            Shape::for_new(&self.batch, needs, self.tally.usual_pages(), left, idle_groups)
+            Shape::for_new(&self.batch, needs, self.tally.usual_pages().unwrap_or(0), left, idle_groups)
         };
         match Group::new(&self.batch, shape) {
             Ok(group) => self.groups[number] = Some(group),

@@ -48,8 +48,10 @@ impl Service {
             let ending = self.task(batch, task, tally).unwrap_or_else(|error| Some(Outcome::error(&error)));
             let late = batch.timeout.is_some_and(|timeout| task.seconds > timeout.as_secs_f64());
             if let Some(outcome) = ending.or_else(|| late.then(|| Outcome::limit(Status::Timeout))) {
+                if outcome.status == Status::Exit {
+                    tally.job_exited(task.lane.pages);
+                }
                 stopped.outcomes.push(task.end(batch, outcome));
-                tally.job_ended(task.lane.pages);
                 task.state = State::Idle;
                 group.tasks[place].take_if(|task| !task.warm);
             }

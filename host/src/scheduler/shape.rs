@@ -11,6 +11,7 @@ use gpuwasm_cl::abi::{PAGE_BYTES, SPACE_HEAP, SPACE_STACK};
 const GPU_LANES_PER_UNIT: u64 = 1024;
 /// On a CPU, more lanes only save launches, and each costs memory that must first be touched.
 const CPU_LANES_PER_CORE: std::ops::RangeInclusive<u64> = 2..=32;
+const CPU_FIRST_LANES_PER_CORE: u64 = 8;
 const CPU_USUAL_BYTES_PER_CORE: u64 = 16 << 20;
 const CPU_MAX_BYTES_PER_CORE: u64 = 512 << 20;
 /// Room for frames in a new lane.
@@ -40,22 +41,16 @@ impl Shape {
         groups: usize,
     ) -> Self {
         let device = batch.module.0.engine.device();
-        let units = u64::from(device.compute_units);
         let on_gpu = device.kind == DeviceKind::Gpu;
         let heap = &mut capacity[SPACE_HEAP as usize];
         *heap = (u64::from(usual_pages.min(batch.max_pages())) * u64::from(PAGE_BYTES))
             .min(budget(batch))
             .max(*heap);
         capacity[SPACE_STACK as usize] += if on_gpu { GPU_FRAME_BYTES } else { CPU_FRAME_BYTES };
-        let lanes = if on_gpu {
-            units * GPU_LANES_PER_UNIT
-        } else {
-            let per_core = CPU_USUAL_BYTES_PER_CORE / capacity.iter().sum::<u64>();
-            units * per_core.clamp(*CPU_LANES_PER_CORE.start(), *CPU_LANES_PER_CORE.end())
-        };
+        let lanes = useful_lanes(device, capacity);
         // A GPU wants all its lanes in one launch, and a CPU wants both groups busy.
         let jobs = jobs.map(|jobs| if on_gpu { jobs } else { jobs.div_ceil(groups) });
-        Self::fitted(batch, capacity, (lanes as usize).min(jobs.unwrap_or(usize::MAX)), false)
+        Self::fitted(batch, capacity, lanes.min(jobs.unwrap_or(usize::MAX)), false)
     }
 
     pub fn for_evicted(batch: &Batch, capacity: [u64; 3], jobs: usize) -> Self {
@@ -75,6 +70,17 @@ impl Shape {
         let row = target.interleave as usize;
         let lanes = lanes.next_multiple_of(row).min(affordable / row * row).max(row);
         Self { target, lanes, capacity, narrowed }
+    }
+
+    /// How many of its lanes take jobs now. Until a job has ended, nobody knows how large they get.
+    pub fn open_lanes(&self, batch: &Batch, size_is_known: bool) -> usize {
+        let device = batch.module.0.engine.device();
+        let cautious = (u64::from(device.compute_units) * CPU_FIRST_LANES_PER_CORE) as usize;
+        let most = if size_is_known || device.kind == DeviceKind::Gpu { self.lanes } else { cautious };
+        useful_lanes(device, self.capacity)
+            .min(most)
+            .next_multiple_of(self.target.warp as usize)
+            .min(self.lanes)
     }
 
     pub fn admits(&self, needs: [u64; 3], evicted: bool) -> bool {
@@ -113,6 +119,15 @@ impl Shape {
         let row = self.target.interleave as usize;
         (self.lanes > row).then(|| Self { lanes: (self.lanes / 2).next_multiple_of(row), ..*self })
     }
+}
+
+fn useful_lanes(device: &DeviceInfo, capacity: [u64; 3]) -> usize {
+    let per_unit = match device.kind {
+        DeviceKind::Gpu => GPU_LANES_PER_UNIT,
+        _ => (CPU_USUAL_BYTES_PER_CORE / capacity.iter().sum::<u64>())
+            .clamp(*CPU_LANES_PER_CORE.start(), *CPU_LANES_PER_CORE.end()),
+    };
+    (u64::from(device.compute_units) * per_unit) as usize
 }
 
 /// The device memory that a group of several lanes may take. It must leave room for the other

@@ -19,7 +19,7 @@ pub(super) struct Tally {
     interpreted: i64,
     active_work: u64,
     possible_work: u64,
-    /// The pages that jobs ended with, and how many jobs those are.
+    /// The pages that jobs exited with, and how many jobs those are.
     pages: (u64, u64),
 }
 
@@ -63,7 +63,7 @@ impl Tally {
         self.possible_work += report.possible_work;
     }
 
-    pub fn job_ended(&mut self, pages: u32) {
+    pub fn job_exited(&mut self, pages: u32) {
         self.pages = (self.pages.0 + u64::from(pages), self.pages.1 + 1);
     }
 
@@ -71,11 +71,11 @@ impl Tally {
         self.paused.get_or_insert_with(Instant::now);
     }
 
-    /// The memory that jobs end with on average: in this run, or else in the last.
-    pub fn usual_pages(&self) -> u32 {
+    /// The memory that jobs exit with on average: in this run, or else in the last.
+    pub fn usual_pages(&self) -> Option<u32> {
         match self.pages {
             (_, 0) => self.tiers().usual_pages(),
-            (pages, jobs) => pages.div_ceil(jobs) as u32,
+            (pages, jobs) => Some(pages.div_ceil(jobs) as u32),
         }
     }
 

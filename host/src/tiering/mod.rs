@@ -117,11 +117,11 @@ impl Tiers {
     }
 
     /// The memory that a job of this module ended with, on average, when it last ran.
-    pub fn usual_pages(&self) -> u32 {
+    pub fn usual_pages(&self) -> Option<u32> {
         self.profile.usual_pages
     }
 
-    pub fn end_run(&mut self, usual_pages: u32) {
+    pub fn end_run(&mut self, usual_pages: Option<u32>) {
         self.profile.usual_pages = usual_pages;
         // Only a child process can finish a build after this one has gone.
         if self.engine.0.tier == Tier::Auto && self.engine.0.helper.is_some() && self.engine.0.cache.is_some()

@@ -39,7 +39,7 @@ pub(super) struct Profile {
     /// The last set that was asked for, and the last whose kernel was loaded.
     pub wanted: HotSet,
     pub built: HotSet,
-    pub usual_pages: u32,
+    pub usual_pages: Option<u32>,
     /// Interpreted fuel and time of the functions outside `wanted`.
     cold: BTreeMap<u32, (f64, f64)>,
     /// All the fuel that was used meanwhile.

@@ -1,0 +1,134 @@
+//! Decides which bounds checks a compiled function makes.
+//!
+//! Accesses whose addresses differ by constants form a *cluster*, as long as no label or call lies
+//! between them. One check, ahead of the first, covers from the lowest of their addresses to the
+//! end of the highest. If that range is in memory, no address in it wraps, so each access is the
+//! range's start plus a constant. If not, the lane leaves for the interpreter, which finds the
+//! access that traps, if any does: the check is only ever a reason to be careful.
+
+use super::Hot;
+use crate::ir::{Kind, Operand, Var};
+use gpuwasm_cl::{Class, Op};
+use std::collections::HashMap;
+
+/// An access behind a branch may not happen. It joins a cluster only if that grows by no more
+/// than this, so that the check fails in vain only at the very ends of memory.
+const MAX_SPECULATIVE_BYTES: i64 = 256;
+/// A failed check saves the live variables. This many are worth one check that is spared.
+const SAVES_PER_CHECK: usize = 12;
+
+/// One check for several accesses.
+pub(super) struct Cluster {
+    /// The first access's address is the sum of these, as they are where the check stands.
+    pub anchor: (Var, Option<Operand>),
+    /// How far below that address the range starts.
+    pub below: u32,
+    pub bytes: u64,
+}
+
+#[derive(Default)]
+pub(super) struct Plan {
+    /// By the position ahead of which the check stands.
+    pub clusters: HashMap<usize, Cluster>,
+    /// For an access's position: its cluster's, and its distance from the start of the range.
+    pub covered: HashMap<usize, (usize, u64)>,
+}
+
+/// A value that is known only as a constant away from another, which has this number.
+#[derive(Clone, Copy)]
+struct Relative {
+    root: usize,
+    delta: i32,
+}
+
+struct Access {
+    position: usize,
+    /// From the cluster's first address to its first byte.
+    start: i64,
+}
+
+struct Open {
+    first_delta: i32,
+    /// How many branches the function had before the first access.
+    branches: usize,
+    accesses: Vec<Access>,
+    low: i64,
+    high: i64,
+}
+
+impl Plan {
+    pub fn new(function: &Hot) -> Self {
+        let mut plan = Self::default();
+        let mut values: HashMap<Var, Relative> = HashMap::new();
+        let mut open: HashMap<usize, Open> = HashMap::new();
+        let (mut roots, mut branches) = (0.., 0);
+        for (position, inst) in function.ir.body.iter().enumerate() {
+            let mut value_of = |var, plus: i32| {
+                let fresh = || Relative { root: roots.next().unwrap_or_default(), delta: 0 };
+                let Relative { root, delta } = *values.entry(var).or_insert_with(fresh);
+                Relative { root, delta: delta.wrapping_add(plus) }
+            };
+            let mut result = None;
+            match inst.kind {
+                Kind::Copy { from: Operand::Var(from), .. } => result = Some(value_of(from, 0)),
+                Kind::Binary { op: Op::I32Add, a, b: Operand::Const(_, bits), .. } => {
+                    result = Some(value_of(a, bits as i32))
+                }
+                Kind::Binary { op: Op::I32Sub, a, b: Operand::Const(_, bits), .. } => {
+                    result = Some(value_of(a, (bits as i32).wrapping_neg()));
+                }
+                Kind::Load { op, address: Operand::Var(address), offset, .. }
+                | Kind::Store { op, address: Operand::Var(address), offset, .. } => {
+                    let Relative { root, delta } = value_of(address, 0);
+                    let new = || Open { first_delta: delta, branches, accesses: Vec::new(), low: 0, high: 0 };
+                    open.entry(root).or_insert_with(new).offer(position, delta, offset, op, branches);
+                }
+                Kind::BrIf { .. } => branches += 1,
+                Kind::Loop(_) | Kind::End(_) | Kind::Call(_) | Kind::Bulk(_) => {
+                    std::mem::take(&mut open).into_values().for_each(|cluster| plan.close(function, cluster));
+                    values = HashMap::new();
+                }
+                _ => {}
+            }
+            for &var in inst.kind.defs() {
+                values.remove(&var);
+                values.extend(result.map(|result| (var, result)));
+            }
+        }
+        open.into_values().for_each(|cluster| plan.close(function, cluster));
+        plan
+    }
+
+    fn close(&mut self, function: &Hot, Open { accesses, low, high, .. }: Open) {
+        let (body, first) = (&function.ir.body, accesses[0].position);
+        // Bytecode may fuse the access with the addition before it, and is entered ahead of both.
+        let mut fused = (0..first).rev().take_while(|&earlier| function.pcs[earlier] == function.pcs[first]);
+        let addition = fused.find_map(|earlier| match body[earlier].kind {
+            Kind::Binary { a, b, .. } => Some((earlier, (a, Some(b)))),
+            _ => None,
+        });
+        let own = body[first].kind.uses().next().map(|address| (first, (address, None)));
+        let Some((position, anchor)) = addition.or(own) else { return };
+        if accesses.len() == 1
+            || function.flow.live_before(position).count() > SAVES_PER_CHECK * (accesses.len() - 1)
+        {
+            return;
+        }
+        self.clusters.insert(position, Cluster { anchor, below: -low as u32, bytes: (high - low) as u64 });
+        self.covered
+            .extend(accesses.iter().map(|access| (access.position, (position, (access.start - low) as u64))));
+    }
+}
+
+impl Open {
+    fn offer(&mut self, position: usize, delta: i32, offset: u32, op: Op, branches: usize) {
+        let (Class::Load(bytes) | Class::Store(bytes)) = op.class() else { return };
+        let delta = i64::from(delta.wrapping_sub(self.first_delta));
+        let start = delta + i64::from(offset);
+        let (low, high) = (self.low.min(delta), self.high.max(start + i64::from(bytes)));
+        if branches == self.branches || (high - low) - (self.high - self.low) <= MAX_SPECULATIVE_BYTES {
+            (self.low, self.high) = (low, high);
+            self.accesses.push(Access { position, start });
+        }
+    }
+}
