@@ -245,7 +245,7 @@ fn with_no_driver() {
 #[test]
 fn emit() {
     for (stage, mark) in
-        [("ir", "= F64Sqrt("), ("bytecode", "F64Sqrt.Unary"), ("opencl", "static Exit function_2(")]
+        [("ir", "= F64Sqrt("), ("bytecode", "F64Sqrt.Unary"), ("opencl", " Exit function_2(")]
     {
         let finished = gpuwasm(&format!("compile wasm-samples/math.wat --emit {stage}")).finish();
         assert!(finished.stdout.contains(mark) && !finished.stdout.contains("divmod"), "{stage}");

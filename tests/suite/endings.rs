@@ -145,3 +145,52 @@ fn one_that_spins_starves_nobody() {
         assert!(batch.run(with_each([3000, 0, 0, 0])).next().unwrap().unwrap().ok());
     }
 }
+
+/// Compiled code checks these accesses at once, so the interpreter must find which is the bad one.
+#[test]
+fn a_merged_bounds_check_moves_no_trap() {
+    let source = r#"(module (memory 1)
+      (func (export "f") (param $p i32) (param $far i32) (result i32)
+        (loop $once
+          (i32.store (i32.add (local.get $p) (i32.const 4)) (i32.const 1))
+          (i32.store offset=8 (local.get $p) (i32.const 2))
+          (br_if 1 (i32.load offset=4 (local.get $p)) (i32.eqz (local.get $far)))
+          (i32.store offset=12 (local.get $p) (i32.load (i32.sub (local.get $p) (i32.const 4))))
+          (drop))
+        (i32.const 3))
+      (func (export "peek") (param i32) (result i32) (i32.load (local.get 0))))"#;
+    let expected = [
+        (100, 1, Ok(3)),
+        (0, 0, Ok(1)),
+        (0, 1, Err(0xffff_fffc)),
+        (-4, 0, Err(0x1_0000_0004)),
+        (65524, 0, Ok(1)),
+        (65524, 1, Err(65536)),
+        (65525, 0, Err(65533)),
+        (65529, 0, Err(65533)),
+    ];
+    let jobs =
+        expected.map(|(pointer, far, _)| Job::new().args([pointer, far].map(|arg: i32| arg.to_string())));
+    let reference = run(SIM.module(source).batch().invoke("f"), jobs.clone());
+    let seen = reference.iter().map(|outcome| {
+        outcome.trap.as_ref().map_or_else(|| Ok(outcome.values[0]), |trap| Err(trap.address.unwrap()))
+    });
+    assert_eq!(seen.collect::<Vec<_>>(), expected.map(|(.., result)| result.map(Value::I32)));
+    for config in [COMPILED, COMPILED_WARPS] {
+        let module = config.module(source);
+        assert!(module.emit(gpuwasm::Stage::OpenCl).contains("const u64 range_"));
+        assert!(
+            run(module.batch().invoke("f"), jobs.clone())
+                .iter()
+                .map(essence)
+                .eq(reference.iter().map(essence))
+        );
+        let mut instance = unstable::Instances::new(module.batch(), 1).unwrap().0;
+        assert!(instance.call("f", &[Value::I32(65525), Value::I32(0)]).unwrap()[0].trap.is_some());
+        assert_eq!(
+            instance.call("peek", &[Value::I32(65529)]).unwrap()[0].values,
+            [Value::I32(1)],
+            "the first store happened"
+        );
+    }
+}

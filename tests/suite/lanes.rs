@@ -122,9 +122,8 @@ fn a_warp_rejoins_after_it_parts() {
         let batch = unstable::slice(config.module(source).batch().invoke("f"), 20_000);
         let (outcomes, stats) = run_with_stats(batch, with_each(0..64));
         assert_eq!(values(outcomes), expected);
-        assert!(
-            stats.launches > 20 && stats.active_share > 0.9 && stats.active_share < 1.0,
-            "{config:?}: {stats:?}"
-        );
+        // Compiled code parts and rejoins within one turn, where the dispatcher does not see it.
+        assert!(stats.active_share < 1.0 || config == COMPILED_WARPS, "the lanes never parted");
+        assert!(stats.launches > 20 && stats.active_share > 0.9, "{config:?}: {stats:?}");
     }
 }

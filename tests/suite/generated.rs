@@ -1,0 +1,121 @@
+//! Seeded modules from `wasm-smith` give the same values, traps and fuel in both tiers.
+
+use crate::support::*;
+use gpuwasm::unstable::{self, Instances};
+use gpuwasm::{Batch, Value};
+use gpuwasm_cl::Type;
+use gpuwasm_compiler::{Export, ValueType};
+use rayon::prelude::*;
+
+fn generate(seed: u64) -> Vec<u8> {
+    let mut random = fastrand::Rng::with_seed(seed);
+    let entropy: Vec<_> = std::iter::repeat_with(|| random.u8(..)).take(20_000).collect();
+    let config = wasm_smith::Config {
+        max_imports: 0,
+        min_types: 4,
+        min_funcs: 24,
+        max_funcs: 24,
+        max_instructions: 400,
+        min_memories: 1,
+        max_memory32_bytes: 4 << 16,
+        max_table_elements: 100,
+        max_tables: 3,
+        export_everything: true,
+        allow_start_export: false,
+        // Most accesses would trap at once, so half of the modules guard them.
+        disallow_traps: seed.is_multiple_of(2),
+        simd_enabled: false,
+        relaxed_simd_enabled: false,
+        exceptions_enabled: false,
+        gc_enabled: false,
+        tail_call_enabled: false,
+        threads_enabled: false,
+        memory64_enabled: false,
+        extended_const_enabled: false,
+        wide_arithmetic_enabled: false,
+        custom_page_sizes_enabled: false,
+        compact_imports_enabled: false,
+        ..wasm_smith::Config::default()
+    };
+    wasm_smith::Module::new(config, &mut arbitrary::Unstructured::new(&entropy)).unwrap().to_bytes()
+}
+
+fn argument(ty: ValueType, random: &mut fastrand::Rng) -> Value {
+    let bits = random.u64(..) >> random.u32(..64);
+    match ty {
+        ValueType::Number(Type::I32) => Value::I32(bits as i32),
+        ValueType::Number(Type::I64) => Value::I64(bits as i64),
+        ValueType::Number(Type::F32) => Value::F32(f32::from_bits(!bits as u32)),
+        ValueType::Number(Type::F64) => Value::F64(f64::from_bits(!bits)),
+        ValueType::FuncRef => Value::FuncRef(None),
+        ValueType::ExternRef => Value::ExternRef(Some(7)),
+    }
+}
+
+/// Calls each exported function on one instance, and reads every global after each.
+fn transcript(config: Config, seed: u64, tune: impl Fn(Batch) -> Batch) -> Vec<String> {
+    let wasm = generate(seed);
+    let module = config.module(&wasm);
+    let program = unstable::program(&module);
+    let sections = wasmparser::Parser::new(0).parse_all(&wasm).filter_map(|payload| match payload.unwrap() {
+        wasmparser::Payload::ExportSection(exports) => Some(exports),
+        _ => None,
+    });
+    let exports: Vec<_> = sections.flatten().map(|export| export.unwrap().name).collect();
+    let globals: Vec<_> = exports
+        .iter()
+        .filter(|name| matches!(program.export(name), Some(Export::Global(..))))
+        .take(8)
+        .collect();
+    let batch = tune(module.batch().fuel(200_000).max_stack(8 << 10).max_memory(1 << 20));
+    let (mut random, mut lines, mut instance) = (fastrand::Rng::with_seed(seed), Vec::new(), None);
+    for name in &exports {
+        let Some(Export::Function(function)) = program.export(name) else { continue };
+        let args: Vec<_> =
+            program.signature(function).params.iter().map(|&ty| argument(ty, &mut random)).collect();
+        let running = instance.get_or_insert_with(|| Instances::new(batch.clone(), 1).unwrap().0);
+        let mut outcomes = running.call(name, &args).unwrap();
+        // Where a lane stands when it is found to be out of fuel is not defined.
+        if outcomes.iter().any(|outcome| outcome.status == gpuwasm::Status::OutOfFuel) {
+            instance = None;
+        } else {
+            outcomes.extend(globals.iter().flat_map(|global| running.call(global, &[]).unwrap()));
+        }
+        let bits = |outcome: &gpuwasm::Outcome| {
+            outcome.values.iter().copied().map(unstable::bits).collect::<Vec<_>>()
+        };
+        lines.extend(
+            outcomes.iter().map(|outcome| format!("{name:?} {} {:x?}", essence(outcome), bits(outcome))),
+        );
+    }
+    lines
+}
+
+fn compare(config: Config, seeds: std::ops::Range<u64>) {
+    let compared = seeds.clone().into_par_iter().map(|seed| {
+        let expected = transcript(SIM, seed, |batch| batch);
+        let stuttering = |batch| unstable::alternate_tiers(unstable::slice(batch, 300));
+        for actual in [transcript(config, seed, |batch| batch), transcript(config, seed, stuttering)] {
+            actual
+                .iter()
+                .zip(&expected)
+                .for_each(|(actual, expected)| assert_eq!(actual, expected, "seed {seed} in {config:?}"));
+            assert_eq!(actual.len(), expected.len(), "seed {seed} in {config:?}");
+        }
+        expected.len()
+    });
+    assert!(compared.sum::<usize>() > 10 * seeds.count(), "most modules must run");
+}
+
+#[test]
+fn a_few() {
+    compare(INTERPRETED_WARPS, 0..30);
+    compare(COMPILED, 0..8);
+}
+
+#[test]
+#[ignore = "builds a kernel for each module"]
+fn many() {
+    compare(COMPILED, 8..80);
+    compare(COMPILED_WARPS, 80..96);
+}
