@@ -3,7 +3,7 @@
 WASI_CC ?= clang --target=wasm32-wasi
 SAMPLES := $(patsubst wasm-samples/%.c,target/samples/%.wasm,$(wildcard wasm-samples/*.c))
 
-.PHONY: run test test-full bench lint golden samples tools
+.PHONY: run test test-full test-slow-contiguous test-slow-interleaved bench lint golden samples tools
 
 # Without a driver this still runs, on the simulator.
 run:
@@ -13,8 +13,15 @@ run:
 test: samples
 	cargo test --workspace --locked
 
-test-full: samples
-	cargo test --workspace --locked -- --include-ignored
+# Two processes, since a driver builds one kernel at a time in each.
+test-full: test
+	$(MAKE) -j2 test-slow-contiguous test-slow-interleaved
+
+test-slow-contiguous:
+	cargo test --workspace --locked --test suite -- --ignored --skip interleaved
+
+test-slow-interleaved:
+	cargo test --workspace --locked --test suite -- --ignored interleaved
 
 bench: samples
 	cargo build --release --locked

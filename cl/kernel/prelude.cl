@@ -22,36 +22,41 @@ typedef long s64;
   void name(__VA_ARGS__)
 #define WORK_ITEM ((u32)get_global_id(0))
 
-#define MATH32(name) name
-#define MATH64(name) name
-#define CLZ32(x) clz(x)
-#define CLZ64(x) clz(x)
-#define POPCOUNT32(x) popcount(x)
-#define POPCOUNT64(x) popcount(x)
-
 #else
 
 typedef unsigned char u8;
 typedef unsigned short u16;
 typedef unsigned int u32;
-typedef unsigned long long u64;
+typedef unsigned long u64;
 typedef signed char s8;
 typedef short s16;
 typedef int s32;
-typedef long long s64;
+typedef long s64;
+_Static_assert(sizeof(u64) == 8, "the simulator needs a 64-bit host");
 
 #define GLOBAL
 /* The build defines SYMBOL, so that each layout's kernels get names of their own. */
 #define KERNEL(name, ...) void SYMBOL(name)(__VA_ARGS__, u32 work_item)
 #define WORK_ITEM work_item
 
+#endif
+
+/* A CPU driver's own `rint` and its like are slow, and PoCL's have undefined behaviour on a NaN,
+ * which its optimiser acts on when the NaN is a constant. */
+#if !defined(__OPENCL_VERSION__) || defined(__clang__) && (defined(__x86_64__) || defined(__aarch64__))
 #define MATH32(name) __builtin_##name##f
 #define MATH64(name) __builtin_##name
 #define CLZ32(x) ((x) ? __builtin_clz(x) : 32)
-#define CLZ64(x) ((x) ? __builtin_clzll(x) : 64)
+#define CLZ64(x) ((x) ? __builtin_clzl(x) : 64)
 #define POPCOUNT32(x) __builtin_popcount(x)
-#define POPCOUNT64(x) __builtin_popcountll(x)
-
+#define POPCOUNT64(x) __builtin_popcountl(x)
+#else
+#define MATH32(name) name
+#define MATH64(name) name
+#define CLZ32(x) clz(x)
+#define CLZ64(x) clz(x)
+#define POPCOUNT32(x) popcount(x)
+#define POPCOUNT64(x) popcount(x)
 #endif
 
 /* WebAssembly's types. Its integers wrap, so they are unsigned. */

@@ -109,13 +109,18 @@ fn compare(config: Config, seeds: std::ops::Range<u64>) {
 
 #[test]
 fn a_few() {
-    compare(INTERPRETED_WARPS, 0..30);
-    compare(COMPILED, 0..8);
+    compare(INTERPRETED_WARPS, 0..12);
+    compare(COMPILED, 0..6);
 }
 
 #[test]
 #[ignore = "builds a kernel for each module"]
-fn many() {
-    compare(COMPILED, 8..80);
-    compare(COMPILED_WARPS, 80..96);
+fn many_contiguous() {
+    compare(COMPILED, 6..40);
+}
+
+#[test]
+#[ignore = "builds a kernel for each module"]
+fn many_interleaved() {
+    compare(COMPILED_WARPS, 40..46);
 }

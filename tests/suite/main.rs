@@ -6,6 +6,7 @@ mod bad_input;
 mod cases;
 mod cli;
 mod endings;
+mod floats;
 mod generated;
 mod lanes;
 mod resume;

@@ -62,18 +62,3 @@ fn after_a_move_to_another_lane() {
         assert!(stats.evictions > 0, "{stats:?}");
     }
 }
-
-#[test]
-fn a_nan_is_canonical_wherever_it_is_seen() {
-    for config in ALL {
-        let outcome =
-            run_one(config.module(guest("nan")).batch().invoke("seen"), Job::new().args(["0xffa00001"]));
-        let bits: Vec<_> = outcome.values.into_iter().map(unstable::bits).collect();
-        let nan = 0x7fc0_0000;
-        assert_eq!(
-            bits,
-            [nan, nan, nan, nan, 0xffc0_0000, 0x3f80_0000, nan, 0xffa0_0001, 0x7ff8 << 48],
-            "{config:?}"
-        );
-    }
-}

@@ -53,7 +53,7 @@ fn interpreted_and_compiled() {
 
 #[test]
 #[ignore = "nine more large builds"]
-fn compiled_for_warps() {
+fn compiled_interleaved() {
     check(&[COMPILED_WARPS]);
 }
 

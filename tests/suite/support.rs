@@ -21,13 +21,22 @@ pub const INTERPRETERS: [Config; 4] = [SIM, SIM_INTERLEAVED, INTERPRETED, INTERP
 pub const ALL: [Config; 6] = [SIM, SIM_INTERLEAVED, INTERPRETED, INTERPRETED_WARPS, COMPILED, COMPILED_WARPS];
 
 impl Config {
-    /// Fails where there is no OpenCL driver.
+    /// Fails where there is no OpenCL driver. Its helper processes build large kernels in parallel.
     pub fn engine(self) -> Engine {
+        self.shared_engine(true)
+    }
+
+    /// For many tiny kernels, on each of which a helper would spend a second to load the compiler.
+    pub fn engine_without_helper(self) -> Engine {
+        self.shared_engine(false)
+    }
+
+    fn shared_engine(self, helper: bool) -> Engine {
         static ENGINES: LazyLock<Mutex<HashMap<String, Engine>>> = LazyLock::new(Mutex::default);
         let builder = Engine::builder().device(self.0).tier(self.1).layout(self.2).cache_dir(cache_dir());
-        let builder = builder.build_helper(&*BINARY, ["build-kernel"]);
+        let builder = if helper { builder.build_helper(&*BINARY, ["build-kernel"]) } else { builder };
         let mut engines = ENGINES.lock().unwrap_or_else(|poisoned| poisoned.into_inner());
-        engines.entry(format!("{self:?}")).or_insert_with(|| builder.build().unwrap()).clone()
+        engines.entry(format!("{self:?} {helper}")).or_insert_with(|| builder.build().unwrap()).clone()
     }
 
     pub fn module(self, source: impl AsRef<[u8]>) -> Module {

@@ -41,12 +41,13 @@ pub(super) fn spawn<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static
     builder.spawn(work).context("cannot start a thread")
 }
 
-type Work = Box<dyn FnOnce() -> Result<Vec<u8>> + Send>;
+type Binary = Result<Vec<u8>>;
+type Work = Box<dyn FnOnce() -> Binary + Send>;
 
 /// A build that is under way.
 pub(super) struct Build {
     /// It builds, or waits for a helper. It gives the binary and the time at which it had it.
-    thread: Option<Result<JoinHandle<(Result<Vec<u8>>, Instant)>>>,
+    thread: Option<Result<JoinHandle<(Binary, Instant)>>>,
     in_this_process: bool,
     started: Instant,
 }
@@ -83,7 +84,7 @@ impl Build {
     }
 
     /// Waits for the binary, and says how long the build took.
-    pub fn finish(mut self) -> (Result<Vec<u8>>, f64) {
+    pub fn finish(mut self) -> (Binary, f64) {
         let thread = self.thread.take().expect("only this and `drop` take the thread");
         match thread.and_then(|thread| thread.join().map_err(|_| anyhow!("the build panicked"))) {
             Ok((binary, ended)) => (binary, (ended - self.started).as_secs_f64()),

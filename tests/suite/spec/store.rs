@@ -178,7 +178,7 @@ impl Store {
             linked = true;
             bail!("an import")
         };
-        unstable::module(&self.setup.config.engine(), wasm, &mut link).is_err() && !linked
+        unstable::module(&self.setup.config.engine_without_helper(), wasm, &mut link).is_err() && !linked
     }
 
     pub fn call(&mut self, name: Option<&str>, export: &str, args: &[Value]) -> Result<Vec<Value>> {
@@ -213,7 +213,9 @@ impl Store {
 
     fn link(&self, wasm: Vec<u8>) -> Result<Instance> {
         let surface = Surface::read(&wasm)?;
-        let module = unstable::module(&self.setup.config.engine(), wasm, &mut |import| self.copy(import))?;
+        let module = unstable::module(&self.setup.config.engine_without_helper(), wasm, &mut |import| {
+            self.copy(import)
+        })?;
         let mut batch = unstable::import(
             module.batch().max_stack(MAX_STACK).max_memory(4 << 30),
             |module, name, wanted: &Signature| {

@@ -1,0 +1,43 @@
+//! Floats agree bit for bit, where the spec tests do not look.
+
+use crate::support::*;
+use gpuwasm::{Job, unstable};
+
+#[test]
+fn a_nan_is_canonical_wherever_it_is_seen() {
+    for config in ALL {
+        let outcome =
+            run_one(config.module(guest("nan")).batch().invoke("seen"), Job::new().args(["0xffa00001"]));
+        let bits: Vec<_> = outcome.values.into_iter().map(unstable::bits).collect();
+        let nan = 0x7fc0_0000;
+        assert_eq!(
+            bits,
+            [nan, nan, nan, nan, 0xffc0_0000, 0x3f80_0000, nan, 0xffa0_0001, 0x7ff8 << 48],
+            "{config:?}"
+        );
+    }
+}
+
+#[test]
+fn constants_that_a_compiler_could_stumble_on() {
+    let mut calls = Vec::new();
+    for ty in ["f32", "f64"] {
+        for op in ["ceil", "floor", "trunc", "nearest", "sqrt"] {
+            calls.extend(
+                ["-nan:0x3fffbf", "inf", "-0x1p100"]
+                    .map(|value| (ty, format!("({ty}.{op} ({ty}.const {value}))"))),
+            );
+        }
+    }
+    let (types, body): (Vec<_>, String) = calls.into_iter().unzip();
+    let source = format!(r#"(module (func (export "f") (result {}) {body}))"#, types.join(" "));
+    let values = |config: Config| run_one(config.module(&source).batch().invoke("f"), Job::new()).values;
+    let printed: Vec<_> = values(SIM).iter().map(|value| value.to_string()).collect();
+    assert_eq!(printed[..3], ["NaN", "inf", "-1267650600000000000000000000000"]);
+    for config in ALL {
+        assert!(
+            values(config).into_iter().map(unstable::bits).eq(values(SIM).into_iter().map(unstable::bits)),
+            "{config:?}"
+        );
+    }
+}
