@@ -1,4 +1,4 @@
-# `make run` and `make test` install what they need. README.md lists the targets.
+# `make run` and `make test` install what they need. docs/testing.md lists the targets.
 
 WASI_CC ?= clang --target=wasm32-wasi
 SAMPLES := $(patsubst wasm-samples/%.c,target/samples/%.wasm,$(wildcard wasm-samples/*.c))

@@ -10,8 +10,6 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-/// The widest that `sp` can count.
-const MAX_STACK: u64 = 1 << 30;
 const MAX_PAGES: u32 = 65536;
 
 pub(crate) type HostFunction = Arc<dyn Fn(&[Value]) -> Result<Vec<Value>> + Send + Sync>;
@@ -34,6 +32,9 @@ pub struct Batch {
 }
 
 impl Batch {
+    /// The most that [`Batch::max_stack`] can be.
+    pub const MAX_STACK: u64 = 1 << 30;
+
     pub(crate) fn new(module: Module) -> Self {
         Self {
             host_functions: vec![None; module.0.host_imports.len()],
@@ -65,7 +66,7 @@ impl Batch {
         Self { max_memory: bytes, ..self }
     }
 
-    /// The bytes of frames past which a call traps. The default is 8 MiB, and the most is 1 GiB.
+    /// The bytes of frames past which a call traps. The default is 8 MiB.
     pub fn max_stack(self, bytes: u64) -> Self {
         Self { max_stack: bytes, ..self }
     }
@@ -123,7 +124,7 @@ impl Batch {
             "it starts with {initial} bytes of memory, above the limit of {} (--max-memory)",
             self.max_memory
         );
-        ensure!(self.max_stack <= MAX_STACK, "the stack's limit (--max-stack) can be 1 GiB at most");
+        ensure!(self.max_stack <= Self::MAX_STACK, "the stack's limit can be 1 GiB at most");
         Ok(())
     }
 

@@ -104,11 +104,6 @@ impl Instances {
         self.finish()
     }
 
-    /// Where the time has gone so far.
-    pub fn stats(&self) -> crate::Stats {
-        self.scheduler.stats()
-    }
-
     fn finish(&mut self) -> Result<Vec<Outcome>> {
         while self.scheduler.advance(&mut |_, _| None)? {}
         let mut outcomes = self.scheduler.take_outcomes();

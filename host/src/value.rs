@@ -61,7 +61,7 @@ impl Value {
                 Some(digits) => u64::from_str_radix(digits, 16),
                 None => digits.parse(),
             };
-            Some(sign * i128::from(magnitude.ok()?))
+            Some(sign * i128::from(magnitude.ok().filter(|_| text.rfind('+').unwrap_or(0) == 0)?))
                 .filter(|value| (-(1 << (bits - 1))..1 << bits).contains(value))
         };
         let value = match ty {
@@ -75,11 +75,18 @@ impl Value {
     }
 }
 
+/// Whether a float would otherwise print with a long run of zeroes.
+fn needs_exponent(value: f64) -> bool {
+    value != 0.0 && !(1e-7..1e21).contains(&value.abs())
+}
+
 impl fmt::Display for Value {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         match self {
             Self::I32(value) => value.fmt(f),
             Self::I64(value) => value.fmt(f),
+            Self::F32(value) if needs_exponent((*value).into()) => write!(f, "{value:e}"),
+            Self::F64(value) if needs_exponent(*value) => write!(f, "{value:e}"),
             Self::F32(value) => value.fmt(f),
             Self::F64(value) => value.fmt(f),
             Self::FuncRef(None) | Self::ExternRef(None) => f.pad("null"),

@@ -71,6 +71,10 @@ fn modules_that_cannot_run() {
     assert_refused(run_file(&sample("hello"), "--max-memory 64KiB"), "--max-memory");
     let deep = format!("(module (func {} unreachable))", "i32.const 0 ".repeat(70_000));
     assert_refused(run_file(deep.as_bytes(), ""), "limit of 60000 locals and operands");
+    let (wide, values) = ("i32 ".repeat(1000), "i32.const 0 ".repeat(1000));
+    let calls =
+        format!("(module (func $f (param {wide}) (result {wide}) {values} {}))", "call $f ".repeat(1000));
+    assert_refused(run_file(calls.as_bytes(), ""), "limit of 16 values moved per byte");
 }
 
 #[test]

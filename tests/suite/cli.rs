@@ -54,6 +54,7 @@ fn invoke() {
         ("divmod -7 2", "-3 -1\n"),
         ("divmod 4294967295 -0x1", "1 0\n"),
         ("hypot -.3 0.1", "0.31622776601683794\n"),
+        ("hypot 1e100 0", "1e100\n"),
         ("hypot -inf 3", "inf\n"),
     ] {
         assert_eq!(
@@ -89,6 +90,8 @@ fn wrong_usage() {
         ("--verbose", "use '-- --verbose'"),
         ("--lanes 0", "--lanes"),
         ("--max-memory lots", "such as 65536, 512KiB or 64MiB"),
+        ("--max-stack 2GiB", "1GiB at most"),
+        ("--invoke fib -- -+5", "not a valid i32"),
         ("--timeout soon", "such as 5s"),
         ("--device tpu", "expected auto, opencl"),
         ("--invoke fib", "needs 1 argument(s), not 0"),
@@ -187,6 +190,14 @@ fn a_closed_or_full_stdout_ends_the_run() {
 
     let finished = gpuwasm("run wasm-samples/hello.wat --results /dev/full").finish();
     assert!(finished.code == 125 && finished.stderr.contains("No space left"), "{finished:?}");
+}
+
+#[test]
+fn a_closed_stderr_ends_nothing() {
+    let mut child = gpuwasm("run tests/guests/by_index.wat --invoke both --lanes 50").spawn().unwrap();
+    drop(child.stderr.take());
+    let output = child.wait_with_output().unwrap();
+    assert_eq!((output.status.code(), text(&output.stdout)), (Some(0), &*"ad".repeat(50)));
 }
 
 #[test]

@@ -114,7 +114,11 @@ fn memory_grows_up_to_the_limit() {
 fn a_segment_out_of_bounds_traps_before_any_code_runs() {
     let module =
         INTERPRETED.module(r#"(module (memory 1) (data (i32.const 65535) "ab") (func (export "_start")))"#);
-    for outcome in run(module.batch(), indexed(3)) {
+    // Such jobs never get a lane, and still they are taken only as they are needed.
+    let outcomes: Vec<_> =
+        module.batch().run(std::iter::repeat_with(Job::new)).take(5000).map(Result::unwrap).collect();
+    assert_eq!((outcomes.len(), run(module.batch(), indexed(5000)).len()), (5000, 5000));
+    for outcome in outcomes {
         let trap = outcome.trap.unwrap();
         assert_eq!((trap.kind, trap.frames.len(), outcome.fuel), ("out of bounds memory access", 0, 0));
     }

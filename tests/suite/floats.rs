@@ -33,7 +33,7 @@ fn constants_that_a_compiler_could_stumble_on() {
     let source = format!(r#"(module (func (export "f") (result {}) {body}))"#, types.join(" "));
     let values = |config: Config| run_one(config.module(&source).batch().invoke("f"), Job::new()).values;
     let printed: Vec<_> = values(SIM).iter().map(|value| value.to_string()).collect();
-    assert_eq!(printed[..3], ["NaN", "inf", "-1267650600000000000000000000000"]);
+    assert_eq!(printed[..3], ["NaN", "inf", "-1.2676506e30"]);
     for config in ALL {
         assert!(
             values(config).into_iter().map(unstable::bits).eq(values(SIM).into_iter().map(unstable::bits)),

@@ -114,6 +114,28 @@ fn a_failed_build_is_remembered_and_leaves_jobs_interpreted() {
 }
 
 #[test]
+fn a_function_past_the_limits_of_compiling_is_not_counted() {
+    let source = format!("(module (func) (func {} {}))", "loop ".repeat(33), "end ".repeat(33));
+    assert_eq!(COMPILED.module(source).compile().unwrap(), 1);
+}
+
+#[test]
+fn a_helper_holds_none_of_our_descriptors() {
+    let dir = tempfile::tempdir().unwrap();
+    let (ours, seen) = (dir.path().join("ours"), dir.path().join("seen"));
+    let file = std::fs::File::create(&ours).unwrap();
+    rustix::io::fcntl_setfd(&file, rustix::io::FdFlags::empty()).unwrap();
+    let builder = Engine::builder().device(DeviceChoice::OpenCl(None)).cache_dir(dir.path());
+    let engine = builder
+        .build_helper("sh", ["-c", "ls -l /proc/$$/fd > \"$0\"", seen.to_str().unwrap()])
+        .build()
+        .unwrap();
+    assert!(Module::from_bytes(&engine, "(module (func))").unwrap().compile().is_err());
+    let open = std::fs::read_to_string(seen).unwrap();
+    assert!(open.contains(".cl") && !open.contains(ours.to_str().unwrap()), "{open}");
+}
+
+#[test]
 fn a_large_module_compiles_only_what_is_hot() {
     let cold = "(drop (i32.add (local.get 0) (i32.const 1)))".repeat(40_000);
     let source = format!(

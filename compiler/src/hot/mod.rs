@@ -23,6 +23,8 @@ pub const MAX_HOT_FUNCTION_SIZE: usize = 30_000;
 
 /// What a kernel needs to run some functions compiled.
 pub struct HotCode {
+    /// How many functions could be compiled.
+    pub functions: usize,
     /// The kernel's part.
     pub compiled: CompiledCode,
     /// The bytecode to run with it. It has `Compiled` wherever a hot function can be entered, and
@@ -47,8 +49,11 @@ impl Program {
             functions.into_iter().filter_map(|index| Some((index, self.analyse(index)?))).collect();
         let mut opcodes = vec![false; Opcode::all().len()];
         self.code().iter().for_each(|instruction| opcodes[usize::from(instruction.op)] = true);
-        let mut result =
-            HotCode { compiled: CompiledCode { source: String::new(), opcodes }, code: self.code().to_vec() };
+        let mut result = HotCode {
+            functions: hot.len(),
+            compiled: CompiledCode { source: String::new(), opcodes },
+            code: self.code().to_vec(),
+        };
         self.write(&hot, &mut result).expect("writing to a string cannot fail");
         result
     }

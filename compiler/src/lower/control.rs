@@ -203,6 +203,7 @@ impl Lowering<'_> {
         for (depth, label) in detours {
             self.close_label(label);
             self.br(depth);
+            self.check_limits()?;
         }
         Ok(())
     }

@@ -22,11 +22,16 @@ const MAX_FRAME_SLOTS: usize = 60_000;
 /// Clearing or copying this many slots costs a unit of fuel, so that fuel still bounds time in a
 /// function with thousands of locals or results.
 const SLOTS_PER_FUEL: usize = 64;
-/// Branches that each carry many values could expand a function a thousandfold.
-const MAX_INSTS_PER_BYTE: usize = 16;
+/// Branches and calls that each carry many values could expand a function a thousandfold. Its
+/// size counts the instructions and the values of calls.
+const MAX_SIZE_PER_BYTE: usize = 16;
+const MAX_SIZE: usize = 1 << 24;
 
 struct Lowering<'a> {
     module: &'a Module,
+    index: u32,
+    /// What is left of the size that the function may have.
+    room: usize,
     locals: Vec<Var>,
     first_operand: usize,
     frame_slots: usize,
@@ -56,6 +61,8 @@ pub(crate) fn lower(module: &Module, wasm: &[u8], index: u32, range: Range<usize
     }
     let mut lowering = Lowering {
         module,
+        index,
+        room: (4096 + MAX_SIZE_PER_BYTE * range.len()).min(MAX_SIZE),
         pending: (locals.len() / SLOTS_PER_FUEL) as u32,
         locals,
         first_operand: slot.into(),
@@ -68,19 +75,11 @@ pub(crate) fn lower(module: &Module, wasm: &[u8], index: u32, range: Range<usize
         offset: range.start as u32,
     };
     lowering.open_function(signature);
-    let max_insts = 4096 + MAX_INSTS_PER_BYTE * range.len();
     let mut operators = body.get_operators_reader()?;
     while !operators.eof() {
         lowering.offset = operators.original_position() as u32;
         lowering.operator(operators.read()?)?;
-        ensure!(
-            lowering.frame_slots <= MAX_FRAME_SLOTS,
-            "function {index} exceeds the limit of {MAX_FRAME_SLOTS} locals and operands"
-        );
-        ensure!(
-            lowering.body.len() <= max_insts,
-            "function {index} exceeds the limit of {MAX_INSTS_PER_BYTE} values moved per byte of code"
-        );
+        lowering.check_limits()?;
     }
     Ok(Function {
         index,
@@ -113,7 +112,22 @@ macro_rules! define_table_operator {
 gpuwasm_cl::with_operators!(define_table_operator);
 
 impl Lowering<'_> {
+    fn check_limits(&self) -> Result<()> {
+        let index = self.index;
+        ensure!(
+            self.frame_slots <= MAX_FRAME_SLOTS,
+            "function {index} exceeds the limit of {MAX_FRAME_SLOTS} locals and operands"
+        );
+        ensure!(
+            self.room > 0,
+            "function {index} exceeds the limit of {MAX_SIZE_PER_BYTE} values moved per byte of code"
+        );
+        Ok(())
+    }
+
     fn emit(&mut self, kind: Kind) {
+        let values = if let Kind::Call(call) = &kind { call.args.len() + call.results.len() } else { 0 };
+        self.room = self.room.saturating_sub(1 + values);
         self.body.push(Inst { kind, offset: self.offset, pending: self.pending });
     }
 

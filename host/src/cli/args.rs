@@ -132,7 +132,7 @@ pub struct Limits {
     #[arg(long, value_name = "SIZE", value_parser = size)]
     pub max_memory: Option<u64>,
     /// A call traps past this much in frames [default: 8MiB]
-    #[arg(long, value_name = "SIZE", value_parser = size)]
+    #[arg(long, value_name = "SIZE", value_parser = stack_size)]
     pub max_stack: Option<u64>,
     /// Captured stdout and stderr together [default: 64MiB]
     #[arg(long, value_name = "SIZE", value_parser = size)]
@@ -201,6 +201,10 @@ fn variable(text: &str) -> Result<(String, Option<String>), &'static str> {
 
 fn size(text: &str) -> Result<u64, &'static str> {
     parse_size::parse_size(text).map_err(|_| "expected a size such as 65536, 512KiB or 64MiB")
+}
+
+fn stack_size(text: &str) -> Result<u64, &'static str> {
+    Some(size(text)?).filter(|&bytes| bytes <= gpuwasm::Batch::MAX_STACK).ok_or("it can be 1GiB at most")
 }
 
 fn duration(text: &str) -> Result<Duration, &'static str> {

@@ -1,17 +1,18 @@
 //! `gpuwasm devices`.
 
+use crate::terminal::print;
 use anyhow::Result;
 use gpuwasm::{DeviceChoice, DeviceInfo, DeviceKind};
 use serde_json::json;
-use std::io::Write;
+use std::fmt::Write;
 
 pub fn list(as_json: bool) -> Result<()> {
     let devices = gpuwasm::devices();
-    let mut out = std::io::stdout().lock();
     if as_json {
         let rows: Vec<_> = devices.iter().enumerate().map(|(rank, device)| row(device, rank == 0)).collect();
-        return Ok(writeln!(out, "{:#}", json!(rows))?);
+        return print(format_args!("{:#}\n", json!(rows)));
     }
+    let mut out = String::new();
     for (rank, device) in devices.iter().enumerate() {
         let DeviceInfo { id, name, driver, compute_units, .. } = device;
         let default = if rank == 0 { " (default)" } else { "" };
@@ -25,7 +26,7 @@ pub fn list(as_json: bool) -> Result<()> {
     if devices.iter().all(|device| device.id == DeviceChoice::Sim) {
         writeln!(out, "No OpenCL device was found. Install your GPU's driver, or PoCL for the CPU.")?;
     }
-    Ok(())
+    print(out)
 }
 
 fn kind(device: &DeviceInfo) -> &'static str {

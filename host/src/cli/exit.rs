@@ -25,6 +25,23 @@ impl fmt::Display for Usage {
 
 impl std::error::Error for Usage {}
 
+#[derive(Debug)]
+struct ClosedStdout;
+
+impl fmt::Display for ClosedStdout {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str("stdout is closed")
+    }
+}
+
+/// What a failed write to stdout comes to.
+pub fn stdout_error(error: io::Error) -> anyhow::Error {
+    match error.kind() {
+        io::ErrorKind::BrokenPipe => anyhow::Error::msg(ClosedStdout),
+        _ => anyhow::Error::new(error).context("cannot write to stdout"),
+    }
+}
+
 pub fn of_job(outcome: &Outcome) -> u8 {
     match (outcome.status, outcome.exit_code) {
         (_, Some(code)) => code.try_into().unwrap_or(u8::MAX),
@@ -36,7 +53,7 @@ pub fn of_job(outcome: &Outcome) -> u8 {
 
 /// Tells of an error that ends the command, and gives its code.
 pub fn report(error: &anyhow::Error) -> ExitCode {
-    if error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe) {
+    if error.is::<ClosedStdout>() {
         return CLOSED_STDOUT.into();
     }
     say(format!("{error:#}"));

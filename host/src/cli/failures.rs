@@ -85,5 +85,9 @@ fn cause(outcome: &Outcome) -> String {
         (Status::OutputLimit, ..) => "passed the output limit (--max-output)".into(),
         (status, ..) => format!("ended with {status}: {}", outcome.message.as_deref().unwrap_or_default()),
     };
-    if outcome.memory_limit_hit { what + ", after memory.grow was refused (--max-memory)" } else { what }
+    if outcome.memory_limit_hit {
+        what + ", after memory.grow met the module's maximum or --max-memory"
+    } else {
+        what
+    }
 }

@@ -11,9 +11,8 @@ mod terminal;
 use anyhow::Result;
 use args::{CacheAction, Command, Compile};
 use gpuwasm::{DeviceChoice, DeviceKind, Engine, Module};
-use std::io::Write;
 use std::process::ExitCode;
-use terminal::say;
+use terminal::{print, say};
 
 fn main() -> ExitCode {
     // Every errno starts as an error value, which RUST_BACKTRACE would make a hundred times dearer.
@@ -26,7 +25,7 @@ fn main() -> ExitCode {
         Command::Devices { json } => devices::list(json),
         Command::Compile(options) => compile(&options),
         Command::Cache { action: CacheAction::Dir } => {
-            gpuwasm::cache_dir().and_then(|dir| Ok(writeln!(std::io::stdout(), "{}", dir.display())?))
+            gpuwasm::cache_dir().and_then(|dir| print(format_args!("{}\n", dir.display())))
         }
         Command::Cache { action: CacheAction::Clear } => gpuwasm::clear_cache(),
         Command::BuildKernel { words } => gpuwasm::serve_build(&words),
@@ -38,13 +37,13 @@ fn compile(options: &Compile) -> Result<()> {
     let engine = options.engine.builder().build()?;
     let module = Module::from_file(&engine, &options.module)?;
     if let Some(stage) = options.emit {
-        return Ok(std::io::stdout().write_all(module.emit(stage.into()).as_bytes())?);
+        return print(module.emit(stage.into()));
     }
     match module.compile()? {
         _ if engine.device().kind == DeviceKind::Simulator => {
             say("the simulator only interprets, so nothing was built")
         }
-        0 => say("only the interpreter was built; a large module's hot code is known once it has run"),
+        0 => say("no function was compiled; a large module's hot code is known only once it has run"),
         count => say(format!("compiled {count} function(s) for {}", engine.device())),
     }
     Ok(())

@@ -14,7 +14,8 @@ use std::path::Path;
 const FORMAT_VERSION: u32 = 1;
 
 pub struct Results {
-    sink: Box<dyn Write>,
+    /// `None` for stdout.
+    file: Option<File>,
     name: String,
     key: String,
     args: Vec<String>,
@@ -30,17 +31,17 @@ impl Results {
         let name = path.display().to_string();
         // A pipe or a device holds no results that could be lost.
         let replace = run.overwrite || path.metadata().is_ok_and(|existing| !existing.is_file());
-        let sink: Box<dyn Write> = match is_stdout(path) {
-            true => Box::new(std::io::stdout()),
+        let file = match is_stdout(path) {
+            true => None,
             false => match if replace { File::create(path) } else { File::create_new(path) } {
                 Err(error) if error.kind() == ErrorKind::AlreadyExists => {
                     return Err(Usage(format!("{name} exists; give --overwrite to replace it")).into());
                 }
-                file => Box::new(file.with_context(|| format!("cannot create {name}"))?),
+                file => Some(file.with_context(|| format!("cannot create {name}"))?),
             },
         };
         Ok(Self {
-            sink,
+            file,
             name,
             key: key(run, module),
             args: run.args.clone(),
@@ -51,7 +52,8 @@ impl Results {
     pub fn write(&mut self, outcome: &Outcome) -> Result<()> {
         let mut line = self.row(outcome).to_string();
         line.push('\n');
-        self.sink.write_all(line.as_bytes()).with_context(|| format!("cannot write to {}", self.name))
+        let Some(file) = &mut self.file else { return crate::terminal::print(line) };
+        file.write_all(line.as_bytes()).with_context(|| format!("cannot write to {}", self.name))
     }
 
     fn row(&self, outcome: &Outcome) -> Value {

@@ -1,10 +1,10 @@
 //! `gpuwasm run`.
 
 use crate::args::Run;
-use crate::exit::{INTERRUPTED, Usage};
+use crate::exit::{INTERRUPTED, Usage, stdout_error};
 use crate::failures::Failures;
 use crate::results::{Results, is_stdout};
-use crate::terminal::print_stats;
+use crate::terminal::{Stderr, print_stats};
 use anyhow::{Context, Result};
 use gpuwasm::{Batch, Job, Module, Outcome, Outcomes, SharedInput, Status};
 use signal_hook::{consts::SIGINT, iterator::Signals};
@@ -28,12 +28,13 @@ pub fn run(options: &Run) -> Result<ExitCode> {
     batch.check()?;
     let job = Job::new().args(&options.args);
     batch.check_job(&job).map_err(|error| Usage(format!("{error:#}")))?;
-    let mut results =
-        options.results.as_ref().map(|path| Results::create(path, options, &module)).transpose()?;
     let create = |path| {
         File::create(path).with_context(|| format!("cannot create {}", std::path::Path::display(path)))
     };
     let stats_file = options.stats_json.as_deref().map(create).transpose()?;
+    // Last, so that a command that is refused leaves no file to refuse the corrected one.
+    let mut results =
+        options.results.as_ref().map(|path| Results::create(path, options, &module)).transpose()?;
     crate::notice_fallback(&engine, options.engine.device);
 
     let count = options.lanes.unwrap_or(1);
@@ -85,7 +86,7 @@ fn drain(options: &Run, outcomes: &mut Outcomes, live: bool) -> Result<u8> {
         failures.add(&outcome);
         reports |= outcome.status != Status::Exit;
         if prints {
-            print(&outcome).context("cannot write the output")?;
+            print(&outcome).map_err(stdout_error)?;
         }
     }
     if reports {
@@ -96,7 +97,7 @@ fn drain(options: &Run, outcomes: &mut Outcomes, live: bool) -> Result<u8> {
 
 fn print(outcome: &Outcome) -> io::Result<()> {
     let mut stdout = io::stdout().lock();
-    outcome.replay(&mut stdout, io::stderr())?;
+    outcome.replay(&mut stdout, Stderr)?;
     if !outcome.values.is_empty() {
         let values: Vec<_> = outcome.values.iter().map(ToString::to_string).collect();
         writeln!(stdout, "{}", values.join(" "))?;

@@ -1,4 +1,4 @@
-//! gpuwasm's own words, which go to stderr.
+//! gpuwasm's own output: what a command is asked to print, and its own words on stderr.
 
 use gpuwasm::Stats;
 use std::fmt::Display;
@@ -6,6 +6,25 @@ use std::io::Write;
 use tracing::level_filters::LevelFilter;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
+
+pub fn print(text: impl Display) -> anyhow::Result<()> {
+    let mut stdout = std::io::stdout().lock();
+    write!(stdout, "{text}").and_then(|()| stdout.flush()).map_err(crate::exit::stdout_error)
+}
+
+/// Our stderr. There is nowhere to report that it is closed, and that is no reason to stop.
+pub struct Stderr;
+
+impl Write for Stderr {
+    fn write(&mut self, bytes: &[u8]) -> std::io::Result<usize> {
+        _ = std::io::stderr().write_all(bytes);
+        Ok(bytes.len())
+    }
+
+    fn flush(&mut self) -> std::io::Result<()> {
+        Ok(())
+    }
+}
 
 /// Control characters, which may have come from a module or a file's name, are spelled out.
 pub fn say(message: impl Display) {
@@ -18,8 +37,7 @@ pub fn say(message: impl Display) {
         }
     }
     line.push('\n');
-    // There is nowhere left to report a closed stderr.
-    _ = std::io::stderr().write_all(line.as_bytes());
+    _ = Stderr.write_all(line.as_bytes());
 }
 
 pub fn start_logging() {
@@ -34,10 +52,7 @@ pub fn start_logging() {
             None => warnings,
         };
     let format = tracing_subscriber::fmt::layer().with_timer(tracing_subscriber::fmt::time::uptime());
-    tracing_subscriber::registry()
-        .with(format.with_writer(std::io::stderr).log_internal_errors(false))
-        .with(filter)
-        .init();
+    tracing_subscriber::registry().with(format.with_writer(|| Stderr)).with(filter).init();
 }
 
 pub fn print_stats(stats: &Stats) {

@@ -9,6 +9,11 @@ use crate::device::{Completed, Handle, Launch, Queue};
 use crate::tiering::Tiers;
 use anyhow::{Context, Result};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Instant;
+
+/// A round trip takes longer than its commands do. Up to this much of that is its own latency,
+/// and the rest is waiting for the other group or the caller.
+const MAX_LATENCY_SECONDS: f64 = 100e-6;
 
 pub(super) struct Group {
     pub shape: Shape,
@@ -19,7 +24,7 @@ pub(super) struct Group {
     tiers: Arc<Mutex<Tiers>>,
     /// The warp that goes first in the next launch.
     next_warp: usize,
-    running: Option<Manifest>,
+    running: Option<(Manifest, Instant)>,
     /// The last launch's mailbox, for its allocation.
     spare: Vec<u64>,
 }
@@ -100,13 +105,16 @@ impl Group {
         let [heaps, stacks, tables] = self.buffers.clone();
         let (launch, manifest) =
             mailbox.seal(loaded.kernel, [loaded.data, loaded.code, heaps, stacks, tables]);
-        self.running = Some(manifest);
+        self.running = Some((manifest, Instant::now()));
         Ok(Some(launch))
     }
 
     /// Brings the tasks up to date with a launch that has ended.
-    pub fn unpack(&mut self, batch: &Batch, completed: Completed) -> Report {
-        let manifest = self.running.take().expect("only a group that was launched completes");
+    pub fn unpack(&mut self, batch: &Batch, mut completed: Completed) -> Report {
+        let (manifest, started) = self.running.take().expect("only a group that was launched completes");
+        let unexplained =
+            started.elapsed().as_secs_f64() - completed.kernel_seconds - completed.transfer_seconds;
+        completed.transfer_seconds += unexplained.clamp(0.0, MAX_LATENCY_SECONDS);
         let report = manifest.unpack(batch, &completed, &mut self.tasks);
         self.spare = completed.mailbox;
         self.tiers().record(&report.activity);

@@ -26,6 +26,8 @@ use std::collections::VecDeque;
 use tally::Tally;
 
 const GROUPS: usize = 2;
+/// Jobs can end before they get a lane. After this many in a row, the caller gets their outcomes.
+const MAX_UNSEATED: u64 = 1024;
 
 /// Gives the task with the next index, or why that job cannot start, or `None` after the last.
 pub(crate) type Source<'a> = dyn FnMut(&Batch, u64) -> Option<Result<Task>> + 'a;
@@ -80,10 +82,11 @@ impl Scheduler {
 
     /// Waits for one launch and services it. `false` means that there was nothing left to run.
     pub fn advance(&mut self, source: &mut Source) -> Result<bool> {
+        let first = self.next_index;
         self.launch_idle(source)?;
         if !self.groups.iter().flatten().any(Group::is_running) {
             self.tally.pause();
-            return Ok(false);
+            return Ok(self.next_index > first);
         }
         let number = self.completions.1.recv()?;
         self.absorb(number)?;
@@ -113,7 +116,8 @@ impl Scheduler {
 
     /// The job whose turn it is, and whether it was evicted.
     fn peek(&mut self, source: &mut Source) -> Option<(&Task, bool)> {
-        while self.evicted.is_empty() && self.fresh.is_none() {
+        let first = self.next_index;
+        while self.evicted.is_empty() && self.fresh.is_none() && self.next_index < first + MAX_UNSEATED {
             let index = self.next_index;
             match source(&self.batch, index)?.map(|task| task.begin(&self.batch)) {
                 Ok(Ok(task)) => self.fresh = Some(task),

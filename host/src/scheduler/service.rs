@@ -97,7 +97,13 @@ impl Service {
             }
             number => {
                 tally.stats.hypercalls += 1;
-                return self.import(batch, task, number);
+                let started = Instant::now();
+                let ending = self.import(batch, task, number);
+                // These two may have waited for another process.
+                if ![Wasi::fd_read, Wasi::fd_write].map(Wasi::number).contains(&number) {
+                    task.seconds += started.elapsed().as_secs_f64();
+                }
+                return ending;
             }
         }
         Ok(None)

@@ -66,6 +66,13 @@ pub(super) fn start(
     command.args(args).arg(device.to_string()).arg(cache.dir()).arg(key);
     // In a group of its own, it outlives a Ctrl-C as it does the end of a short run.
     command.stdin(file).stdout(Stdio::null()).stderr(File::create(&log)?).process_group(0);
+    // Nor may it keep a pipe or a lock of our caller's open.
+    let close_others = || {
+        close_fds::set_fds_cloexec(3, &[]);
+        Ok(())
+    };
+    // SAFETY: that function is async-signal-safe.
+    unsafe { command.pre_exec(close_others) };
     helper.child = Some(command.spawn().inspect_err(|_| _ = fs::remove_file(&log))?);
     Ok(helper)
 }

@@ -38,6 +38,8 @@ pub(crate) struct Loaded {
 /// A hot set, ready to be built or loaded.
 struct Candidate {
     set: HotSet,
+    /// How many of them could be compiled.
+    functions: usize,
     source: String,
     code: Vec<Instruction>,
 }
@@ -51,6 +53,7 @@ pub(crate) struct Tiers {
     loaded: Option<Loaded>,
     /// The set that `loaded` has compiled.
     compiled: HotSet,
+    compiled_functions: usize,
     building: Option<(Candidate, Build)>,
     /// After a failed build, the module keeps the kernel that it has.
     gave_up: bool,
@@ -73,6 +76,7 @@ impl Tiers {
             profile,
             loaded: None,
             compiled,
+            compiled_functions: 0,
             building: None,
             gave_up,
             build_seconds: 0.0,
@@ -154,7 +158,7 @@ impl Tiers {
     }
 
     pub fn compiled_functions(&self) -> usize {
-        self.compiled.len()
+        self.compiled_functions
     }
 
     /// The source of that kernel.
@@ -198,7 +202,12 @@ impl Tiers {
 
     fn candidate(&self, set: HotSet) -> Candidate {
         let hot = self.program.compile(set.iter().copied());
-        Candidate { set, source: kernel_source(self.target, Some(&hot.compiled)), code: hot.code }
+        Candidate {
+            set,
+            functions: hot.functions,
+            source: kernel_source(self.target, Some(&hot.compiled)),
+            code: hot.code,
+        }
     }
 
     fn start_build(&mut self, candidate: Candidate) {
@@ -225,9 +234,9 @@ impl Tiers {
     }
 
     fn swap_in(&mut self, kernel: Handle, candidate: Candidate) -> Result<()> {
-        tracing::info!("running with {} compiled functions", candidate.set.len());
+        tracing::info!("running with {} compiled functions", candidate.functions);
         self.loaded = Some(self.with_module(kernel, &candidate.code)?);
-        self.compiled = candidate.set;
+        (self.compiled, self.compiled_functions) = (candidate.set, candidate.functions);
         if self.profile.built != self.compiled {
             self.profile.built = self.compiled.clone();
             self.save_profile();

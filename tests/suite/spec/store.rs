@@ -188,12 +188,11 @@ impl Store {
         }
         let values = instance.call(export, args)?;
         // A failed build would leave the tests to the interpreter, which passes them too.
-        let stats = instance.with(|instances| Ok(instances.stats()))?;
-        let must_be_compiled = self.setup.config.1 == Tier::Compile && !self.setup.stop_everywhere;
-        ensure!(
-            !must_be_compiled || stats.fuel == 0 || unstable::compiled_functions(&instance.module) > 0,
-            "nothing is compiled"
-        );
+        if self.setup.config.1 == Tier::Compile && !self.setup.stop_everywhere {
+            let program = unstable::program(&instance.module);
+            let defined = (0..program.function_count()).filter(|&function| !program.is_import(function));
+            ensure!(unstable::compiled_functions(&instance.module) == defined.count(), "not all is compiled");
+        }
         Ok(values)
     }
 
