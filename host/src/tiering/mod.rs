@@ -143,7 +143,7 @@ impl Tiers {
     /// Waits for the kernel of [`Tier::Compile`], and says how many functions it has.
     pub fn compile_now(&mut self) -> Result<usize> {
         self.finish_build(true);
-        let set = self.profile.all_that_fits(&self.program);
+        let set = self.profile.all_that_fits(&self.program, EARNS_BUILD_FOR_LATER);
         if set.is_empty() || self.engine.0.device.built_in(self.target).is_some() {
             self.interpreter()?;
         } else if set != self.compiled {
@@ -163,7 +163,7 @@ impl Tiers {
 
     /// The source of that kernel.
     pub fn source(&self) -> String {
-        self.candidate(self.profile.all_that_fits(&self.program)).source
+        self.candidate(self.profile.all_that_fits(&self.program, EARNS_BUILD_FOR_LATER)).source
     }
 
     fn start_compiled(&mut self) {

@@ -15,7 +15,7 @@ const FIRST_SET: usize = 6_000;
 /// A callee this small joins its hot caller: samples would be slow to find it.
 const SMALL_CALLEE: usize = 60;
 /// A hot set of this size waits twice as long for its successor as an empty one.
-const SIZE_THAT_DOUBLES_WAIT: f64 = 10_000.0;
+const SIZE_THAT_DOUBLES_WAIT: f64 = 1500.0;
 /// The share of fuel that may stay interpreted.
 const COLD_SHARE: f64 = 0.001;
 /// Once this much fuel has been seen, the profile halves, so that it follows the program.
@@ -74,15 +74,22 @@ impl Profile {
         }
     }
 
+    fn held(&self, program: &Program) -> usize {
+        self.wanted.iter().map(|&function| size(program, function)).sum()
+    }
+
+    /// How long code outside `wanted` has been interpreted, if that is worth a build.
+    fn cold_seconds(&self, program: &Program, earned: f64) -> Option<f64> {
+        let (fuel, seconds) =
+            self.cold.values().fold((0.0, 0.0), |sum, tally| (sum.0 + tally.0, sum.1 + tally.1));
+        let wait = earned * (1.0 + self.held(program) as f64 / SIZE_THAT_DOUBLES_WAIT);
+        (seconds >= wait && fuel >= self.fuel * COLD_SHARE).then_some(seconds)
+    }
+
     /// A larger hot set, if what it adds has been interpreted for long enough: `earned` seconds
     /// for a first set, and more for later ones, which take longer to build.
     pub fn next_set(&self, program: &Program, earned: f64) -> Option<HotSet> {
-        let held: usize = self.wanted.iter().map(|&function| size(program, function)).sum();
-        let (fuel, seconds) =
-            self.cold.values().fold((0.0, 0.0), |sum, tally| (sum.0 + tally.0, sum.1 + tally.1));
-        if seconds < earned * (1.0 + held as f64 / SIZE_THAT_DOUBLES_WAIT) || fuel < self.fuel * COLD_SHARE {
-            return None;
-        }
+        let (held, seconds) = (self.held(program), self.cold_seconds(program, earned)?);
         // A long wait for the last build earns a large one now.
         let set = self.extended(program, (held * 3).max(FIRST_SET) + (seconds * FIRST_SET as f64) as usize);
         let gained: f64 =
@@ -90,10 +97,13 @@ impl Profile {
         (gained > self.fuel * COLD_SHARE / 2.0).then_some(set)
     }
 
-    /// Every function of a small module, else all that are known to be hot.
-    pub fn all_that_fits(&self, program: &Program) -> HotSet {
+    /// Every function of a small module, else all that are known to be hot. A few more samples are
+    /// no reason to give up a kernel that is cached.
+    pub fn all_that_fits(&self, program: &Program, earned: f64) -> HotSet {
         if program.code().len() > WHOLE_MODULE {
-            return self.extended(program, MAX_SET);
+            return self
+                .cold_seconds(program, earned)
+                .map_or_else(|| self.wanted.clone(), |_| self.extended(program, MAX_SET));
         }
         (0..program.function_count()).filter(|&function| compilable(program, function)).collect()
     }
@@ -106,7 +116,7 @@ impl Profile {
     /// `wanted`, and what gives the most for its size, up to `budget` in all.
     fn extended(&self, program: &Program, budget: usize) -> HotSet {
         let mut set = self.wanted.clone();
-        let mut held: usize = set.iter().map(|&function| size(program, function)).sum();
+        let mut held = self.held(program);
         let mut add = |function, budget: usize| {
             let fits = held + size(program, function) <= budget.min(MAX_SET);
             let added = fits && set.insert(function);
@@ -128,5 +138,41 @@ impl Profile {
             callers.extend(small.filter(|&callee| add(callee, budget)).collect::<Vec<_>>());
         }
         set
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// A large module: function 0 is large too, and functions 1 and 2 are small.
+    fn program() -> Program {
+        let large = "(drop (i32.eqz (local.get 0)))".repeat(WHOLE_MODULE);
+        let wasm = wat::parse_str(format!("(module (func (param i32) {large}) (func) (func))")).unwrap();
+        Program::new(wasm, &mut |_| unreachable!()).unwrap()
+    }
+
+    fn interpret(profile: &mut Profile, program: &Program, function: u32, seconds: f64) {
+        let fuel = (seconds * 1e9) as u32;
+        let samples = vec![(program.entry(function), fuel)];
+        profile.record(program, &Activity { samples, fuel: fuel.into(), interpreted: fuel.into(), seconds });
+    }
+
+    #[test]
+    fn a_large_kernel_is_replaced_only_when_that_is_earned() {
+        let (program, mut profile) = (program(), Profile::default());
+        interpret(&mut profile, &program, 0, 0.05);
+        assert_eq!(profile.next_set(&program, 0.1), None);
+        interpret(&mut profile, &program, 0, 0.06);
+        assert_eq!(profile.next_set(&program, 0.1), Some([0].into()));
+
+        profile.want(&[0].into());
+        interpret(&mut profile, &program, 1, 0.11);
+        assert_eq!(
+            (profile.next_set(&program, 0.1), profile.all_that_fits(&program, 0.01)),
+            (None, [0].into())
+        );
+        interpret(&mut profile, &program, 1, 2.0);
+        assert_eq!(profile.next_set(&program, 0.1), Some([0, 1].into()));
     }
 }
