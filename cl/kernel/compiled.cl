@@ -37,14 +37,13 @@ INLINE Exit exit_with(u64 value, s64 fuel) {
 #define FRAME(slot) SLOT(frame, slot)
 #define STATIC(slot) SLOT(vm->stack, slot)
 
-/* Most of a function's source is these, so each is one plain access. A 32-bit value leaves the
- * other half of its slot as it was, which nothing looks at. */
+/* A slot is written whole, so that copying it never moves bytes that nothing has set. */
 #define IN_FRAME(T, slot) (*(GLOBAL T##_in_slot *)&FRAME(slot))
 typedef i32 MAY_ALIAS i32_in_slot;
 typedef i64 MAY_ALIAS i64_in_slot;
 typedef f32 MAY_ALIAS f32_in_slot;
 typedef f64 MAY_ALIAS f64_in_slot;
-#define SAVE(T, slot) IN_FRAME(T, slot) = T##_##slot;
+#define SAVE(T, slot) FRAME(slot) = T##_bits(T##_##slot);
 #define RESTORE(T, slot) T##_##slot = IN_FRAME(T, slot);
 
 #define LEAVE_AT(next) { pc = (next); goto leave; }

@@ -109,14 +109,17 @@ STORE(I64Store32, i64, 32)
 /* Ranges move in aligned words where the layout cares, and in any 8 bytes where it does not.
  * There a range that is long enough first moves in runs, which drivers do not find for themselves. */
 #define RUN 32
-typedef u64 RunValue __attribute__((vector_size(RUN)));
-typedef struct __attribute__((packed, may_alias)) { RunValue value; } Run;
-#define RUN_AT(bytes) ((GLOBAL Run *)(bytes))->value
 #if FLAT
+typedef u64 RunValue __attribute__((vector_size(RUN)));
+typedef UNIT(RunValue) Run;
+#define copy_run(to, from) (((GLOBAL Run *)(to))->value = ((GLOBAL const Run *)(from))->value)
+#define fill_run(to, word) (((GLOBAL Run *)(to))->value = (RunValue){word, word, word, word})
 #define STRIDE 8
 #define load_stride load64
 #define store_stride store64
 #else
+#define copy_run(to, from)
+#define fill_run(to, word)
 #define STRIDE 4
 #define load_stride load32
 #define store_stride store32
@@ -125,8 +128,7 @@ typedef struct __attribute__((packed, may_alias)) { RunValue value; } Run;
 
 INLINE void fill_range(Space heap, u64 to, u8 value, u32 bytes) {
   const u64 end = to + bytes, word = value * 0x0101010101010101ul;
-  const RunValue run = {word, word, word, word};
-  for (; FLAT && to + RUN <= end; to += RUN) RUN_AT(heap + to) = run;
+  for (; FLAT && to + RUN <= end; to += RUN) fill_run(heap + to, word);
   for (; to < end && MISALIGNED(to); to++) store8(heap, to, value);
   for (; to + STRIDE <= end; to += STRIDE) store_stride(heap, to, word);
   for (; to < end; to++) store8(heap, to, value);
@@ -136,13 +138,13 @@ INLINE void fill_range(Space heap, u64 to, u8 value, u32 bytes) {
 INLINE void move_range(Space heap, u64 to, u64 from, u32 bytes) {
   if (to <= from || to >= from + bytes) {
     u64 i = 0;
-    for (; FLAT && i + RUN <= bytes; i += RUN) RUN_AT(heap + to + i) = RUN_AT(heap + from + i);
+    for (; FLAT && i + RUN <= bytes; i += RUN) copy_run(heap + to + i, heap + from + i);
     for (; i < bytes && MISALIGNED(to + i); i++) store8(heap, to + i, load8(heap, from + i));
     for (; i + STRIDE <= bytes; i += STRIDE) store_stride(heap, to + i, load_stride(heap, from + i));
     for (; i < bytes; i++) store8(heap, to + i, load8(heap, from + i));
   } else {
     u64 i = bytes;
-    for (; FLAT && i >= RUN; i -= RUN) RUN_AT(heap + to + i - RUN) = RUN_AT(heap + from + i - RUN);
+    for (; FLAT && i >= RUN; i -= RUN) copy_run(heap + to + i - RUN, heap + from + i - RUN);
     for (; i > 0 && MISALIGNED(to + i); i--) store8(heap, to + i - 1, load8(heap, from + i - 1));
     for (; i >= STRIDE; i -= STRIDE)
       store_stride(heap, to + i - STRIDE, load_stride(heap, from + i - STRIDE));
@@ -155,7 +157,7 @@ INLINE void move_range(Space heap, u64 to, u64 from, u32 bytes) {
 
 NOINLINE void copy_in(Space space, u32 cell, u64 to, GLOBAL const u8 *from, u32 bytes) {
   u64 i = 0;
-  for (; FLAT && i + RUN <= bytes; i += RUN) RUN_AT(space + to + i) = RUN_AT(from + i);
+  for (; FLAT && i + RUN <= bytes; i += RUN) copy_run(space + to + i, from + i);
   if (WORDWISE(from, to))
     for (; i + 4 <= bytes; i += 4)
       ((GLOBAL Unit32 *)locate(space, to + i, cell))->value = ((GLOBAL const Unit32 *)(from + i))->value;
@@ -164,7 +166,7 @@ NOINLINE void copy_in(Space space, u32 cell, u64 to, GLOBAL const u8 *from, u32 
 
 NOINLINE void copy_out(GLOBAL u8 *to, Space space, u32 cell, u64 from, u32 bytes) {
   u64 i = 0;
-  for (; FLAT && i + RUN <= bytes; i += RUN) RUN_AT(to + i) = RUN_AT(space + from + i);
+  for (; FLAT && i + RUN <= bytes; i += RUN) copy_run(to + i, space + from + i);
   if (WORDWISE(to, from))
     for (; i + 4 <= bytes; i += 4)
       ((GLOBAL Unit32 *)(to + i))->value = ((GLOBAL Unit32 *)locate(space, from + i, cell))->value;

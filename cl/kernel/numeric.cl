@@ -91,11 +91,11 @@ UNARY(i64, I64ExtendI32U, i32, a)
   UNARY(T, F##Floor, T, MATH##bits(floor)(a)) \
   UNARY(T, F##Trunc, T, MATH##bits(trunc)(a)) \
   UNARY(T, F##Nearest, T, MATH##bits(rint)(a)) \
-  UNARY(T, F##Sqrt, T, MATH##bits(sqrt)(a)) \
+  UNARY(T, F##Sqrt, T, ROOT##bits(a)) \
   BINARY(T, F##Add, T, a + b) \
   BINARY(T, F##Sub, T, a - b) \
-  BINARY(T, F##Mul, T, a * b) \
-  BINARY(T, F##Div, T, a / b) \
+  BINARY(T, F##Mul, T, PRODUCT##bits(a, b)) \
+  BINARY(T, F##Div, T, (exact_##T)a / b) \
   BINARY(T, F##Min, T, a < b ? a : b < a ? b : a == b ? T##_from(T##_bits(a) | T##_bits(b)) : a + b) \
   BINARY(T, F##Max, T, a > b ? a : b > a ? b : a == b ? T##_from(T##_bits(a) & T##_bits(b)) : a + b) \
   UNARY(T, F##ConvertI32S, i32, (s32)a) \

@@ -1,28 +1,32 @@
-/* What differs between the dialects: OpenCL C 1.2, and host C for the simulator. */
+/* What differs between the dialects: OpenCL C 1.2, CUDA, and host C for the simulator. */
 
-#ifdef __OPENCL_VERSION__
+#ifdef __OPENCL_C_VERSION__
 
 #pragma OPENCL EXTENSION cl_khr_fp64 : enable
 #pragma OPENCL FP_CONTRACT OFF
 
-typedef uchar u8;
-typedef ushort u16;
-typedef uint u32;
-typedef ulong u64;
-typedef char s8;
-typedef short s16;
-typedef int s32;
-typedef long s64;
-
 #define GLOBAL __global
-#define LOCAL __local
 /* The hint keeps Intel's CPU driver from vectorising the interpreter across work-items. */
 #define KERNEL(name, ...) \
   __kernel __attribute__((reqd_work_group_size(WARP, 1, 1), vec_type_hint(uint4))) \
   void name(__VA_ARGS__)
 #define WORK_ITEM ((u32)get_global_id(0))
 
+#elif defined(__CUDACC__)
+
+#define GLOBAL
+#define restrict __restrict__
+#define KERNEL(name, ...) extern "C" __global__ void __launch_bounds__(WARP) name(__VA_ARGS__)
+#define WORK_ITEM (blockIdx.x * WARP + threadIdx.x)
+
 #else
+
+#define GLOBAL
+/* The build defines SYMBOL, so that each layout's kernels get names of their own. */
+#define KERNEL(name, ...) void SYMBOL(name)(__VA_ARGS__, u32 work_item)
+#define WORK_ITEM work_item
+
+#endif
 
 typedef unsigned char u8;
 typedef unsigned short u16;
@@ -32,18 +36,41 @@ typedef signed char s8;
 typedef short s16;
 typedef int s32;
 typedef long s64;
-_Static_assert(sizeof(u64) == 8, "the simulator needs a 64-bit host");
+typedef char long_must_have_64_bits[sizeof(u64) == 8 ? 1 : -1];
 
-#define GLOBAL
-/* The build defines SYMBOL, so that each layout's kernels get names of their own. */
-#define KERNEL(name, ...) void SYMBOL(name)(__VA_ARGS__, u32 work_item)
-#define WORK_ITEM work_item
+/* WebAssembly's types. Its integers wrap, so they are unsigned. */
+typedef u32 i32;
+typedef u64 i64;
+typedef float f32;
+typedef double f64;
 
+#ifdef __CUDACC__
+#define INLINE static __device__ __forceinline__
+#define NOINLINE static __device__ __noinline__
+#elif defined(NEVER_INLINE)
+/* For Oclgrind, which does not know the intrinsics that inlining leaves behind. */
+#define INLINE static
+#define NOINLINE static
+#else
+#define INLINE static inline __attribute__((always_inline))
+#define NOINLINE static __attribute__((noinline))
 #endif
+/* Guests and the host give the same bytes several types. */
+#define MAY_ALIAS __attribute__((may_alias))
+#define UNLIKELY(x) __builtin_expect(!!(x), 0)
+#define MIN(a, b) ((a) < (b) ? (a) : (b))
+#define MAX(a, b) ((a) > (b) ? (a) : (b))
 
+#ifdef __CUDACC__
+#define MATH32(name) name##f
+#define MATH64(name) name
+#define CLZ32(x) __clz(x)
+#define CLZ64(x) __clzll(x)
+#define POPCOUNT32(x) __popc(x)
+#define POPCOUNT64(x) __popcll(x)
 /* A CPU driver's own `rint` and its like are slow, and PoCL's have undefined behaviour on a NaN,
  * which its optimiser acts on when the NaN is a constant. */
-#if !defined(__OPENCL_VERSION__) || defined(__clang__) && (defined(__x86_64__) || defined(__aarch64__))
+#elif !defined(__OPENCL_C_VERSION__) || defined(__clang__) && (defined(__x86_64__) || defined(__aarch64__))
 #define MATH32(name) __builtin_##name##f
 #define MATH64(name) __builtin_##name
 #define CLZ32(x) ((x) ? __builtin_clz(x) : 32)
@@ -59,26 +86,48 @@ _Static_assert(sizeof(u64) == 8, "the simulator needs a 64-bit host");
 #define POPCOUNT64(x) popcount(x)
 #endif
 
-/* WebAssembly's types. Its integers wrap, so they are unsigned. */
-typedef u32 i32;
-typedef u64 i64;
-typedef float f32;
-typedef double f64;
+/* CUDA has no pragma against fusing a product into a sum, but it never fuses these. */
+#ifdef __CUDACC__
+#define PRODUCT32(a, b) __fmul_rn(a, b)
+#define PRODUCT64(a, b) __dmul_rn(a, b)
+#else
+#define PRODUCT32(a, b) ((a) * (b))
+#define PRODUCT64(a, b) ((a) * (b))
+#endif
 
-#define INLINE static inline __attribute__((always_inline))
-#define NOINLINE static __attribute__((noinline))
-/* Guests and the host give the same bytes several types. */
-#define MAY_ALIAS __attribute__((may_alias))
-#define UNLIKELY(x) __builtin_expect(!!(x), 0)
-#define MIN(a, b) ((a) < (b) ? (a) : (b))
-#define MAX(a, b) ((a) > (b) ? (a) : (b))
+/* OpenCL lets 32-bit division and square root be a few bits off, unless the device can do better
+ * and the build asks it to. Double precision is always exact, and has enough bits that rounding
+ * its result again does no harm. */
+#if defined(__OPENCL_C_VERSION__) && !defined(ROUNDS_EXACTLY)
+typedef f64 exact_f32;
+#define ROOT32(a) MATH64(sqrt)((f64)(a))
+#else
+typedef f32 exact_f32;
+#define ROOT32(a) MATH32(sqrt)(a)
+#endif
+typedef f64 exact_f64;
+#define ROOT64(a) MATH64(sqrt)(a)
 
-#if WARP > 1
+/* `warp_max` gives the greatest `value` in the warp, and every lane must call it. */
+#if WARP > 1 && defined(__CUDACC__)
+
+typedef int Ballot;
+#define DECLARE_BALLOT(name) const Ballot name = 0
+
+INLINE u64 warp_max(Ballot, u64 value) {
+  for (u32 distance = WARP / 2; distance; distance /= 2) {
+    u64 theirs = __shfl_xor_sync(~0u, value, distance);
+    value = MAX(value, theirs);
+  }
+  return value;
+}
+
+#elif WARP > 1
+
 /* OpenCL 1.2 has no warp vote. A warp is a work-group, and votes through local memory. */
-typedef LOCAL u64 *Ballot;
-#define DECLARE_BALLOT(name) LOCAL u64 name[WARP + 1]
+typedef __local u64 *Ballot;
+#define DECLARE_BALLOT(name) __local u64 name[WARP + 1]
 
-/* The greatest `value` in the warp. Every lane must make the call. */
 INLINE u64 warp_max(Ballot ballot, u64 value) {
   ballot[get_local_id(0)] = value;
   barrier(CLK_LOCAL_MEM_FENCE);
@@ -90,4 +139,5 @@ INLINE u64 warp_max(Ballot ballot, u64 value) {
   barrier(CLK_LOCAL_MEM_FENCE);
   return ballot[WARP];
 }
+
 #endif

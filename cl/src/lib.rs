@@ -15,5 +15,5 @@ mod trap;
 
 pub use opcode::{Control, Form, Opcode};
 pub use operator::{Class, Op, Type};
-pub use source::{CompiledCode, Target, kernel_source};
+pub use source::{CompiledCode, Target, kernel_source, prelude};
 pub use trap::TrapCode;

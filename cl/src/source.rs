@@ -41,19 +41,23 @@ macro_rules! files {
 }
 
 /// One self-contained source with the kernels `data_init` and `wasm_entry`. It builds as
-/// OpenCL C 1.2 and, where `target.warp` is 1, as host C.
+/// OpenCL C 1.2, as CUDA and, where `target.warp` is 1, as host C.
 pub fn kernel_source(target: Target, compiled: Option<&CompiledCode>) -> String {
     let mut source = String::new();
     write_source(&mut source, target, compiled).expect("writing to a string cannot fail");
     source
 }
 
+/// The start of every kernel's source, which hides the differences between the dialects.
+pub fn prelude(target: Target) -> String {
+    let (Target { interleave, warp, .. }, unaligned) = (target, u8::from(target.unaligned));
+    format!("#define INTERLEAVE {interleave}u\n#define WARP {warp}\n#define UNALIGNED {unaligned}\n")
+        + files!("prelude.cl")
+}
+
 fn write_source(out: &mut String, target: Target, compiled: Option<&CompiledCode>) -> Result {
-    writeln!(out, "#define INTERLEAVE {}u", target.interleave)?;
-    writeln!(out, "#define WARP {}", target.warp)?;
-    writeln!(out, "#define UNALIGNED {}", u8::from(target.unaligned))?;
     writeln!(out, "#define COMPILED {}", u8::from(compiled.is_some()))?;
-    out.push_str(files!("prelude.cl"));
+    out.push_str(&prelude(target));
     out.push_str("\n/* ---- shared with the host ---- */\n\n");
     header::definitions(out)?;
     header::operator_cases(out, |number| compiled.is_none_or(|code| code.opcodes[number]))?;

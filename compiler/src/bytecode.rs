@@ -175,7 +175,8 @@ impl Encoder<'_> {
                 labels.iter().for_each(|&label| self.jump(control(Control::Br), inst, label));
             }
             Kind::Return(ref results) => self.code.push(Instruction {
-                a: results.first().map_or(0, |var| var.slot),
+                // With no result it copies the link: slot 0 may never have been written.
+                a: results.first().map_or(self.function.signature.link_slot(), |var| var.slot),
                 b: self.function.signature.link_slot(),
                 y: inst.pending,
                 ..control(Control::Return)

@@ -43,6 +43,7 @@ pub struct Engine(pub(crate) Arc<Shared>);
 pub(crate) struct Shared {
     pub device: Arc<dyn Device>,
     pub tier: Tier,
+    pub layout: Layout,
     pub target: Target,
     pub cache: Option<Cache>,
     pub helper: Option<(PathBuf, Vec<OsString>)>,
@@ -140,6 +141,7 @@ impl EngineBuilder {
         Ok(Engine(Arc::new(Shared {
             device,
             tier,
+            layout: self.layout,
             target,
             cache,
             helper: self.helper,

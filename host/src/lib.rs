@@ -1,4 +1,4 @@
-//! Runs thousands of copies of one WASI program on an OpenCL device.
+//! Runs thousands of copies of one WASI program on an OpenCL or CUDA device.
 //!
 //! An [`Engine`] is a device. A [`Module`] is a program that is ready for it. A [`Job`] is one
 //! fresh instance of that program with its own input, and ends in an [`Outcome`].
@@ -40,7 +40,7 @@ mod wasi;
 pub use anyhow::{Error, Result};
 pub use batch::Batch;
 pub use cache::{cache_dir, clear_cache};
-pub use device::{DeviceChoice, DeviceInfo, DeviceKind, devices};
+pub use device::{DeviceChoice, DeviceInfo, DeviceKind, devices, driver_advice};
 pub use engine::{Engine, EngineBuilder, Layout, Tier};
 pub use job::Job;
 pub use module::{Module, Stage};

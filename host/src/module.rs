@@ -28,6 +28,8 @@ pub enum Stage {
     Bytecode,
     /// The source of the kernel that [`crate::Tier::Compile`] builds.
     OpenCl,
+    /// The same for an NVIDIA GPU, whatever the engine's device is.
+    Cuda,
 }
 
 /// A valid WebAssembly module, and the kernels that have been built for it. Clones share them.
@@ -104,13 +106,13 @@ impl Module {
 
     /// Prints a stage of compilation.
     pub fn emit(&self, stage: Stage) -> String {
-        match stage {
-            Stage::Ir => self.0.program.ir_listing(),
-            Stage::Bytecode => self.0.program.bytecode_listing(),
-            Stage::OpenCl => {
-                self.tiers(self.0.engine.0.target).lock().unwrap_or_else(PoisonError::into_inner).source()
-            }
-        }
+        let target = match stage {
+            Stage::Ir => return self.0.program.ir_listing(),
+            Stage::Bytecode => return self.0.program.bytecode_listing(),
+            Stage::OpenCl => self.0.engine.0.target,
+            Stage::Cuda => crate::engine::target(crate::DeviceKind::Gpu, self.0.engine.0.layout),
+        };
+        self.tiers(target).lock().unwrap_or_else(PoisonError::into_inner).source()
     }
 
     pub(crate) fn tiers(&self, target: Target) -> Arc<Mutex<Tiers>> {

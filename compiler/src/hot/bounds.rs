@@ -9,7 +9,7 @@
 use super::Hot;
 use crate::ir::{Kind, Operand, Var};
 use gpuwasm_cl::{Class, Op};
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 
 /// An access behind a branch may not happen. It joins a cluster only if that grows by no more
 /// than this, so that the check fails in vain only at the very ends of memory.
@@ -29,7 +29,7 @@ pub(super) struct Cluster {
 #[derive(Default)]
 pub(super) struct Plan {
     /// By the position ahead of which the check stands.
-    pub clusters: HashMap<usize, Cluster>,
+    pub clusters: BTreeMap<usize, Cluster>,
     /// For an access's position: its cluster's, and its distance from the start of the range.
     pub covered: HashMap<usize, (usize, u64)>,
 }

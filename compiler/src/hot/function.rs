@@ -97,6 +97,9 @@ impl Writer<'_> {
                 writeln!(self.out, "  {} {};", ty.name(), names.join(", "))?;
             }
         }
+        for position in self.bounds.clusters.keys() {
+            writeln!(self.out, "  u64 range_{position};")?;
+        }
         writeln!(self.out, "top:")?;
         self.position = usize::MAX;
         self.hops(None)?;
@@ -187,7 +190,7 @@ impl Writer<'_> {
         };
         let (range, addend) = (self.position, addend.map_or(String::new(), |addend| format!(" + {addend}")));
         let below = if below > 0 { format!(" - {below}u") } else { String::new() };
-        line!(self, "const u64 range_{range} = {base}{addend}{below};")?;
+        line!(self, "range_{range} = {base}{addend}{below};")?;
         let (detour, leave) = (self.detour, self.leave_here());
         line!(
             self,

@@ -12,7 +12,7 @@ const BUILD_KERNEL: &str = "build-kernel";
 /// No real argument can hold this, so it can mark those that clap would take for flags.
 const NUMBER_MARK: char = '\0';
 
-/// Runs many copies of one WASI program on an OpenCL device.
+/// Runs many copies of one WASI program on an OpenCL or CUDA device.
 #[derive(Parser)]
 #[command(
     name = "gpuwasm",
@@ -37,6 +37,11 @@ pub enum Command {
         /// Print JSON
         #[arg(long)]
         json: bool,
+        /// Check that each usable device gives exact results, and print a report
+        #[arg(long, conflicts_with = "json")]
+        test: bool,
+        #[command(flatten)]
+        engine: EngineOptions,
     },
     /// Build a module's kernel into the cache, or print a stage of that
     Compile(Compile),
@@ -59,7 +64,7 @@ pub enum CacheAction {
 
 #[derive(Args)]
 pub struct EngineOptions {
-    /// auto, opencl, opencl:N or sim
+    /// auto, opencl[:N], cuda[:N] or sim
     #[arg(long, env = "GPUWASM_DEVICE", value_parser = device)]
     pub device: Option<DeviceChoice>,
     /// How lanes' memories lie on the device; for tests and measurement
@@ -161,7 +166,7 @@ macro_rules! choices {
 }
 choices!(Tier { Auto, Interpret, Compile });
 choices!(Layout { Auto, Contiguous, Interleaved });
-choices!(Stage { Ir, Bytecode, OpenCl });
+choices!(Stage { Ir, Bytecode, OpenCl, Cuda });
 
 /// Exits with code 2 on wrong usage.
 pub fn parse() -> Command {

@@ -2,7 +2,7 @@
 
 use crate::terminal::print;
 use anyhow::Result;
-use gpuwasm::{DeviceChoice, DeviceInfo, DeviceKind};
+use gpuwasm::{DeviceInfo, DeviceKind};
 use serde_json::json;
 use std::fmt::Write;
 
@@ -23,8 +23,8 @@ pub fn list(as_json: bool) -> Result<()> {
             writeln!(out, "{:9} unusable: {reason}", "")?;
         }
     }
-    if devices.iter().all(|device| device.id == DeviceChoice::Sim) {
-        writeln!(out, "No OpenCL device was found. Install your GPU's driver, or PoCL for the CPU.")?;
+    for advice in gpuwasm::driver_advice() {
+        writeln!(out, "{advice}")?;
     }
     print(out)
 }

@@ -6,6 +6,7 @@ mod exit;
 mod failures;
 mod results;
 mod run;
+mod self_test;
 mod terminal;
 
 use anyhow::Result;
@@ -22,7 +23,10 @@ fn main() -> ExitCode {
     terminal::start_logging();
     let result = match command {
         Command::Run(run) => return run::run(&run).unwrap_or_else(|error| exit::report(&error)),
-        Command::Devices { json } => devices::list(json),
+        Command::Devices { test: true, engine, .. } => {
+            return self_test::run(&engine).unwrap_or_else(|error| exit::report(&error));
+        }
+        Command::Devices { json, .. } => devices::list(json),
         Command::Compile(options) => compile(&options),
         Command::Cache { action: CacheAction::Dir } => {
             gpuwasm::cache_dir().and_then(|dir| print(format_args!("{}\n", dir.display())))
@@ -52,6 +56,6 @@ fn compile(options: &Compile) -> Result<()> {
 /// Tells of a fall back to the simulator, which is far slower than a user may expect.
 fn notice_fallback(engine: &Engine, asked: Option<DeviceChoice>) {
     if engine.device().kind == DeviceKind::Simulator && asked != Some(DeviceChoice::Sim) {
-        say("no usable OpenCL device, so the simulator (sim) interprets on host threads");
+        say("no usable OpenCL or CUDA device, so the simulator (sim) interprets on host threads");
     }
 }

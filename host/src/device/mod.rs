@@ -1,10 +1,12 @@
 //! What the rest of the host needs of a device, and how one is chosen.
 
+mod cuda;
 mod host_memory;
+pub(crate) mod nvrtc;
 mod opencl;
 mod sim;
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, bail};
 use gpuwasm_cl::Target;
 use std::any::Any;
 use std::fmt;
@@ -16,11 +18,13 @@ use std::sync::Arc;
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum DeviceChoice {
-    /// A GPU, else an OpenCL CPU, else the simulator.
+    /// A GPU through OpenCL, else through CUDA, else an OpenCL CPU, else the simulator.
     #[default]
     Auto,
     /// The OpenCL device with this number, or the best one.
     OpenCl(Option<usize>),
+    /// The CUDA device with this number, or the best one.
+    Cuda(Option<usize>),
     /// The interpreter on host threads, which needs no driver.
     Sim,
 }
@@ -37,8 +41,9 @@ impl FromStr for DeviceChoice {
         match (name, number) {
             ("auto", None) => Ok(Self::Auto),
             ("opencl", _) => Ok(Self::OpenCl(number)),
+            ("cuda", _) => Ok(Self::Cuda(number)),
             ("sim", None) => Ok(Self::Sim),
-            _ => bail!("expected auto, opencl, opencl:N or sim"),
+            _ => bail!("expected auto, opencl, opencl:N, cuda, cuda:N or sim"),
         }
     }
 }
@@ -49,6 +54,8 @@ impl fmt::Display for DeviceChoice {
             Self::Auto => f.pad("auto"),
             Self::OpenCl(None) => f.pad("opencl"),
             Self::OpenCl(Some(number)) => f.pad(&format!("opencl:{number}")),
+            Self::Cuda(None) => f.pad("cuda"),
+            Self::Cuda(Some(number)) => f.pad(&format!("cuda:{number}")),
             Self::Sim => f.pad("sim"),
         }
     }
@@ -82,7 +89,7 @@ pub struct DeviceInfo {
     pub compute_units: u32,
     /// Its memory, in bytes.
     pub memory: u64,
-    /// Why it cannot be used, if it cannot.
+    /// Why it cannot be used and what might mend that, if it cannot.
     pub unusable: Option<String>,
     pub(crate) max_allocation: u64,
 }
@@ -98,27 +105,48 @@ impl fmt::Display for DeviceInfo {
 
 /// Every device, best first. The first is the one that [`DeviceChoice::Auto`] picks.
 pub fn devices() -> Vec<DeviceInfo> {
-    let mut found = opencl::list();
-    found.push(sim::info());
-    found.sort_by_key(|info| (info.unusable.is_some(), info.kind as u8, std::cmp::Reverse(info.memory)));
+    candidates(DeviceChoice::Auto)
+}
+
+/// What keeps a driver from offering its devices, and how to mend that.
+pub fn driver_advice() -> Vec<String> {
+    opencl::advice().into_iter().chain(cuda::advice()).collect()
+}
+
+/// The devices that a choice could mean, best first. No other driver is loaded.
+fn candidates(choice: DeviceChoice) -> Vec<DeviceInfo> {
+    let mut found = match choice {
+        DeviceChoice::Auto => [opencl::list(), cuda::list(), vec![sim::info()]].concat(),
+        DeviceChoice::OpenCl(_) => opencl::list(),
+        DeviceChoice::Cuda(_) => cuda::list(),
+        DeviceChoice::Sim => vec![sim::info()],
+    };
+    if let DeviceChoice::OpenCl(Some(_)) | DeviceChoice::Cuda(Some(_)) = choice {
+        found.retain(|info| info.id == choice);
+    }
+    found.sort_by_key(rank);
     found
 }
 
+fn rank(info: &DeviceInfo) -> impl Ord + use<> {
+    let is_cuda = matches!(info.id, DeviceChoice::Cuda(_));
+    (info.unusable.is_some(), info.kind as u8, is_cuda, std::cmp::Reverse(info.memory))
+}
+
 pub(crate) fn open(choice: DeviceChoice) -> Result<Arc<dyn Device>> {
-    // Looking for other devices would load their drivers.
-    let found = if choice == DeviceChoice::Sim { vec![sim::info()] } else { devices() };
-    let info = found.into_iter().find(|info| match choice {
-        DeviceChoice::Auto => true,
-        DeviceChoice::OpenCl(None) => matches!(info.id, DeviceChoice::OpenCl(_)),
-        _ => info.id == choice,
-    });
-    let info =
-        info.ok_or_else(|| anyhow!("there is no device {choice}; `gpuwasm devices` lists those there are"))?;
+    let Some(info) = candidates(choice).into_iter().next() else {
+        let why = if matches!(choice, DeviceChoice::Cuda(_)) { cuda::absence() } else { None };
+        bail!(
+            "there is no device {choice}: {}",
+            why.unwrap_or("`gpuwasm devices` lists those there are".into())
+        );
+    };
     if let Some(reason) = &info.unusable {
         bail!("device {info} is unusable: {reason}");
     }
     match info.id {
         DeviceChoice::OpenCl(Some(number)) => Ok(Arc::new(opencl::OpenCl::open(number, info)?)),
+        DeviceChoice::Cuda(Some(number)) => Ok(Arc::new(cuda::Cuda::open(number, info)?)),
         _ => Ok(Arc::new(sim::Sim::new(info)?)),
     }
 }
@@ -153,13 +181,15 @@ pub(crate) trait Device: Send + Sync {
     fn queue(&self) -> Result<Box<dyn Queue>>;
 }
 
+pub(crate) type Done = Box<dyn FnOnce() + Send>;
+
 /// Runs one launch at a time. Dropping it waits for that one.
 pub(crate) trait Queue: Send {
     /// Copies `rows` rows of `from_pitch` bytes to the starts of rows of `to_pitch` bytes.
     fn spread(&mut self, from: &Handle, from_pitch: u64, to: &Handle, to_pitch: u64, rows: u64)
     -> Result<()>;
     /// Starts a launch and returns at once. `done` is called, on any thread, when it has ended.
-    fn submit(&mut self, launch: Launch, done: Box<dyn FnOnce() + Send>) -> Result<()>;
+    fn submit(&mut self, launch: Launch, done: Done) -> Result<()>;
     /// Takes the launch that has ended.
     fn collect(&mut self) -> Result<Completed>;
 }
@@ -178,6 +208,14 @@ pub(crate) struct Launch {
     pub warp: usize,
     /// Whether `data_init` runs before `wasm_entry`.
     pub initialises: bool,
+}
+
+impl Launch {
+    /// Takes the part that came back from a copy of the mailbox.
+    fn receive(&mut self, copy: &[u8]) {
+        bytemuck::cast_slice_mut(&mut self.mailbox)[self.download.clone()]
+            .copy_from_slice(&copy[self.download.clone()]);
+    }
 }
 
 pub(crate) struct Completed {

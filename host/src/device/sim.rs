@@ -1,7 +1,7 @@
 //! The simulator: the interpreter kernel, which `build.rs` builds as host C, on host threads.
 
 use super::host_memory::map;
-use super::{Completed, Device, DeviceChoice, DeviceInfo, DeviceKind, Handle, Launch, Queue};
+use super::{Completed, Device, DeviceChoice, DeviceInfo, DeviceKind, Done, Handle, Launch, Queue};
 use anyhow::{Context, Result, bail};
 use crossbeam_channel::Receiver;
 use gpuwasm_cl::Target;
@@ -113,7 +113,7 @@ impl Queue for SimQueue {
         Ok(())
     }
 
-    fn submit(&mut self, launch: Launch, done: Box<dyn FnOnce() + Send>) -> Result<()> {
+    fn submit(&mut self, launch: Launch, done: Done) -> Result<()> {
         let (sender, receiver) = crossbeam_channel::bounded(1);
         self.running = Some(receiver);
         self.pool.spawn_fifo(move || {

@@ -1,4 +1,8 @@
-//! What this project's own tests need, behind the feature `unstable`. It may change in any release.
+//! What this project's own tests and benchmark need, behind the feature `unstable`. It may change in any release.
+
+mod straight;
+
+pub use straight::StraightKernel;
 
 use crate::scheduler::{Call, Scheduler, Task};
 use crate::wasi::Context;
@@ -24,6 +28,11 @@ pub fn program(module: &Module) -> &Program {
 /// How many of a module's functions its kernel has compiled.
 pub fn compiled_functions(module: &Module) -> usize {
     module.tiers(module.0.engine.0.target).lock().map_or(0, |tiers| tiers.compiled_functions())
+}
+
+/// What NVRTC says of the registers of CUDA source, for an architecture such as 90.
+pub fn cuda_build_log(source: &str, architecture: i32) -> Result<String> {
+    Ok(crate::device::nvrtc::compile(source, architecture)?.1)
 }
 
 /// A value as a slot holds it.

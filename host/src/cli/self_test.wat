@@ -1,0 +1,87 @@
+;; The guest of `gpuwasm devices --test`. Each export takes the job's index and returns a hash.
+(module
+  (memory 1)
+  (table funcref (elem $halve $triple $descend))
+  (type $step (func (param i32) (result i32)))
+
+  (func $mix (param $hash i64) (param $value i64) (result i64)
+    (i64.mul (i64.xor (i64.rotl (local.get $hash) (i64.const 23)) (local.get $value)) (i64.const 0x100000001b3)))
+  (func $mix32 (param $hash i64) (param $value f32) (result i64)
+    (call $mix (local.get $hash) (i64.extend_i32_u (i32.reinterpret_f32 (local.get $value)))))
+  (func $mix64 (param $hash i64) (param $value f64) (result i64)
+    (call $mix (local.get $hash) (i64.reinterpret_f64 (local.get $value))))
+
+  ;; The operands are bits of the hash, so they take in huge values, subnormals and NaNs.
+  (func (export "rounding") (param $job i32) (result i64)
+    (local $h i64) (local $left i32) (local $a f32) (local $b f32) (local $x f64)
+    (local.set $h (i64.extend_i32_u (i32.add (local.get $job) (i32.const 1))))
+    (local.set $left (i32.const 200))
+    (loop $next
+      (local.set $a (f32.reinterpret_i32 (i32.wrap_i64 (local.get $h))))
+      (local.set $b (f32.reinterpret_i32 (i32.wrap_i64 (i64.shr_u (local.get $h) (i64.const 32)))))
+      (local.set $x (f64.div (f64.convert_i64_s (local.get $h)) (f64.const 3e15)))
+      (call $mix32 (local.get $h) (f32.div (local.get $a) (local.get $b)))
+      (call $mix32 (f32.sqrt (local.get $a)))
+      (call $mix32 (f32.min (local.get $a) (local.get $b)))
+      (call $mix32 (f32.convert_i64_u (local.get $h)))
+      (call $mix32 (f32.sub (f32.mul (local.get $a) (local.get $b)) (f32.mul (local.get $b) (local.get $a))))
+      (call $mix64 (f64.add (f64.mul (local.get $x) (local.get $x)) (f64.const -1e6)))
+      (call $mix64 (f64.sqrt (f64.promote_f32 (local.get $b))))
+      (call $mix64 (f64.nearest (local.get $x)))
+      (call $mix (i64.trunc_sat_f32_s (local.get $a)))
+      (local.set $h)
+      (br_if $next (local.tee $left (i32.sub (local.get $left) (i32.const 1)))))
+    (local.get $h))
+
+  (func (export "unaligned access") (param $job i32) (result i64) (local $h i64) (local $at i32)
+    (local.set $h (i64.extend_i32_u (i32.add (local.get $job) (i32.const 1))))
+    (loop $next
+      (i64.store (i32.add (local.get $at) (local.get $job)) (local.get $h))
+      (i64.store16 offset=3 (local.get $at) (local.get $h))
+      (memory.copy (i32.add (local.get $at) (i32.const 2)) (local.get $job) (i32.const 19))
+      (call $mix (local.get $h) (i64.load offset=1 (local.get $at)))
+      (call $mix (i64.load32_s offset=2 (local.get $at)))
+      (call $mix (i64.load16_u (i32.add (local.get $at) (local.get $job))))
+      (local.set $h)
+      (br_if $next (i32.lt_u (local.tee $at (i32.add (local.get $at) (i32.const 7))) (i32.const 700))))
+    (local.get $h))
+
+  (func $halve (type $step) (i32.shr_u (local.get 0) (i32.const 1)))
+  (func $triple (type $step) (i32.add (i32.mul (local.get 0) (i32.const 3)) (i32.const 1)))
+  (func $descend (type $step)
+    (if (result i32) (i32.and (local.get 0) (i32.const 7))
+      (then (i32.add (call $descend (i32.sub (local.get 0) (i32.const 1))) (i32.const 1)))
+      (else (local.get 0))))
+
+  ;; The Collatz sequence: every lane takes its own calls, and its own number of them.
+  (func (export "divergence") (param $job i32) (result i64) (local $h i64) (local $n i32)
+    (local.set $n (i32.add (local.get $job) (i32.const 2)))
+    (loop $next
+      (local.set $n (call_indirect (type $step) (local.get $n) (i32.and (local.get $n) (i32.const 1))))
+      (local.set $h (call $mix (local.get $h) (i64.extend_i32_u (call_indirect (type $step) (local.get $n) (i32.const 2)))))
+      (br_if $next (i32.ne (local.get $n) (i32.const 1))))
+    (local.get $h))
+
+  (func (export "traps") (param $job i32) (result i64) (local $kind i32)
+    (local.set $kind (i32.rem_u (local.get $job) (i32.const 7)))
+    (drop (i32.div_u (i32.const 1) (local.get $kind)))
+    (drop (i32.div_s (i32.const 0x80000000) (select (i32.const -1) (i32.const 1) (i32.eq (local.get $kind) (i32.const 1)))))
+    (drop (i32.load (i32.add (i32.const 65532) (i32.eq (local.get $kind) (i32.const 2)))))
+    (drop (call_indirect (type $step) (i32.const 0) (i32.mul (i32.eq (local.get $kind) (i32.const 3)) (i32.const 3))))
+    (if (i32.eq (local.get $kind) (i32.const 4)) (then unreachable))
+    (i64.extend_i32_u (local.get $job)))
+
+  ;; Stops to grow its stack and memory, and at the ends of slices, with values in every frame.
+  (func $deep (param $depth i32) (param $h i64) (result i64) (local $left i32)
+    (if (local.get $depth)
+      (then (return (call $mix (local.get $h)
+        (call $deep (i32.sub (local.get $depth) (i32.const 1)) (i64.add (local.get $h) (i64.const 1)))))))
+    (i64.store (i32.const 8) (local.get $h))
+    (drop (memory.grow (i32.const 2)))
+    (local.set $left (i32.const 20000))
+    (loop $next
+      (local.set $h (call $mix (local.get $h) (i64.load offset=150000 (i32.const 0))))
+      (br_if $next (local.tee $left (i32.sub (local.get $left) (i32.const 1)))))
+    (call $mix (local.get $h) (i64.load (i32.const 8))))
+  (func (export "resume") (param $job i32) (result i64)
+    (call $deep (i32.const 2000) (i64.extend_i32_u (local.get $job)))))

@@ -1,0 +1,209 @@
+//! NVIDIA GPUs, through the driver API, which is loaded at run time.
+
+mod queue;
+
+use super::{Device, DeviceChoice, DeviceInfo, DeviceKind, Handle, Queue, nvrtc};
+use anyhow::{Context as _, Result, anyhow};
+use cudarc::driver::result::{self, device};
+use cudarc::driver::sys::{self, CUdevice_attribute as Attribute};
+use std::ptr::null_mut;
+use std::sync::{Arc, LazyLock, Mutex, PoisonError};
+
+const NO_DRIVER: &str = "NVIDIA's driver (libcuda.so.1) is not installed";
+
+/// How many devices there are, or why there are none. Without a driver, any call would panic.
+static COUNT: LazyLock<Result<i32, String>> = LazyLock::new(|| {
+    // SAFETY: this only loads NVIDIA's library.
+    if !unsafe { sys::is_culib_present() } {
+        return Err(NO_DRIVER.into());
+    }
+    let count = result::init().and_then(|()| device::get_count());
+    count.map_err(|error| {
+        format!("CUDA does not start ({:?}); see whether nvidia-smi works, and CUDA_VISIBLE_DEVICES", error.0)
+    })
+});
+
+pub(super) fn absence() -> Option<String> {
+    COUNT.clone().err()
+}
+
+/// Most machines have no NVIDIA GPU, so a missing driver is not worth a word.
+pub(super) fn advice() -> Option<String> {
+    absence().filter(|reason| reason != NO_DRIVER)
+}
+
+pub(super) fn list() -> Vec<DeviceInfo> {
+    let described = (0..*COUNT.as_ref().unwrap_or(&0)).map(describe);
+    described
+        .filter_map(|info| {
+            info.inspect_err(|error| tracing::warn!("a CUDA device does not answer: {error}")).ok()
+        })
+        .collect()
+}
+
+fn attribute(device: sys::CUdevice, attribute: Attribute) -> Result<i32> {
+    // SAFETY: the device is one that `device::get` gave.
+    Ok(unsafe { device::get_attribute(device, attribute) }?)
+}
+
+fn describe(number: i32) -> Result<DeviceInfo> {
+    let (device, compiler, mut version) = (device::get(number)?, nvrtc::version(), 0);
+    // SAFETY: the first writes one integer, and the device is one that `device::get` gave.
+    let memory =
+        unsafe { sys::cuDriverGetVersion(&mut version).result().and_then(|()| device::total_mem(device)) }?
+            as u64;
+    Ok(DeviceInfo {
+        id: DeviceChoice::Cuda(Some(number as usize)),
+        name: device::get_name(device)?,
+        driver: format!(
+            "CUDA {}.{}, {}",
+            version / 1000,
+            version % 1000 / 10,
+            compiler.as_deref().unwrap_or("no NVRTC")
+        ),
+        kind: DeviceKind::Gpu,
+        compute_units: attribute(device, Attribute::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?.max(1) as u32,
+        memory,
+        unusable: compiler.is_none().then(|| nvrtc::MISSING.into()),
+        max_allocation: memory,
+    })
+}
+
+/// A handle of the driver's.
+#[derive(Clone, Copy)]
+struct Raw<T>(*mut T);
+
+// SAFETY: the driver API is thread-safe, and a handle is good on any thread whose context is its own.
+unsafe impl<T> Send for Raw<T> {}
+// SAFETY: as above.
+unsafe impl<T> Sync for Raw<T> {}
+
+/// The device's primary context. Whatever is made in it holds it.
+struct Context {
+    device: sys::CUdevice,
+    raw: Raw<sys::CUctx_st>,
+}
+
+impl Context {
+    /// Every use starts with this, since a thread's current context can be any.
+    fn enter(&self) -> Result<()> {
+        // SAFETY: the context is retained.
+        Ok(unsafe { result::ctx::set_current(self.raw.0) }?)
+    }
+}
+
+impl Drop for Context {
+    fn drop(&mut self) {
+        // SAFETY: this undoes the one retain.
+        _ = unsafe { result::primary_ctx::release(self.device) };
+    }
+}
+
+/// Plain device memory, never managed memory.
+struct Buffer {
+    context: Arc<Context>,
+    address: sys::CUdeviceptr,
+}
+
+impl Buffer {
+    fn new(context: &Arc<Context>, bytes: usize) -> Result<Self> {
+        context.enter()?;
+        // SAFETY: the context is current. A size of 0 would be an error.
+        let address = unsafe { result::malloc_sync(bytes.max(1)) };
+        Ok(Self {
+            context: context.clone(),
+            address: address.with_context(|| format!("the device cannot allocate {bytes} bytes"))?,
+        })
+    }
+}
+
+impl Drop for Buffer {
+    fn drop(&mut self) {
+        // SAFETY: whoever enqueues a command holds its buffers until it has ended.
+        _ = self.context.enter().map(|()| unsafe { result::free_sync(self.address) });
+    }
+}
+
+struct Kernels {
+    context: Arc<Context>,
+    module: Raw<sys::CUmod_st>,
+    /// `data_init` and `wasm_entry`.
+    functions: [Raw<sys::CUfunc_st>; 2],
+}
+
+impl Drop for Kernels {
+    fn drop(&mut self) {
+        // SAFETY: a launch holds its kernels until it has ended.
+        _ = self.context.enter().map(|()| unsafe { result::module::unload(self.module.0) });
+    }
+}
+
+pub(super) struct Cuda {
+    info: DeviceInfo,
+    device: sys::CUdevice,
+    /// Made at first use. It takes much of the device's memory, and a build helper needs none.
+    context: Mutex<Option<Arc<Context>>>,
+}
+
+impl Cuda {
+    pub fn open(number: usize, info: DeviceInfo) -> Result<Self> {
+        Ok(Self { info, device: device::get(number as i32)?, context: Mutex::default() })
+    }
+
+    fn context(&self) -> Result<Arc<Context>> {
+        let mut slot = self.context.lock().unwrap_or_else(PoisonError::into_inner);
+        let context = match &mut *slot {
+            Some(context) => context,
+            none => {
+                // SAFETY: the device is one that `device::get` gave.
+                let raw = unsafe { result::primary_ctx::retain(self.device) };
+                let raw = raw.map_err(|error| anyhow!("cannot open device {}: {error}", self.info))?;
+                none.insert(Arc::new(Context { device: self.device, raw: Raw(raw) }))
+            }
+        };
+        context.enter().map(|()| context.clone())
+    }
+}
+
+impl Device for Cuda {
+    fn info(&self) -> &DeviceInfo {
+        &self.info
+    }
+
+    fn build(&self, source: &str) -> Result<Vec<u8>> {
+        let major = attribute(self.device, Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)?;
+        let minor = attribute(self.device, Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?;
+        Ok(nvrtc::compile(source, 10 * major + minor)?.0)
+    }
+
+    fn load(&self, binary: &[u8]) -> Result<Handle> {
+        let context = self.context()?;
+        // SAFETY: the context is current, and the binary is a whole cubin that `build` gave.
+        let module = Raw(unsafe { result::module::load_data(binary.as_ptr().cast()) }?);
+        let mut kernels = Kernels { context, module, functions: [Raw(null_mut()); 2] };
+        for (function, name) in kernels.functions.iter_mut().zip([c"data_init", c"wasm_entry"]) {
+            // SAFETY: the module is loaded.
+            *function = Raw(unsafe { result::module::get_function(module.0, name.into()) }?);
+        }
+        Ok(Handle::new(kernels))
+    }
+
+    fn allocate(&self, bytes: u64) -> Result<Handle> {
+        Ok(Handle::new(Buffer::new(&self.context()?, bytes.try_into()?)?))
+    }
+
+    fn upload(&self, content: &[u8]) -> Result<Handle> {
+        let buffer = Buffer::new(&self.context()?, content.len())?;
+        // SAFETY: the buffer is as long as the content. A copy from pageable memory may return
+        // before it has arrived, and our streams do not wait for the default one, so we do.
+        unsafe {
+            result::memcpy_htod_sync(buffer.address, content)?;
+            result::stream::synchronize(null_mut())?;
+        }
+        Ok(Handle::new(buffer))
+    }
+
+    fn queue(&self) -> Result<Box<dyn Queue>> {
+        Ok(Box::new(queue::Stream::new(self.context()?)?))
+    }
+}

@@ -1,0 +1,216 @@
+//! One group's round trips on an OpenCL device.
+
+use super::{Kernels, allocate, buffer_of};
+use crate::device::{Completed, Done, Handle, Launch, Queue};
+use anyhow::{Context as _, Result, ensure};
+use opencl3::command_queue::{CL_QUEUE_PROFILING_ENABLE, CommandQueue, enqueue_copy_buffer_rect};
+use opencl3::context::Context;
+use opencl3::error_codes::ClError;
+use opencl3::event::{CL_COMPLETE, Event};
+use opencl3::memory::{Buffer, CL_MAP_READ, CL_MAP_WRITE, CL_MEM_ALLOC_HOST_PTR, CL_MEM_READ_WRITE, ClMem};
+use opencl3::types::{CL_BLOCKING, CL_NON_BLOCKING, cl_event, cl_int};
+use std::ffi::c_void;
+use std::ptr::{null, null_mut};
+use std::sync::atomic::AtomicPtr;
+use std::sync::{Arc, PoisonError};
+
+pub(super) struct OpenClQueue {
+    context: Arc<Context>,
+    queue: CommandQueue,
+    mailbox: Buffer<u8>,
+    mailbox_bytes: usize,
+    /// What a GPU's transfers go through.
+    pinned: Option<Pinned>,
+    /// The driver reads and writes this launch's mailbox until its last event is complete.
+    running: Option<Launch>,
+    transfers: Vec<Event>,
+    kernels: Vec<Event>,
+}
+
+impl OpenClQueue {
+    pub fn new(context: &Arc<Context>) -> Result<Self> {
+        Ok(Self {
+            queue: CommandQueue::create_default(context, CL_QUEUE_PROFILING_ENABLE)?,
+            mailbox: allocate(context, 0)?,
+            mailbox_bytes: 0,
+            pinned: None,
+            context: context.clone(),
+            running: None,
+            transfers: Vec::new(),
+            kernels: Vec::new(),
+        })
+    }
+}
+
+/// Host memory that a GPU can copy to and from while it runs kernels. Drivers give that for a
+/// mapped buffer that was made with `CL_MEM_ALLOC_HOST_PTR`.
+struct Pinned {
+    buffer: Buffer<u8>,
+    start: AtomicPtr<u8>,
+    bytes: usize,
+}
+
+impl Pinned {
+    fn new(context: &Context, queue: &CommandQueue, bytes: usize) -> Result<Self> {
+        let mut start = null_mut();
+        // SAFETY: no host pointer is given, and the whole buffer is mapped. No kernel ever uses it.
+        let buffer = unsafe {
+            let buffer =
+                Buffer::create(context, CL_MEM_READ_WRITE | CL_MEM_ALLOC_HOST_PTR, bytes, null_mut())?;
+            queue.enqueue_map_buffer(
+                &buffer,
+                CL_BLOCKING,
+                CL_MAP_READ | CL_MAP_WRITE,
+                0,
+                bytes,
+                &mut start,
+                &[],
+            )?;
+            start.cast::<u8>().write_bytes(0, bytes);
+            buffer
+        };
+        Ok(Self { buffer, start: AtomicPtr::new(start.cast()), bytes })
+    }
+
+    fn bytes(&mut self) -> &mut [u8] {
+        // SAFETY: it stays mapped until `unmap` takes it.
+        unsafe { std::slice::from_raw_parts_mut(*self.start.get_mut(), self.bytes) }
+    }
+
+    fn unmap(self, queue: &CommandQueue) -> Result<()> {
+        // SAFETY: this is the pointer that mapping gave, and the queue ends earlier transfers first.
+        Ok(unsafe { queue.enqueue_unmap_mem_object(self.buffer.get(), self.start.into_inner().cast(), &[]) }?
+            .wait()?)
+    }
+}
+
+extern "C" fn notify(_event: cl_event, _status: cl_int, done: *mut c_void) {
+    // SAFETY: `submit` leaked this box for one callback, which the driver makes exactly once.
+    let done = unsafe { Box::from_raw(done.cast::<Done>()) };
+    done();
+}
+
+fn seconds(events: &[Event]) -> Result<f64> {
+    let nanoseconds = |event: &Event| {
+        let status = event.command_execution_status()?.0;
+        ensure!(status == CL_COMPLETE, "the device failed: {}", ClError(status));
+        Ok(event.profiling_command_end()?.saturating_sub(event.profiling_command_start()?))
+    };
+    Ok(events.iter().map(nanoseconds).sum::<Result<u64>>()? as f64 * 1e-9)
+}
+
+impl Queue for OpenClQueue {
+    fn spread(
+        &mut self,
+        from: &Handle,
+        from_pitch: u64,
+        to: &Handle,
+        to_pitch: u64,
+        rows: u64,
+    ) -> Result<()> {
+        let (from, to) = (buffer_of(from).get(), buffer_of(to).get());
+        let (origin, region) = ([0; 3], [from_pitch as usize, rows as usize, 1]);
+        // SAFETY: origins and region are arrays of three, and the driver checks them against the buffers.
+        let event = unsafe {
+            enqueue_copy_buffer_rect(
+                self.queue.get(),
+                from,
+                to,
+                origin.as_ptr(),
+                origin.as_ptr(),
+                region.as_ptr(),
+                from_pitch as usize,
+                0,
+                to_pitch as usize,
+                0,
+                0,
+                null(),
+            )
+        };
+        // Waiting frees the old buffer sooner, and shows whether the new one could be committed.
+        Ok(Event::new(event.map_err(ClError)?).wait()?)
+    }
+
+    fn submit(&mut self, launch: Launch, done: Done) -> Result<()> {
+        let launch = self.running.insert(launch);
+        let mut bytes: &mut [u8] = bytemuck::cast_slice_mut(&mut launch.mailbox);
+        let (upload, download) = (launch.upload.clone(), launch.download.clone());
+        if download.end > self.mailbox_bytes {
+            let room = download.end.next_power_of_two();
+            self.pinned.take().map(|old| old.unmap(&self.queue)).transpose()?;
+            self.pinned =
+                (launch.warp > 1).then(|| Pinned::new(&self.context, &self.queue, room)).transpose()?;
+            (self.mailbox, self.mailbox_bytes) = (allocate(&self.context, room)?, room);
+        }
+        if let Some(pinned) = &mut self.pinned {
+            pinned.bytes()[upload.clone()].copy_from_slice(&bytes[upload.clone()]);
+            bytes = pinned.bytes();
+        }
+        // SAFETY: `self` keeps the bytes in place until `collect` or `drop` has waited.
+        self.transfers.push(unsafe {
+            self.queue.enqueue_write_buffer(
+                &mut self.mailbox,
+                CL_NON_BLOCKING,
+                upload.start,
+                &bytes[upload],
+                &[],
+            )
+        }?);
+        let kernels = launch.kernel.get::<Kernels>().0.lock().unwrap_or_else(PoisonError::into_inner);
+        for kernel in &kernels[usize::from(!launch.initialises)..] {
+            let buffers = launch.buffers.iter().map(buffer_of);
+            for (index, buffer) in (0..).zip([&self.mailbox].into_iter().chain(buffers)) {
+                // SAFETY: every argument of both kernels is a buffer.
+                unsafe { kernel.set_arg(index, &buffer.get()) }?;
+            }
+            // SAFETY: there is one dimension, and the mailbox has a record for each work-item.
+            self.kernels.push(unsafe {
+                self.queue.enqueue_nd_range_kernel(
+                    kernel.get(),
+                    1,
+                    null(),
+                    &launch.records,
+                    &launch.warp,
+                    &[],
+                )
+            }?);
+        }
+        // SAFETY: as for the write, which the queue finishes first.
+        let last = unsafe {
+            self.queue.enqueue_read_buffer(
+                &self.mailbox,
+                CL_NON_BLOCKING,
+                download.start,
+                &mut bytes[download],
+                &[],
+            )
+        }?;
+        last.set_callback(CL_COMPLETE, notify, Box::into_raw(Box::new(done)).cast())?;
+        self.transfers.push(last);
+        Ok(self.queue.flush()?)
+    }
+
+    fn collect(&mut self) -> Result<Completed> {
+        self.queue.finish()?;
+        let mut launch = self.running.take().context("no launch was submitted")?;
+        if let Some(pinned) = &mut self.pinned {
+            launch.receive(pinned.bytes());
+        }
+        let (kernels, transfers) = (std::mem::take(&mut self.kernels), std::mem::take(&mut self.transfers));
+        Ok(Completed {
+            mailbox: launch.mailbox,
+            kernel_seconds: seconds(&kernels)?,
+            transfer_seconds: seconds(&transfers)?,
+        })
+    }
+}
+
+impl Drop for OpenClQueue {
+    fn drop(&mut self) {
+        if self.queue.finish().is_err() {
+            // The driver may still write to it.
+            std::mem::forget((self.running.take(), self.pinned.take()));
+        }
+        _ = self.pinned.take().map(|pinned| pinned.unmap(&self.queue));
+    }
+}

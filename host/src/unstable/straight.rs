@@ -1,0 +1,47 @@
+//! Runs plain C on an engine's device, for the benchmark to compare with.
+
+use crate::Engine;
+use crate::device::{Handle, Launch, Queue};
+use anyhow::Result;
+
+const KERNELS: &str = "
+#define BUFFERS GLOBAL f64 *results, GLOBAL u8 *a, GLOBAL u8 *b, GLOBAL u8 *c, GLOBAL u8 *d, GLOBAL u8 *e
+KERNEL(data_init, BUFFERS) {}
+KERNEL(wasm_entry, BUFFERS) { results[WORK_ITEM] = straight(WORK_ITEM); }
+";
+
+/// A kernel in the dialect of `prelude.cl`, made of a function `f64 straight(u32 index)`.
+pub struct StraightKernel {
+    queue: Box<dyn Queue>,
+    kernel: Handle,
+    unused: Handle,
+    warp: usize,
+}
+
+impl StraightKernel {
+    /// Builds it.
+    pub fn new(engine: &Engine, source: &str) -> Result<Self> {
+        let (device, target) = (&engine.0.device, engine.0.target);
+        let kernel =
+            device.load(&device.build(&[&gpuwasm_cl::prelude(target), source, KERNELS].concat())?)?;
+        Ok(Self { queue: device.queue()?, kernel, unused: device.allocate(0)?, warp: target.warp as usize })
+    }
+
+    /// What the function gives for each index below `jobs`, from one launch.
+    pub fn run(&mut self, jobs: usize) -> Result<Vec<f64>> {
+        let (records, (done, ended)) = (jobs.next_multiple_of(self.warp), crossbeam_channel::bounded(1));
+        let launch = Launch {
+            kernel: self.kernel.clone(),
+            buffers: std::array::from_fn(|_| self.unused.clone()),
+            mailbox: vec![0; records],
+            upload: 0..8,
+            download: 0..8 * records,
+            records,
+            warp: self.warp,
+            initialises: false,
+        };
+        self.queue.submit(launch, Box::new(move || _ = done.send(())))?;
+        ended.recv()?;
+        Ok(self.queue.collect()?.mailbox.into_iter().take(jobs).map(f64::from_bits).collect())
+    }
+}
