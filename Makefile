@@ -1,9 +1,10 @@
 # `make run` and `make test` install what they need. docs/testing.md lists the targets.
 
 WASI_CC ?= clang --target=wasm32-wasi
+DRIVERS := $(CURDIR)/target/drivers
 SAMPLES := $(patsubst wasm-samples/%.c,target/samples/%.wasm,$(wildcard wasm-samples/*.c))
 
-.PHONY: run test test-full test-slow-contiguous test-slow-interleaved bench lint golden samples tools
+.PHONY: run test test-full test-slow-contiguous test-slow-interleaved test-gpu-builds test-drivers bench gpu-bundle lint golden samples tools
 
 # Without a driver this still runs, on the simulator.
 run:
@@ -15,13 +16,31 @@ test: samples
 
 # Two processes, since a driver builds one kernel at a time in each.
 test-full: test
-	$(MAKE) -j2 test-slow-contiguous test-slow-interleaved
+	$(MAKE) -j2 test-slow-contiguous test-slow-interleaved test-gpu-builds
+	$(MAKE) test-drivers
 
 test-slow-contiguous:
-	cargo test --workspace --locked --test suite -- --ignored --skip interleaved
+	cargo test --workspace --locked --test suite -- --ignored --skip interleaved --skip gpu_builds
 
 test-slow-interleaved:
 	cargo test --workspace --locked --test suite -- --ignored interleaved
+
+test-gpu-builds: samples $(DRIVERS)/installed
+	LD_LIBRARY_PATH=$(DRIVERS)/nvrtc/nvidia/cuda_nvrtc/lib \
+		cargo test --workspace --locked --test suite -- --ignored gpu_builds --show-output
+
+test-drivers: samples $(DRIVERS)/installed
+	set -e; for driver in pocl7 intel; do \
+		OCL_ICD_VENDORS=$(DRIVERS)/$$driver/etc/OpenCL/vendors cargo test --workspace --locked --test suite -- \
+			spec::interpreted floats:: resume::at_every endings::each_job cli::devices_test; \
+	done
+
+$(DRIVERS)/installed:
+	scripts/other-drivers.sh $(DRIVERS)
+	touch $@
+
+gpu-bundle: samples
+	scripts/gpu-bundle.sh target/gpu-bundle
 
 bench: samples
 	cargo build --release --locked
@@ -46,7 +65,7 @@ tools:
 $(SAMPLES): | tools
 
 # Linked without -O, with which clang would also run any wasm-opt that it finds.
-target/samples/%.wasm: wasm-samples/%.c wasm-samples/sample.h
+target/samples/%.wasm: wasm-samples/%.c $(wildcard wasm-samples/*.h)
 	@mkdir -p $(@D)
 	$(WASI_CC) -O2 -Wall -Wextra -Werror -c $< -o $(@:.wasm=.o)
 	$(WASI_CC) $(@:.wasm=.o) -Wl,--strip-debug -o $@

@@ -1,7 +1,8 @@
 #!/bin/sh
-# install-tools.sh [driver] [compiler]: installs those that are missing, or says what to install.
+# install-tools.sh [driver] [compiler] [checker]: installs those that are missing, or says what to install.
 #   driver    an OpenCL loader and PoCL, which runs kernels on the CPU
 #   compiler  clang, lld and wasi-libc, for the samples in C
+#   checker   Oclgrind, which checks kernels against the rules of OpenCL
 set -eu
 
 has_driver() {
@@ -12,6 +13,10 @@ has_compiler() {
   # shellcheck disable=SC2086 # WASI_CC is a command with its options.
   printf '#include <stdio.h>\nint main(void) { return puts(""); }\n' |
     ${WASI_CC:-clang --target=wasm32-wasi} -x c - -o /dev/null >/dev/null 2>&1
+}
+
+has_checker() {
+  command -v oclgrind >/dev/null
 }
 
 packages=
@@ -28,6 +33,11 @@ for tool in "$@"; do
     packages="$packages clang lld wasi-libc libclang-rt-dev-wasm32"
     advice="$advice
   - clang, lld and wasi-libc; or the WASI SDK, with WASI_CC set to its clang"
+    ;;
+  checker)
+    packages="$packages oclgrind"
+    advice="$advice
+  - Oclgrind"
     ;;
   esac
 done

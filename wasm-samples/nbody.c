@@ -9,8 +9,6 @@ typedef struct {
   double position[3], velocity[3], mass;
 } Body;
 
-static Body bodies[BODIES];
-
 static double separation(const Body *a, const Body *b, double offset[3]) {
   double square = SOFTENING;
   for (int k = 0; k < 3; k++) {
@@ -20,7 +18,7 @@ static double separation(const Body *a, const Body *b, double offset[3]) {
   return sqrt(square);
 }
 
-static void advance(void) {
+static void advance(Body *bodies) {
   for (Body *a = bodies; a < bodies + BODIES; a++) {
     for (Body *b = a + 1; b < bodies + BODIES; b++) {
       double offset[3], distance = separation(a, b, offset);
@@ -34,7 +32,7 @@ static void advance(void) {
   }
 }
 
-static double energy(void) {
+static double energy(Body *bodies) {
   double total = 0, offset[3];
   for (Body *a = bodies; a < bodies + BODIES; a++) {
     for (int k = 0; k < 3; k++) total += a->mass * a->velocity[k] * a->velocity[k] / 2;
@@ -46,6 +44,7 @@ static double energy(void) {
 int main(int argc, char **argv) {
   int steps = size_argument(argc, argv, 3000, 100000000);
   Random random = job_random();
+  Body bodies[BODIES];
   for (Body *body = bodies; body < bodies + BODIES; body++) {
     body->mass = (0.5 + random_unit(&random)) / BODIES;
     for (int k = 0; k < 3; k++) {
@@ -53,8 +52,8 @@ int main(int argc, char **argv) {
       body->velocity[k] = random_unit(&random) - 0.5;
     }
   }
-  double before = energy();
-  for (int step = 0; step < steps; step++) advance();
-  printf("energy %.9f -> %.9f\n", before, energy());
+  double before = energy(bodies);
+  for (int step = 0; step < steps; step++) advance(bodies);
+  printf("energy %.9f -> %.9f\n", before, energy(bodies));
   return 0;
 }

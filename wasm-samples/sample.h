@@ -1,5 +1,5 @@
 /* What the samples share: each job's own input, made from its index or read from stdin. */
-#include <stdint.h>
+#include "random.h"
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -42,24 +42,4 @@ static inline char *piped_input(int argc, char **argv, size_t *length) {
   return text;
 }
 
-/* A 64-bit linear congruential generator with Knuth's MMIX constants. Its high bits are good. */
-typedef struct {
-  uint64_t state;
-} Random;
-
-static inline uint32_t random_bits(Random *random) {
-  random->state = random->state * 6364136223846793005u + 1442695040888963407u;
-  return random->state >> 32;
-}
-
-static inline Random job_random(void) {
-  Random random = {(job_index() + 1) * 0x9e3779b97f4a7c15u};
-  return random;
-}
-
-static inline uint32_t random_below(Random *random, uint32_t limit) {
-  return (uint64_t)random_bits(random) * limit >> 32;
-}
-
-/* Strictly between 0 and 1. */
-static inline double random_unit(Random *random) { return (random_bits(random) + 0.5) / 4294967296.0; }
+static inline Random job_random(void) { return seeded_random(job_index()); }

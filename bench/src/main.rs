@@ -2,8 +2,11 @@
 //! ratios of their throughput. Run it from the repository's root, with `make bench`.
 //!
 //! Its arguments name samples or give the paths of other modules; with none it takes all samples.
+//! `--sweep` before them measures what matters on a GPU instead.
 
 mod peer;
+mod straight;
+mod sweep;
 
 use anyhow::{Context, Result, ensure};
 use gpuwasm::{Engine, Job, Module, Stats, Tier};
@@ -24,6 +27,7 @@ const INTERPRETED_SECONDS: f64 = 0.15;
 
 fn main() -> Result<()> {
     let mut names: Vec<_> = std::env::args().skip(1).collect();
+    let sweeps = names.extract_if(.., |word| word == "--sweep").count() > 0;
     if names.is_empty() {
         names = SAMPLES.map(Into::into).into();
     }
@@ -32,10 +36,13 @@ fn main() -> Result<()> {
         rayon::current_num_threads(),
         engine(Tier::Auto)?.device()
     );
+    if sweeps {
+        return sweep::sweep(&names);
+    }
     println!("| Sample | wasmtime, jobs/s | Default | Interpreted | Fuel compiled |\n|---|--:|--:|--:|--:|");
     let mut logarithms = [0.0; 2];
     for name in &names {
-        let path = if name.contains('.') { name.into() } else { sample(name) };
+        let path = path_of(name);
         let peer = Peer::new(&path)?;
         let rate = peer_rate(&peer)?;
         let (default, stats) = ratio(&path, &peer, Tier::Auto, rate * DEFAULT_SECONDS)?;
@@ -51,8 +58,8 @@ fn main() -> Result<()> {
     start_up()
 }
 
-fn sample(name: &str) -> PathBuf {
-    format!("target/samples/{name}.wasm").into()
+fn path_of(name: &str) -> PathBuf {
+    if name.contains('.') { name.into() } else { format!("target/samples/{name}.wasm").into() }
 }
 
 fn engine(tier: Tier) -> Result<Engine> {
@@ -112,7 +119,7 @@ fn ratio(path: &Path, peer: &Peer, tier: Tier, jobs: f64) -> Result<(f64, Stats)
 }
 
 fn start_up() -> Result<()> {
-    let hello = sample("hello");
+    let hello = path_of("hello");
     let command = || {
         let mut command = Command::new(BINARY);
         let output =

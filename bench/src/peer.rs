@@ -33,7 +33,11 @@ impl Peer {
 
     /// Each job's stdout, from all cores.
     pub fn run(&self, jobs: usize) -> anyhow::Result<Vec<Vec<u8>>> {
-        (0..jobs).into_par_iter().with_max_len(1 + jobs / 256).map(|index| self.job(index).map_err(|error| anyhow!("wasmtime, job {index}: {error:#}"))).collect()
+        (0..jobs)
+            .into_par_iter()
+            .with_max_len(1 + jobs / 256)
+            .map(|index| self.job(index).map_err(|error| anyhow!("wasmtime, job {index}: {error:#}")))
+            .collect()
     }
 
     fn job(&self, index: usize) -> Result<Vec<u8>> {

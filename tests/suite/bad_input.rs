@@ -80,6 +80,7 @@ fn modules_that_cannot_run() {
 #[test]
 fn devices_that_are_not_there() {
     assert_refused(gpuwasm("run wasm-samples/hello.wat --device opencl:99").finish(), "no device opencl:99");
+    assert_refused(gpuwasm("run wasm-samples/hello.wat --device cuda:99").finish(), "no device cuda:99");
 }
 
 #[test]

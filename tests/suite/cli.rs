@@ -237,6 +237,35 @@ fn devices() {
 }
 
 #[test]
+fn devices_test_themselves() {
+    for layout in ["auto", "interleaved"] {
+        let finished = gpuwasm(&format!("devices --test --layout {layout}")).finish();
+        assert!(finished.code == 0 && finished.stdout.matches(" ok\n").count() >= 15, "{finished:?}");
+    }
+}
+
+#[test]
+fn a_driver_with_no_icd_file_is_found() {
+    // The system's own driver, under the name of NVIDIA's.
+    let (vendors, libraries) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
+    INTERPRETED.engine();
+    let maps = std::fs::read_to_string("/proc/self/maps").unwrap();
+    let driver = maps
+        .split_whitespace()
+        .find(|word| word.contains("/libpocl.so") || word.contains("/libintelocl.so"))
+        .unwrap();
+    std::os::unix::fs::symlink(driver, libraries.path().join("libnvidia-opencl.so.1")).unwrap();
+    let search_path =
+        std::env::join_paths([libraries.path(), std::path::Path::new(driver).parent().unwrap()]).unwrap();
+    let listed = gpuwasm("devices")
+        .env("OCL_ICD_VENDORS", vendors.path())
+        .env("LD_LIBRARY_PATH", search_path)
+        .finish()
+        .stdout;
+    assert!(listed.starts_with("opencl:0") && listed.contains("has no .icd file"), "{listed}");
+}
+
+#[test]
 fn with_no_driver() {
     let empty = tempfile::tempdir().unwrap();
     let command = |words| gpuwasm(words).env("OCL_ICD_VENDORS", empty.path()).finish();
@@ -255,9 +284,12 @@ fn with_no_driver() {
 
 #[test]
 fn emit() {
-    for (stage, mark) in
-        [("ir", "= F64Sqrt("), ("bytecode", "F64Sqrt.Unary"), ("opencl", " Exit function_2(")]
-    {
+    for (stage, mark) in [
+        ("ir", "= F64Sqrt("),
+        ("bytecode", "F64Sqrt.Unary"),
+        ("opencl", " Exit function_2("),
+        ("cuda", "#define WARP 32"),
+    ] {
         let finished = gpuwasm(&format!("compile wasm-samples/math.wat --emit {stage}")).finish();
         assert!(finished.stdout.contains(mark) && !finished.stdout.contains("divmod"), "{stage}");
     }

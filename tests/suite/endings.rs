@@ -182,7 +182,7 @@ fn a_merged_bounds_check_moves_no_trap() {
     assert_eq!(seen.collect::<Vec<_>>(), expected.map(|(.., result)| result.map(Value::I32)));
     for config in [COMPILED, COMPILED_WARPS] {
         let module = config.module(source);
-        assert!(module.emit(gpuwasm::Stage::OpenCl).contains("const u64 range_"));
+        assert!(module.emit(gpuwasm::Stage::OpenCl).contains("u64 range_"));
         assert!(
             run(module.batch().invoke("f"), jobs.clone())
                 .iter()

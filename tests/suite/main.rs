@@ -8,6 +8,7 @@ mod cli;
 mod endings;
 mod floats;
 mod generated;
+mod gpu_builds;
 mod lanes;
 mod resume;
 mod samples;

@@ -57,6 +57,16 @@ fn compiled_interleaved() {
     check(&[COMPILED_WARPS]);
 }
 
+/// The inputs differ from lane to lane, and `printf` and `malloc` count too.
+#[test]
+fn uniform_samples_keep_their_warps_busy() {
+    for (name, size) in [("pbkdf2", "40"), ("nbody", "12"), ("edges", "48"), ("align", "100")] {
+        let jobs = indexed(32).map(|job| job.args([size]));
+        let stats = run_with_stats(INTERPRETED_WARPS.module(sample(name)).batch(), jobs).1;
+        assert!(stats.active_share >= 0.9, "{name}: {stats:?}");
+    }
+}
+
 #[test]
 fn with_piped_input() {
     let piped = |name, args: &[&str], stdin: &[u8]| {

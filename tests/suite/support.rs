@@ -21,6 +21,14 @@ pub const INTERPRETERS: [Config; 4] = [SIM, SIM_INTERLEAVED, INTERPRETED, INTERP
 pub const ALL: [Config; 6] = [SIM, SIM_INTERLEAVED, INTERPRETED, INTERPRETED_WARPS, COMPILED, COMPILED_WARPS];
 
 impl Config {
+    /// `GPUWASM_TEST_DEVICE` names a device in place of the best OpenCL one.
+    fn device(self) -> DeviceChoice {
+        std::env::var("GPUWASM_TEST_DEVICE")
+            .ok()
+            .filter(|_| self.0 == OPENCL)
+            .map_or(self.0, |name| name.parse().unwrap())
+    }
+
     /// Fails where there is no OpenCL driver. Its helper processes build large kernels in parallel.
     pub fn engine(self) -> Engine {
         self.shared_engine(true)
@@ -33,7 +41,8 @@ impl Config {
 
     fn shared_engine(self, helper: bool) -> Engine {
         static ENGINES: LazyLock<Mutex<HashMap<String, Engine>>> = LazyLock::new(Mutex::default);
-        let builder = Engine::builder().device(self.0).tier(self.1).layout(self.2).cache_dir(cache_dir());
+        let builder =
+            Engine::builder().device(self.device()).tier(self.1).layout(self.2).cache_dir(cache_dir());
         let builder = if helper { builder.build_helper(&*BINARY, ["build-kernel"]) } else { builder };
         let mut engines = ENGINES.lock().unwrap_or_else(|poisoned| poisoned.into_inner());
         engines.entry(format!("{self:?} {helper}")).or_insert_with(|| builder.build().unwrap()).clone()
@@ -51,17 +60,21 @@ impl Config {
 
     /// The same choices, for the command line.
     pub fn flags(self) -> Vec<String> {
-        let flags = format!("--device {} --tier {:?} --layout {:?}", self.0, self.1, self.2);
+        let flags = format!("--device {} --tier {:?} --layout {:?}", self.device(), self.1, self.2);
         flags.to_lowercase().split(' ').map(Into::into).collect()
     }
 }
 
+/// Set where the tests run from the GPU bundle, with no repository and no cargo.
+static BUNDLE: LazyLock<Option<PathBuf>> =
+    LazyLock::new(|| std::env::var_os("GPUWASM_TEST_BUNDLE").map(Into::into));
+
 pub fn root() -> &'static Path {
-    Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap()
+    BUNDLE.as_deref().unwrap_or(Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap())
 }
 
 fn cache_dir() -> PathBuf {
-    Path::new(env!("CARGO_TARGET_TMPDIR")).join("cache")
+    root().join("target/tmp/cache")
 }
 
 /// A file of the repository.
@@ -118,6 +131,9 @@ pub fn text(bytes: &[u8]) -> &str {
 
 /// Cargo tells a test only of its own package's binaries. With `--tests` it reuses what it has built.
 static BINARY: LazyLock<PathBuf> = LazyLock::new(|| {
+    if let Some(bundle) = &*BUNDLE {
+        return bundle.join("target/release/gpuwasm");
+    }
     let mut cargo = Command::new(env!("CARGO"));
     cargo
         .args(["build", "--quiet", "--workspace", "--bins", "--tests", "--message-format", "json"])

@@ -1,0 +1,49 @@
+//! Throughput by the number of jobs at once, which is what fills a GPU.
+
+use crate::peer::Peer;
+use crate::{engine, path_of, peer_rate, run, straight, timed, warm_module};
+use anyhow::{Result, ensure};
+use gpuwasm::Tier;
+
+const JOBS: [usize; 4] = [1024, 8192, 65536, 262_144];
+/// A run this long ends a sample's sweep.
+const ENOUGH_SECONDS: f64 = 2.0;
+/// The jobs whose outputs are compared with wasmtime's.
+const CHECKED: usize = 200;
+
+pub fn sweep(names: &[String]) -> Result<()> {
+    println!("| Sample | Jobs | Lanes | Jobs/s | ÷ wasmtime | ÷ straight | Active | Per launch |");
+    println!("|---|--:|--:|--:|--:|--:|--:|--:|");
+    for name in names {
+        let path = path_of(name);
+        let peer = Peer::new(&path)?;
+        let (peer_rate, expected) = (peer_rate(&peer)?, peer.run(CHECKED)?);
+        let module = warm_module(&path, Tier::Auto, CHECKED)?;
+        let mut kernel = straight::build(&engine(Tier::Auto)?, name)?;
+        for jobs in JOBS {
+            let ((outputs, stats), seconds) = timed(|| run(&module, jobs))?;
+            ensure!(outputs[..CHECKED] == expected, "the outputs of {name} differ from wasmtime's");
+            let mut of_straight = String::new();
+            if let Some(kernel) = &mut kernel {
+                let (numbers, straight_seconds) = timed(|| kernel.run(jobs))?;
+                numbers
+                    .iter()
+                    .zip(&expected)
+                    .try_for_each(|(&number, output)| straight::check(number, output))?;
+                of_straight = format!("{:.2}", straight_seconds / seconds);
+            }
+            let rate = jobs as f64 / seconds;
+            println!(
+                "| {name} | {jobs} | {} | {rate:.0} | {:.2} | {of_straight} | {:.0}% | {:.2} ms |",
+                stats.lanes,
+                rate / peer_rate,
+                stats.active_share * 100.0,
+                seconds * 1e3 / stats.launches as f64
+            );
+            if seconds > ENOUGH_SECONDS {
+                break;
+            }
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,99 @@
+//! What can be known of GPUs without one: their compilers accept the kernels, and a checker of
+//! OpenCL's rules finds nothing in them. `make test-gpu-builds` installs the tools.
+
+use crate::support::*;
+use gpuwasm::unstable;
+use gpuwasm_cl::{Target, kernel_source};
+use std::process::Command;
+
+const SAMPLES: [&str; 9] =
+    ["hello", "pbkdf2", "montecarlo", "nbody", "edges", "align", "mandelbrot", "json", "queens"];
+
+const TARGET: Target = Target { interleave: Target::WIDTH, warp: Target::WIDTH, unaligned: false };
+
+/// A sample's own functions, which the linker puts ahead of the C library's. With the library's
+/// `printf` and `malloc` too, clang takes minutes over each.
+fn source(name: &str) -> String {
+    let module = SIM.module(sample(name));
+    let program = unstable::program(&module);
+    let is_library =
+        |function| program.name(function).is_some_and(|name| name == "malloc" || name.starts_with("__wasi_"));
+    let hot = program.compile((0..program.function_count()).take_while(|&function| !is_library(function)));
+    assert!((2..20).contains(&hot.functions), "{name}");
+    kernel_source(TARGET, Some(&hot.compiled))
+}
+
+/// The greatest number that stands before `label` in the assembler's log.
+fn most(log: &str, label: &str) -> u32 {
+    let numbers = log
+        .match_indices(label)
+        .map(|(at, _)| log[..at].split_whitespace().next_back().unwrap().parse().unwrap());
+    numbers.max().unwrap_or_else(|| panic!("{label:?} is not in {log}"))
+}
+
+/// Prints the figures that `docs/gpu.md` records.
+fn build_as_cuda(name: &str, source: &str) {
+    for architecture in [75, 90] {
+        let log = unstable::cuda_build_log(source, architecture).unwrap();
+        for kernel in ["data_init", "wasm_entry"] {
+            assert!(log.contains(&format!("'{kernel}' for 'sm_{architecture}'")), "{log}");
+        }
+        let (registers, spills) = (most(&log, " registers"), most(&log, " bytes spill stores"));
+        println!("{name} for sm_{architecture}: {registers} registers, {spills} bytes of spills");
+    }
+}
+
+#[test]
+#[ignore = "needs NVRTC"]
+fn the_interpreter_builds_as_cuda() {
+    build_as_cuda("the interpreter", &kernel_source(TARGET, None));
+}
+
+#[test]
+#[ignore = "needs NVRTC"]
+fn the_samples_build_as_cuda() {
+    for name in SAMPLES {
+        build_as_cuda(name, &source(name));
+    }
+}
+
+#[test]
+#[ignore = "slow"]
+fn the_samples_build_for_amdgcn() {
+    let dir = tempfile::tempdir().unwrap();
+    for name in SAMPLES {
+        std::fs::write(dir.path().join("kernel.cl"), source(name)).unwrap();
+        let flags = "-target amdgcn-amd-amdhsa -mcpu=gfx90a -nogpulib -cl-std=CL1.2 -O1 -w -S -o - kernel.cl";
+        let output = Command::new("clang").args(flags.split(' ')).current_dir(&dir).output().unwrap();
+        assert!(output.status.success(), "{name}: {}", text(&output.stderr));
+        assert!(text(&output.stdout).contains(".amdhsa_kernel wasm_entry"));
+    }
+}
+
+/// It changes no exit code whatever it finds, and says what that is on stderr.
+#[test]
+#[ignore = "needs Oclgrind"]
+fn oclgrind_finds_nothing() {
+    let dir = tempfile::tempdir().unwrap();
+    std::fs::write(dir.path().join("oclgrind.icd"), "/usr/lib/oclgrind/liboclgrind-rt-icd.so").unwrap();
+    // Oclgrind takes even what a kernel has just written for uninitialised if the buffer replaced a
+    // smaller one. With a large table from the start, and an even parameter, nothing is replaced.
+    let mixed = dir.path().join("mixed.wat");
+    std::fs::write(&mixed, text(&guest("mixed")).replace("(table $steps 3 ", "(table $steps 3000 ")).unwrap();
+    let checks =
+        ["OCLGRIND_DATA_RACES", "OCLGRIND_UNINITIALIZED", "OCLGRIND_CHECK_API"].map(|name| (name, "1"));
+    for config in [INTERPRETED, INTERPRETED_WARPS, COMPILED, COMPILED_WARPS] {
+        for words in [&format!("{} --invoke mix 4", mixed.display()), "wasm-samples/hello.wat --lanes 3"] {
+            let mut command = gpuwasm(&format!("run {words} --stats-json /dev/stdout"));
+            command
+                .args(config.flags())
+                .envs(checks)
+                .env("OCLGRIND_BUILD_OPTIONS", "-cl-opt-disable -DNEVER_INLINE");
+            let finished =
+                command.env("OCL_ICD_VENDORS", dir.path()).env("GPUWASM_CACHE_DIR", dir.path()).finish();
+            assert_eq!((finished.code, &*finished.stderr), (0, ""), "{words} in {config:?}");
+            let expected = gpuwasm(&format!("run {words} --device sim")).finish().stdout;
+            assert!(finished.stdout.strip_prefix(&expected).unwrap().contains("Oclgrind"), "{finished:?}");
+        }
+    }
+}
