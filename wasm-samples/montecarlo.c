@@ -9,7 +9,7 @@ int main(int argc, char **argv) {
   int paths = size_argument(argc, argv, 5000, 100000000);
   Random random = job_random();
   double spot = 100, rate = 0.03, strike = 80 + job_index() % 41, volatility = 0.1 + 0.3 * random_unit(&random);
-  double drift = (rate - volatility * volatility / 2) / STEPS, shock = volatility / sqrt(STEPS);
+  double drift = (rate - volatility * volatility / 2) / STEPS, shock = volatility / sqrt((double)STEPS);
 
   double sum = 0, squares = 0;
   for (int path = 0; path < paths; path++) {
@@ -20,7 +20,7 @@ int main(int argc, char **argv) {
       total += price *= exp(drift + shock * radius * cos(angle));
       total += price *= exp(drift + shock * radius * sin(angle));
     }
-    double payoff = fmax(total / STEPS - strike, 0) * exp(-rate);
+    double payoff = fmax(total / STEPS - strike, 0.0) * exp(-rate);
     sum += payoff;
     squares += payoff * payoff;
   }

@@ -12,7 +12,7 @@
 #define uint32_t u32
 #define uint64_t u64
 
-#define main(...) sample(u32 index, f64 *last)
+#define main(...) sample(u32 index, f64 *printed)
 #define job_index() index
 #define job_random() seeded_random(index)
 #define size_argument(argc, argv, usual, most) (usual)
@@ -23,7 +23,7 @@
 #define printf(...) REMEMBER(__VA_ARGS__, -1)
 #define REMEMBER(format, ...) { \
     f64 numbers[] = {__VA_ARGS__}; \
-    if (sizeof numbers > 8) *last = numbers[MAX(sizeof numbers / 8, 2) - 2]; \
+    if (sizeof numbers > 8) *printed = numbers[MAX(sizeof numbers / 8, 2) - 2]; \
   }
 
 /* PBKDF2 makes its password with these. */
