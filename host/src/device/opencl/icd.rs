@@ -95,6 +95,6 @@ fn fuller_folder(registered: &[PathBuf], library: &Path) -> io::Result<TempDir> 
     for path in registered {
         fs::copy(path, folder.path().join(path.file_name().unwrap_or_default()))?;
     }
-    fs::write(folder.path().join("nvidia.icd"), library.as_os_str().as_bytes())?;
+    fs::write(folder.path().join("nvidia.icd"), library.canonicalize()?.as_os_str().as_bytes())?;
     Ok(folder)
 }
