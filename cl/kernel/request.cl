@@ -25,15 +25,34 @@ INLINE u64 append_buffers(Vm *vm, u64 length, u64 iovecs, u32 count) {
   return length;
 }
 
+INLINE u64 append_path(Vm *vm, u64 length, Slots frame, u32 argument) {
+  u32 address = (u32)SLOT(frame, argument), bytes = (u32)SLOT(frame, argument + 1);
+  if (bytes > INPUT_MAX_PATH_BYTES || OUT_OF_BOUNDS(address, bytes, vm->heap_bytes)) return length;
+  return append(vm, length, vm->heap, 4, address, bytes);
+}
+
+/* How many of an array's first `count` elements lie in memory. */
+INLINE u32 in_memory(Vm *vm, u64 array, u32 count, u32 element_bytes) {
+  return array < vm->heap_bytes ? (u32)MIN((vm->heap_bytes - array) / element_bytes, count) : 0;
+}
+
 NOINLINE void post_request(Vm *vm, GLOBAL const Instruction *ip, Slots frame) {
   u64 length = append(vm, 0, (Space)frame, SLOT_BYTES, 0, ip->a * SLOT_BYTES);
+  u32 argument = ip->y & 0xff;
   if (ip->y & INPUT_IOVECS) {
-    u32 argument = ip->y & 0xff;
     u64 iovecs = (u32)SLOT(frame, argument);
-    u64 in_memory = iovecs < vm->heap_bytes ? (vm->heap_bytes - iovecs) / 8 : 0;
-    u32 count = (u32)MIN(in_memory, MIN((u32)SLOT(frame, argument + 1), MAX_IOVECS));
+    u32 count = in_memory(vm, iovecs, MIN((u32)SLOT(frame, argument + 1), MAX_IOVECS), 8);
     length = append(vm, length, vm->heap, 4, iovecs, count * 8);
     if (ip->y & INPUT_GATHER) length = append_buffers(vm, length, iovecs, count);
+  } else if (ip->y & INPUT_PATH) {
+    u32 second = ip->y >> INPUT_SECOND_PATH_SHIFT;
+    length = append_path(vm, length, frame, argument);
+    if (second) length = append_path(vm, length, frame, second);
+  } else if (ip->y & INPUT_SUBSCRIPTIONS) {
+    u64 array = (u32)SLOT(frame, argument);
+    u32 count = MIN((u32)SLOT(frame, argument + 2), INPUT_MAX_SUBSCRIPTIONS);
+    count = in_memory(vm, array, count, INPUT_SUBSCRIPTION_BYTES);
+    length = append(vm, length, vm->heap, 4, array, count * INPUT_SUBSCRIPTION_BYTES);
   }
   vm->lane->request_bytes = length;
   stop(vm, ip->x, 0, 0);

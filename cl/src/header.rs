@@ -1,7 +1,7 @@
 //! Writes this crate's tables as C.
 
 use crate::abi::{CONSTANTS, RECORDS};
-use crate::hypercall::Input;
+use crate::hypercall::{self, Input};
 use crate::{Class, Control, Opcode, TrapCode};
 use std::fmt::{Result, Write};
 
@@ -12,6 +12,12 @@ pub(crate) fn definitions(out: &mut String) -> Result {
     }
     writeln!(out, "#define INPUT_IOVECS {}u", Input::IOVECS)?;
     writeln!(out, "#define INPUT_GATHER {}u", Input::GATHER)?;
+    writeln!(out, "#define INPUT_PATH {}u", Input::PATH)?;
+    writeln!(out, "#define INPUT_SECOND_PATH_SHIFT {}u", Input::SECOND_PATH_SHIFT)?;
+    writeln!(out, "#define INPUT_MAX_PATH_BYTES {}u", hypercall::MAX_PATH_BYTES)?;
+    writeln!(out, "#define INPUT_SUBSCRIPTIONS {}u", Input::SUBSCRIPTIONS)?;
+    writeln!(out, "#define INPUT_MAX_SUBSCRIPTIONS {}u", hypercall::MAX_SUBSCRIPTIONS)?;
+    writeln!(out, "#define INPUT_SUBSCRIPTION_BYTES {}u", hypercall::SUBSCRIPTION_BYTES)?;
     for trap in TrapCode::ALL {
         writeln!(out, "#define TRAP_{trap:?} {}u", trap.number())?;
     }

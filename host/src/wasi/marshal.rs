@@ -54,7 +54,8 @@ impl Scratch {
             let [first, second] =
                 [position, position + 1].map(|i| scratch.args.get(i).map_or(0, |&arg| arg as u32));
             let rewritten: &[u32] = match param {
-                Param::I32 | Param::I64 => &[],
+                Param::I32 | Param::I64 | Param::Below(_) | Param::Rights | Param::Fd => &[],
+                Param::Path | Param::Subscriptions => &[],
                 Param::Out(record) => &[scratch.record(first, record)],
                 Param::OutBytes => &[scratch.bytes(first, second)],
                 Param::Iovecs => &scratch.iovecs(first, second, input, None),
