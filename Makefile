@@ -3,27 +3,46 @@
 WASI_CC ?= clang --target=wasm32-wasi
 DRIVERS := $(CURDIR)/target/drivers
 SAMPLES := $(patsubst wasm-samples/%.c,target/samples/%.wasm,$(wildcard wasm-samples/*.c))
+TOOLCHAINS := target/toolchains
+WITH_RUST := PATH="$(CURDIR)/$(TOOLCHAINS)/rust/bin:$$PATH"
 
-.PHONY: run test test-full test-slow-contiguous test-slow-interleaved test-gpu-builds test-drivers bench gpu-bundle lint golden samples tools
+# The programs of tests/corpus. The quick ones need only what `make tools` installs.
+QUICK := zlib bzip2 bzip2-simd lua sqlite
+SLOW := cmark icebram esbuild
+BENCHED := zlib bzip2 lua sqlite cmark
+built = $(1:%=target/corpus/%/case.json)
+
+# Tests that have a target of their own, which fetches what they need.
+APART := --skip gpu_builds --skip corpus:: --skip guests::
+
+.PHONY: run test test-full test-slow-contiguous test-slow-interleaved test-corpus test-guests test-gpu-builds test-drivers
+.PHONY: bench gpu-bundle lint golden samples corpus corpus-quick corpus-bench tools
 
 # Without a driver this still runs, on the simulator.
 run:
 	-@scripts/install-tools.sh driver
 	cargo run --release --locked --quiet -- run wasm-samples/hello.wat --lanes 16
 
-test: samples
+test: samples corpus-quick
 	cargo test --workspace --locked
 
 # Two processes, since a driver builds one kernel at a time in each.
 test-full: test
 	$(MAKE) -j2 test-slow-contiguous test-slow-interleaved test-gpu-builds
-	$(MAKE) test-drivers
+	$(MAKE) test-corpus test-guests test-drivers
 
 test-slow-contiguous:
-	cargo test --workspace --locked --test suite -- --ignored --skip interleaved --skip gpu_builds
+	cargo test --workspace --locked --test suite -- --ignored --skip interleaved $(APART)
 
 test-slow-interleaved:
-	cargo test --workspace --locked --test suite -- --ignored interleaved
+	cargo test --workspace --locked --test suite -- --ignored interleaved $(APART)
+
+test-corpus: corpus
+	cargo test --workspace --locked --test suite -- --ignored corpus::
+
+test-guests: target/samples/huffman.wasm $(foreach language,rust go zig assemblyscript,$(TOOLCHAINS)/$(language)/installed)
+	@scripts/install-tools.sh cxx
+	cargo test --workspace --locked --test suite -- --ignored guests::
 
 test-gpu-builds: samples $(DRIVERS)/installed
 	LD_LIBRARY_PATH=$(DRIVERS)/nvrtc/nvidia/cuda_nvrtc/lib \
@@ -69,3 +88,30 @@ target/samples/%.wasm: wasm-samples/%.c $(wildcard wasm-samples/*.h)
 	@mkdir -p $(@D)
 	$(WASI_CC) -O2 -Wall -Wextra -Werror -c $< -o $(@:.wasm=.o)
 	$(WASI_CC) $(@:.wasm=.o) -Wl,--strip-debug -o $@
+
+target/samples/%.wasm: wasm-samples/%.rs | $(TOOLCHAINS)/rust/installed
+	@mkdir -p $(@D)
+	$(WITH_RUST) rustc --edition 2024 --target wasm32-wasip1 -O -C lto -C strip=debuginfo -D warnings $< -o $@
+
+.PRECIOUS: $(TOOLCHAINS)/%/installed
+$(TOOLCHAINS)/%/installed: | tools
+	scripts/toolchain.sh $* $(@D)
+	touch $@
+
+corpus: $(call built,$(QUICK) $(SLOW))
+
+corpus-quick: $(call built,$(QUICK))
+
+corpus-bench: $(call built,$(BENCHED)) $(BENCHED:%=target/corpus/%/inputs)
+
+$(call built,cmark): | $(TOOLCHAINS)/rust/installed
+$(call built,bzip2-simd): tests/corpus/bzip2/recipe.sh
+
+.SECONDEXPANSION:
+RECIPE = $$(wildcard tests/corpus/*.* tests/corpus/$$*/*)
+
+target/corpus/%/case.json: $(RECIPE) | tools
+	$(WITH_RUST) tests/corpus/build.sh program $* $(@D)
+
+target/corpus/%/inputs: $(RECIPE)
+	tests/corpus/build.sh inputs $* $(@D)

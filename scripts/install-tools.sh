@@ -1,8 +1,10 @@
 #!/bin/sh
-# install-tools.sh [driver] [compiler] [checker]: installs those that are missing, or says what to install.
+# install-tools.sh [driver] [compiler] [cxx] [checker]: installs those that are missing, or says what to install.
 #   driver    an OpenCL loader and PoCL, which runs kernels on the CPU
 #   compiler  clang, lld and wasi-libc, for the samples in C
+#   cxx       libc++ for wasm32, for a guest in C++
 #   checker   Oclgrind, which checks kernels against the rules of OpenCL
+# shellcheck disable=SC2317 # Each has_TOOL is called by its name.
 set -eu
 
 has_driver() {
@@ -13,6 +15,10 @@ has_compiler() {
   # shellcheck disable=SC2086 # WASI_CC is a command with its options.
   printf '#include <stdio.h>\nint main(void) { return puts(""); }\n' |
     ${WASI_CC:-clang --target=wasm32-wasi} -x c - -o /dev/null >/dev/null 2>&1
+}
+
+has_cxx() {
+  echo '#include <string>' | clang++ --target=wasm32-wasi -x c++ -fsyntax-only - >/dev/null 2>&1
 }
 
 has_checker() {
@@ -33,6 +39,11 @@ for tool in "$@"; do
     packages="$packages clang lld wasi-libc libclang-rt-dev-wasm32"
     advice="$advice
   - clang, lld and wasi-libc; or the WASI SDK, with WASI_CC set to its clang"
+    ;;
+  cxx)
+    packages="$packages libc++-dev-wasm32"
+    advice="$advice
+  - libc++ and libc++abi for wasm32-wasi"
     ;;
   checker)
     packages="$packages oclgrind"

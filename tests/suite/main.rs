@@ -5,6 +5,7 @@
 mod bad_input;
 mod cases;
 mod cli;
+mod corpus;
 mod endings;
 mod floats;
 mod generated;
