@@ -10,6 +10,7 @@ mod endings;
 mod floats;
 mod generated;
 mod gpu_builds;
+mod guests;
 mod lanes;
 mod resume;
 mod samples;
