@@ -7,7 +7,8 @@ macro_rules! trap_codes {
         pub enum TrapCode { $(#[doc = $message] $name,)* }
 
         impl TrapCode {
-            pub(crate) const ALL: &[Self] = &[$(Self::$name),*];
+            /// Every trap.
+            pub const ALL: &[Self] = &[$(Self::$name),*];
 
             /// The words that the WebAssembly spec tests use for it, where they have any.
             pub fn message(self) -> &'static str {
@@ -31,6 +32,7 @@ trap_codes! {
     UnalignedPointer "unaligned pointer",
     InvalidArgument "invalid enum or flags value",
     MissingMemory "missing required memory export",
+    UnknownImport "unknown import",
 }
 
 impl TrapCode {

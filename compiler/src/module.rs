@@ -20,6 +20,16 @@ pub enum ValueType {
 }
 
 impl ValueType {
+    /// Every type.
+    pub const ALL: &[Self] = &[
+        Self::Number(Type::I32),
+        Self::Number(Type::I64),
+        Self::Number(Type::F32),
+        Self::Number(Type::F64),
+        Self::FuncRef,
+        Self::ExternRef,
+    ];
+
     pub(crate) fn new(ty: wasm::ValType) -> Result<Self> {
         Ok(match ty {
             wasm::ValType::I32 => Self::Number(Type::I32),

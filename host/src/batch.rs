@@ -1,13 +1,14 @@
 //! What holds for every job of a run.
 
-use crate::scheduler::{Call, Task, Tuning};
-use crate::wasi::Context;
-use crate::{Job, Module, Outcomes, Value};
+use crate::scheduler::{Arrival, Call, Task, Tuning};
+use crate::wasi::{self, Context};
+use crate::{Job, Module, Outcome, Outcomes, Value};
 use anyhow::{Context as _, Result, bail, ensure};
 use gpuwasm_cl::abi::{PAGE_BYTES, SPACE_HEAP};
 use gpuwasm_compiler::{Export, Program};
 use std::fmt;
 use std::sync::Arc;
+use std::task::{Poll, Waker};
 use std::time::Duration;
 
 const MAX_PAGES: u32 = 65536;
@@ -28,6 +29,13 @@ pub struct Batch {
     pub(crate) fuel: Option<u64>,
     /// By the module's host imports.
     pub(crate) host_functions: Vec<Option<HostFunction>>,
+    pub(crate) trap_unknown_imports: bool,
+    pub(crate) wasi: wasi::Options,
+    pub(crate) lanes: u64,
+    pub(crate) unordered: bool,
+    pub(crate) halt: bool,
+    /// Whether instances outlive their calls, each of which has an outcome.
+    pub(crate) warm: bool,
     pub(crate) tuning: Tuning,
 }
 
@@ -46,6 +54,12 @@ impl Batch {
             max_output: 64 << 20,
             timeout: None,
             fuel: None,
+            trap_unknown_imports: false,
+            wasi: wasi::Options::default(),
+            lanes: u64::MAX,
+            unordered: false,
+            halt: false,
+            warm: false,
             tuning: Tuning::default(),
         }
     }
@@ -86,8 +100,29 @@ impl Batch {
         Self { fuel: Some(fuel), ..self }
     }
 
+    /// Links the imported functions that nothing supplies as functions that trap.
+    pub fn trap_unknown_imports(self, trap_unknown_imports: bool) -> Self {
+        Self { trap_unknown_imports, ..self }
+    }
+
+    /// The most jobs in flight at once, sleeping ones included. 0 counts as 1.
+    pub fn lanes(self, lanes: u64) -> Self {
+        Self { lanes: lanes.max(1), ..self }
+    }
+
+    /// Gives outcomes as their jobs end.
+    pub fn unordered(self, unordered: bool) -> Self {
+        Self { unordered, ..self }
+    }
+
+    /// At the first job that is not [`Outcome::ok`], cancels those in flight and takes no more.
+    pub fn halt(self, halt: bool) -> Self {
+        Self { halt, ..self }
+    }
+
     /// Says why no job could run, if none could. [`Batch::run`] gives that as its first item.
     pub fn check(&self) -> Result<()> {
+        self.wasi.check()?;
         self.check_instantiation()
             .and_then(|()| self.entry().map(drop))
             .with_context(|| self.module.0.name.clone())
@@ -95,13 +130,25 @@ impl Batch {
 
     /// Says why this job could not start, if it could not. In a run it would end as an error.
     pub fn check_job(&self, job: &Job) -> Result<()> {
-        self.task(0, job.clone()).map(drop)
+        self.task((job.index.unwrap_or(0), 0), job.clone()).map(drop)
     }
 
     /// Runs the jobs. They are taken from `jobs` as lanes come free, and only while the outcomes
     /// are being read. Dropping the outcomes cancels the rest.
     pub fn run<'a>(self, jobs: impl IntoIterator<Item = Job, IntoIter: 'a>) -> Outcomes<'a> {
-        Outcomes::new(self, Box::new(jobs.into_iter()))
+        let mut jobs = jobs.into_iter();
+        let expected = jobs.size_hint().1;
+        self.run_polled(move |_| Poll::Ready(jobs.next()), expected)
+    }
+
+    /// As [`Batch::run`], for a source that must not hold up running jobs while it has none at hand.
+    /// It then gives `Poll::Pending`, and wakes the waker later. It gives `expected` jobs at most.
+    pub fn run_polled<'a>(
+        self,
+        jobs: impl FnMut(&Waker) -> Poll<Option<Job>> + 'a,
+        expected: Option<usize>,
+    ) -> Outcomes<'a> {
+        Outcomes::new(self, Box::new(jobs), expected)
     }
 
     pub(crate) fn program(&self) -> &Program {
@@ -115,8 +162,14 @@ impl Batch {
 
     pub(crate) fn check_instantiation(&self) -> Result<()> {
         let mut imports = self.module.0.host_imports.iter().zip(&self.host_functions);
-        if let Some((import, _)) = imports.find(|(_, function)| function.is_none()) {
-            bail!("unknown import {:?} {:?}", import.module, import.name);
+        if let Some((import, _)) =
+            imports.find(|(_, function)| function.is_none() && !self.trap_unknown_imports)
+        {
+            bail!(
+                "unknown import {:?} {:?}; --trap-unknown-imports links it as a function that traps",
+                import.module,
+                import.name
+            );
         }
         let initial = self.program().initial_bytes()[SPACE_HEAP as usize];
         ensure!(
@@ -153,7 +206,18 @@ impl Batch {
         }
     }
 
-    pub(crate) fn task(&self, index: u64, job: Job) -> Result<Task> {
+    pub(crate) fn arrival(&self, position: u64, job: Job) -> Arrival {
+        let index = job.index.unwrap_or(position);
+        match self.task((index, position), job) {
+            Ok(task) => task.begin(self),
+            Err(error) => Err(Box::new(Outcome { index, position, ..Outcome::error(&error) })),
+        }
+    }
+
+    fn task(&self, (index, position): (u64, u64), job: Job) -> Result<Task> {
+        if let Some(message) = job.refusal {
+            bail!(message);
+        }
         let function = self.entry()?;
         let mut args = Vec::new();
         if let Some(name) = &self.invoke {
@@ -171,7 +235,7 @@ impl Batch {
         let setup = self.program().start().into_iter().chain(self.function("_initialize"));
         let main = Call { function, args, wants_results: self.invoke.is_some() };
         let calls = setup.map(Call::plain).chain([main]).collect();
-        Ok(Task::new(self.program(), index, calls, Context::new(self, job)?))
+        Ok(Task::new(self.program(), (index, position), calls, Context::new(self, index, job)?))
     }
 }
 

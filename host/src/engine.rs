@@ -2,13 +2,16 @@
 
 use crate::cache::{Cache, cache_dir};
 use crate::device::{self, Device, DeviceChoice, DeviceInfo, DeviceKind, Handle};
-use anyhow::Result;
+use anyhow::{Context, Result};
 use gpuwasm_cl::Target;
 use std::collections::HashMap;
 use std::ffi::OsString;
 use std::fmt;
+use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
+
+const MAX_THREADS: usize = 1024;
 
 /// Whether code is interpreted or compiled. Results are the same in each.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -82,6 +85,7 @@ pub struct EngineBuilder {
     layout: Layout,
     cache_dir: Option<PathBuf>,
     helper: Option<(PathBuf, Vec<OsString>)>,
+    threads: Option<usize>,
 }
 
 impl EngineBuilder {
@@ -98,6 +102,12 @@ impl EngineBuilder {
     /// The layout, for tests and measurement.
     pub fn layout(self, layout: Layout) -> Self {
         Self { layout, ..self }
+    }
+
+    /// How many threads service hypercalls, and run the simulator. The default is `GPUWASM_THREADS`,
+    /// else `OMP_NUM_THREADS`, else the number of cores. 0 asks for the default.
+    pub fn threads(self, threads: usize) -> Self {
+        Self { threads: Some(threads).filter(|&threads| threads > 0), ..self }
     }
 
     /// Where to keep built kernels, in place of [`cache_dir`].
@@ -120,12 +130,16 @@ impl EngineBuilder {
 
     /// Opens the device.
     pub fn build(self) -> Result<Engine> {
-        let device = device::open(match (self.device, std::env::var("GPUWASM_DEVICE")) {
-            (None, Ok(named)) if !named.is_empty() => named
-                .parse()
-                .map_err(|error: anyhow::Error| error.context(format!("GPUWASM_DEVICE is {named:?}")))?,
-            (choice, _) => choice.unwrap_or_default(),
-        })?;
+        let threads = self.threads.map_or_else(default_threads, Ok)?.min(MAX_THREADS);
+        let device = device::open(
+            threads,
+            match (self.device, std::env::var("GPUWASM_DEVICE")) {
+                (None, Ok(named)) if !named.is_empty() => named
+                    .parse()
+                    .map_err(|error: anyhow::Error| error.context(format!("GPUWASM_DEVICE is {named:?}")))?,
+                (choice, _) => choice.unwrap_or_default(),
+            },
+        )?;
         tracing::info!("using {}", device.info());
         let kind = device.info().kind;
         let (tier, cache) = if kind == DeviceKind::Simulator {
@@ -148,6 +162,17 @@ impl EngineBuilder {
             interpreters: Mutex::default(),
         })))
     }
+}
+
+fn default_threads() -> Result<usize> {
+    let variable = |name| std::env::var(name).ok().filter(|text| !text.is_empty());
+    let count = |text: &str| text.trim().parse::<NonZeroUsize>();
+    let ours = variable("GPUWASM_THREADS")
+        .map(|text| count(&text).with_context(|| format!("GPUWASM_THREADS is {text:?}")));
+    // OpenMP's may list a count for each level of nesting, and is not ours to refuse.
+    let theirs = || count(variable("OMP_NUM_THREADS")?.split(',').next()?).ok();
+    let chosen = ours.transpose()?.or_else(theirs).or_else(|| std::thread::available_parallelism().ok());
+    Ok(chosen.map_or(1, NonZeroUsize::get))
 }
 
 /// An OpenCL CPU that is asked for the interleaved layout runs the very code that a GPU does.

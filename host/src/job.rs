@@ -11,12 +11,25 @@ pub struct Job {
     pub(crate) args: Vec<String>,
     pub(crate) env: Vec<(String, String)>,
     pub(crate) stdio: Stdio,
+    pub(crate) index: Option<u64>,
+    pub(crate) refusal: Option<String>,
 }
 
 impl Job {
     /// A job with no input.
     pub fn new() -> Self {
         Self::default()
+    }
+
+    /// A job that is known to be unable to run. It ends in its place as [`crate::Status::Error`].
+    pub fn refused(message: impl Into<String>) -> Self {
+        Self { refusal: Some(message.into()), ..Self::default() }
+    }
+
+    /// Sets its index, which is otherwise its place in the batch. With it, a part of a batch runs
+    /// as it would among the rest.
+    pub fn index(self, index: u64) -> Self {
+        Self { index: Some(index), ..self }
     }
 
     /// Adds arguments, which follow `argv[0]`. Under [`crate::Batch::invoke`] they are the parameters.

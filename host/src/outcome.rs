@@ -19,8 +19,22 @@ pub enum Status {
     OutOfFuel,
     /// It wrote more than [`crate::Batch::max_output`].
     OutputLimit,
+    /// Another job failed under [`crate::Batch::halt`].
+    Cancelled,
     /// The host could not run it.
     Error,
+}
+
+impl Status {
+    pub(crate) const ALL: &[Self] = &[
+        Self::Exit,
+        Self::Trap,
+        Self::Timeout,
+        Self::OutOfFuel,
+        Self::OutputLimit,
+        Self::Cancelled,
+        Self::Error,
+    ];
 }
 
 impl fmt::Display for Status {
@@ -31,6 +45,7 @@ impl fmt::Display for Status {
             Self::Timeout => "timeout",
             Self::OutOfFuel => "out_of_fuel",
             Self::OutputLimit => "output_limit",
+            Self::Cancelled => "cancelled",
             Self::Error => "error",
         })
     }
@@ -62,7 +77,7 @@ pub struct Frame {
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct Outcome {
-    /// The job's place in its batch, from 0.
+    /// The job's place in its batch, from 0, unless it was given a [`crate::Job::index`].
     pub index: u64,
     /// Why it ended.
     pub status: Status,
@@ -85,6 +100,8 @@ pub struct Outcome {
     pub seconds: f64,
     /// Whether a `memory.grow` was refused.
     pub memory_limit_hit: bool,
+    /// How many jobs were given before it.
+    pub(crate) position: u64,
     /// For each run of writes to stderr: how much stdout came before it, and its own length.
     pub(crate) interruptions: Vec<(usize, usize)>,
 }

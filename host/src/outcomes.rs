@@ -5,32 +5,35 @@ use crate::scheduler::Scheduler;
 use crate::{Batch, Job, Outcome, Stats};
 use anyhow::Result;
 use std::fmt;
+use std::task::{Poll, Waker};
 
+type Jobs<'a> = Box<dyn FnMut(&Waker) -> Poll<Option<Job>> + 'a>;
 type Observer<'a> = Box<dyn FnMut(&Outcome) -> Result<()> + 'a>;
 
-/// The outcomes of a batch, in the order of its jobs.
+/// The outcomes of a batch, in the order of its jobs unless it is [`Batch::unordered`].
 ///
 /// A job that fails gives an `Ok` outcome that says so. An `Err` means that the host or the device
 /// failed, and is the last item.
 #[must_use = "jobs run only while their outcomes are read"]
 pub struct Outcomes<'a> {
     scheduler: Scheduler,
-    jobs: std::iter::Fuse<Box<dyn Iterator<Item = Job> + 'a>>,
+    jobs: Jobs<'a>,
     reorder: Reorder,
     observer: Option<Observer<'a>>,
+    idle: Box<dyn FnMut() -> Result<()> + 'a>,
     /// Given once the outcomes that were ready before it have been.
     failure: Option<anyhow::Error>,
     ended: bool,
 }
 
 impl<'a> Outcomes<'a> {
-    pub(crate) fn new(batch: Batch, jobs: Box<dyn Iterator<Item = Job> + 'a>) -> Self {
+    pub(crate) fn new(batch: Batch, jobs: Jobs<'a>, expected: Option<usize>) -> Self {
         let failure = batch.check().err();
-        let scheduler = Scheduler::new(batch, jobs.size_hint().1);
         Self {
-            scheduler,
-            jobs: jobs.fuse(),
-            reorder: Reorder::default(),
+            reorder: Reorder::new(batch.unordered),
+            scheduler: Scheduler::new(batch, expected),
+            jobs,
+            idle: Box::new(|| Ok(())),
             observer: None,
             ended: failure.is_some(),
             failure,
@@ -43,13 +46,22 @@ impl<'a> Outcomes<'a> {
         Self { observer: Some(Box::new(observer)), ..self }
     }
 
+    /// Calls `idle` before each wait for the device or the source of jobs, which is the time to
+    /// flush what has been buffered. An error from it ends the batch.
+    pub fn on_idle(self, idle: impl FnMut() -> Result<()> + 'a) -> Self {
+        Self { idle: Box::new(idle), ..self }
+    }
+
     /// Where the time has gone so far.
     pub fn stats(&self) -> Stats {
         self.scheduler.stats()
     }
 
     fn advance(&mut self) -> Result<bool> {
-        let more = self.scheduler.advance(&mut |batch, index| Some(batch.task(index, self.jobs.next()?)));
+        let mut source = |batch: &Batch, position, waker: &Waker| {
+            (self.jobs)(waker).map(|job| Some(batch.arrival(position, job?)))
+        };
+        let more = self.scheduler.advance(&mut source, &mut self.idle);
         for outcome in self.scheduler.take_outcomes() {
             if let Some(observer) = &mut self.observer {
                 observer(&outcome)?;
@@ -67,7 +79,7 @@ impl Iterator for Outcomes<'_> {
         loop {
             match self.reorder.pop() {
                 Some(Err(error)) => {
-                    (self.reorder, self.ended) = (Reorder::default(), true);
+                    (self.reorder, self.ended) = (Reorder::new(false), true);
                     return Some(Err(error));
                 }
                 Some(outcome) => return Some(outcome),

@@ -41,6 +41,17 @@ impl Value {
         types.iter().zip(bits).map(|(&ty, bits)| Self::from_bits(ty, bits)).collect()
     }
 
+    pub(crate) fn ty(self) -> ValueType {
+        match self {
+            Self::I32(_) => ValueType::Number(Type::I32),
+            Self::I64(_) => ValueType::Number(Type::I64),
+            Self::F32(_) => ValueType::Number(Type::F32),
+            Self::F64(_) => ValueType::Number(Type::F64),
+            Self::FuncRef(_) => ValueType::FuncRef,
+            Self::ExternRef(_) => ValueType::ExternRef,
+        }
+    }
+
     pub(crate) fn bits(self) -> u64 {
         match self {
             Self::I32(value) => u64::from(value as u32),

@@ -133,7 +133,7 @@ fn rank(info: &DeviceInfo) -> impl Ord + use<> {
     (info.unusable.is_some(), info.kind as u8, is_cuda, std::cmp::Reverse(info.memory))
 }
 
-pub(crate) fn open(choice: DeviceChoice) -> Result<Arc<dyn Device>> {
+pub(crate) fn open(threads: usize, choice: DeviceChoice) -> Result<Arc<dyn Device>> {
     let Some(info) = candidates(choice).into_iter().next() else {
         let why = if matches!(choice, DeviceChoice::Cuda(_)) { cuda::absence() } else { None };
         bail!(
@@ -147,7 +147,7 @@ pub(crate) fn open(choice: DeviceChoice) -> Result<Arc<dyn Device>> {
     match info.id {
         DeviceChoice::OpenCl(Some(number)) => Ok(Arc::new(opencl::OpenCl::open(number, info)?)),
         DeviceChoice::Cuda(Some(number)) => Ok(Arc::new(cuda::Cuda::open(number, info)?)),
-        _ => Ok(Arc::new(sim::Sim::new(info)?)),
+        _ => Ok(Arc::new(sim::Sim::new(DeviceInfo { compute_units: threads as u32, ..info })?)),
     }
 }
 

@@ -3,22 +3,25 @@
 use super::mailbox::{Mailbox, Manifest, Report};
 use super::pace::Pace;
 use super::shape::Shape;
-use super::task::{State, Task};
+use super::task::Task;
 use crate::Batch;
 use crate::device::{Completed, Handle, Launch, Queue};
 use crate::tiering::Tiers;
 use anyhow::{Context, Result};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 /// A round trip takes longer than its commands do. Up to this much of that is its own latency,
 /// and the rest is waiting for the other group or the caller.
 const MAX_LATENCY_SECONDS: f64 = 100e-6;
 
+/// A job that has been parked for this long gives up its lane to one that can use it.
+const PATIENCE: Duration = Duration::from_millis(2);
+
 pub(super) struct Group {
     pub shape: Shape,
     /// By place.
-    pub tasks: Vec<Option<Task>>,
+    pub tasks: Vec<Option<Box<Task>>>,
     /// By space.
     buffers: [Handle; 3],
     tiers: Arc<Mutex<Tiers>>,
@@ -71,8 +74,22 @@ impl Group {
         Some(next + empty * warp)
     }
 
-    pub fn seat(&mut self, place: usize, task: Option<Task>) {
+    pub fn seat(&mut self, place: usize, task: Option<Box<Task>>) {
         self.tasks[place] = task;
+    }
+
+    /// Sends off the jobs that have nothing to do, and says when to try again for the rest of them.
+    pub fn clear_resting(&mut self, batch: &Batch) -> Option<Instant> {
+        let (now, mut next) = (Instant::now(), None);
+        let others_work = batch.warm && self.tasks.iter().flatten().any(|task| task.has_work());
+        for task in self.tasks.iter_mut().flatten().filter(|task| task.is_resting() && !task.has_work()) {
+            match task.parked.as_ref().map(|parked| parked.since + PATIENCE) {
+                Some(due) if due > now => next = next.max(Some(due)),
+                None if others_work => {}
+                _ => task.leave(self.shape.capacity),
+            }
+        }
+        next
     }
 
     /// The next launch, if any lane has something to do. Warps take turns when one launch has no
@@ -125,7 +142,7 @@ impl Group {
     /// else by sending those jobs off to a narrower group.
     pub fn grow(&mut self, batch: &Batch, queue: &mut dyn Queue) {
         let shape = self.shape;
-        let is_cramped = |task: &Task| !shape.holds(task.needs) && matches!(task.state, State::Calling(_));
+        let is_cramped = |task: &Task| !shape.holds(task.needs) && task.is_calling();
         let cramped = self.tasks.iter().flatten().filter(|task| is_cramped(task)).map(|task| task.needs);
         let Some(needs) = cramped.reduce(|a, b| std::array::from_fn(|space| a[space].max(b[space]))) else {
             return;

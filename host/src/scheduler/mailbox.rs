@@ -8,7 +8,7 @@
 
 use super::pace::{MAX_APPETITE, WORK_PER_BYTE};
 use super::shape::Shape;
-use super::task::{State, Task};
+use super::task::Task;
 use crate::Batch;
 use crate::device::{Completed, DeviceKind, Handle, Launch};
 use crate::tiering::Activity;
@@ -93,7 +93,7 @@ impl<'a> Mailbox<'a> {
     }
 
     /// Adds a record for each lane of the warp that starts at place `first`.
-    pub fn add_warp(&mut self, first: usize, tasks: &mut [Option<Task>], slice: u32) {
+    pub fn add_warp(&mut self, first: usize, tasks: &mut [Option<Box<Task>>], slice: u32) {
         let waits = tasks.iter().map(|task| task.as_ref().map_or(0, |task| task.passed_over)).zip(0..);
         let favoured = waits.max().filter(|&(wait, _)| wait >= PATIENCE).map(|(_, lane)| lane);
         for lane in 0..self.shape.target.warp as usize {
@@ -124,7 +124,7 @@ impl<'a> Mailbox<'a> {
             samples: Default::default(),
             ..task.lane
         };
-        if task.orders.is_empty() && matches!(task.state, State::Calling(_)) {
+        if task.orders.is_empty() && task.is_calling() {
             let on_gpu = self.batch.module.0.engine.device().kind == DeviceKind::Gpu;
             let window = task
                 .window
@@ -233,7 +233,7 @@ pub(super) struct Report {
 }
 
 impl Manifest {
-    pub fn unpack(self, batch: &Batch, completed: &Completed, tasks: &mut [Option<Task>]) -> Report {
+    pub fn unpack(self, batch: &Batch, completed: &Completed, tasks: &mut [Option<Box<Task>>]) -> Report {
         let Completed { kernel_seconds, transfer_seconds, ref mailbox } = *completed;
         let bytes: &[u8] = cast_slice(mailbox);
         let (lanes, outbox): (&[Lane], _) =

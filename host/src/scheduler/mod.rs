@@ -4,7 +4,9 @@
 //! while the device runs the other. A group goes round: free lanes take jobs, a mailbox is packed
 //! and launched, its completion wakes the scheduler, and each lane that stopped is serviced.
 
+mod events;
 mod group;
+mod lobby;
 mod mailbox;
 mod pace;
 mod service;
@@ -12,25 +14,22 @@ mod shape;
 mod tally;
 mod task;
 
+pub(crate) use lobby::{Arrival, Source};
 pub(crate) use task::{Call, Task};
 
 use crate::device::Queue;
-use crate::{Batch, Outcome, Stats};
+use crate::{Batch, Outcome, Stats, Status};
 use anyhow::{Context, Result};
-use crossbeam_channel::{Receiver, Sender};
+use events::{Event, Events};
 use group::Group;
+use lobby::Lobby;
 use pace::Pace;
 use service::Service;
 use shape::Shape;
-use std::collections::VecDeque;
+use std::time::Instant;
 use tally::Tally;
 
 const GROUPS: usize = 2;
-/// Jobs can end before they get a lane. After this many in a row, the caller gets their outcomes.
-const MAX_UNSEATED: u64 = 1024;
-
-/// Gives the task with the next index, or why that job cannot start, or `None` after the last.
-pub(crate) type Source<'a> = dyn FnMut(&Batch, u64) -> Option<Result<Task>> + 'a;
 
 /// Choices that change no result, for tests to force.
 #[derive(Clone, Copy, Debug, Default)]
@@ -48,56 +47,72 @@ pub(crate) struct Scheduler {
     /// Dropped before the groups, since that waits for their launches.
     queues: [Option<Box<dyn Queue>>; GROUPS],
     groups: [Option<Group>; GROUPS],
-    /// Jobs that were moved off their lanes. They go before new ones.
-    evicted: VecDeque<Task>,
-    /// A new job that has not found a lane yet.
-    fresh: Option<Task>,
-    next_index: u64,
+    lobby: Lobby,
     expected_jobs: Option<usize>,
-    completions: (Sender<usize>, Receiver<usize>),
+    events: Events,
+    /// When a parked job that holds up another should give up its lane.
+    next_clearing: Option<Instant>,
     pace: Pace,
     service: Service,
     tally: Tally,
     outcomes: Vec<Outcome>,
+    halting: bool,
 }
 
 impl Scheduler {
     /// `expected_jobs` is the most that there will be, if that is known.
     pub fn new(batch: Batch, expected_jobs: Option<usize>) -> Self {
+        let events = Events::new();
         Self {
             queues: Default::default(),
             groups: Default::default(),
-            evicted: VecDeque::new(),
-            fresh: None,
-            next_index: 0,
+            lobby: Lobby::default(),
             expected_jobs,
-            completions: crossbeam_channel::unbounded(),
+            next_clearing: None,
             pace: Pace::new(&batch),
-            service: Service::default(),
+            service: Service::new(events.parked.waker.clone()),
+            events,
             tally: Tally::new(&batch),
             outcomes: Vec::new(),
+            halting: false,
             batch,
         }
     }
 
-    /// Waits for one launch and services it. `false` means that there was nothing left to run.
-    pub fn advance(&mut self, source: &mut Source) -> Result<bool> {
-        let first = self.next_index;
+    /// Waits for one event and deals with it. `false` means that there was nothing left to run.
+    /// `idle` is called before a wait.
+    pub fn advance(&mut self, source: &mut Source, idle: &mut dyn FnMut() -> Result<()>) -> Result<bool> {
         self.launch_idle(source)?;
-        if !self.groups.iter().flatten().any(Group::is_running) {
-            self.tally.pause();
-            return Ok(self.next_index > first);
+        if !self.outcomes.is_empty() && !self.batch.warm {
+            return Ok(true);
         }
-        let number = self.completions.1.recv()?;
-        self.absorb(number)?;
+        let running = self.groups.iter().flatten().any(Group::is_running);
+        if !running && !self.lobby.pending && !self.service.has_parked() {
+            self.tally.pause();
+            return Ok(false);
+        }
+        let event = match self.events.poll() {
+            Some(event) => Some(event),
+            None => {
+                idle()?;
+                self.events.wait(self.service.next_wake().into_iter().chain(self.next_clearing).min())
+            }
+        };
+        if let Some(Event::Completed(number)) = event {
+            self.absorb(number)?;
+        }
+        self.lobby.pending &= !self.events.source.answer();
+        if self.events.parked.answer() | self.service.next_wake().is_some_and(|due| due <= Instant::now()) {
+            self.rouse();
+        }
         // The device has work while the caller deals with the outcomes.
         self.launch_idle(source)?;
         Ok(true)
     }
 
     /// The outcomes since this was last called, in the order in which the jobs ended.
-    pub fn take_outcomes(&mut self) -> Vec<Outcome> {
-        std::mem::take(&mut self.outcomes)
+    pub fn take_outcomes(&mut self) -> impl Iterator<Item = Outcome> {
+        self.outcomes.drain(..)
     }
 
     pub fn stats(&self) -> Stats {
@@ -105,76 +120,83 @@ impl Scheduler {
     }
 
     fn launch_idle(&mut self, source: &mut Source) -> Result<()> {
+        self.next_clearing = None;
         for number in 0..GROUPS {
             if !self.groups[number].as_ref().is_some_and(Group::is_running) {
                 self.refill(number, source)?;
+                for outcome in std::mem::take(&mut self.lobby.outcomes) {
+                    self.report(outcome);
+                }
+                if self.halting {
+                    self.cancel();
+                    return Ok(());
+                }
                 self.launch(number)?;
             }
         }
         Ok(())
     }
 
-    /// The job whose turn it is, and whether it was evicted.
-    fn peek(&mut self, source: &mut Source) -> Option<(&Task, bool)> {
-        let first = self.next_index;
-        while self.evicted.is_empty() && self.fresh.is_none() && self.next_index < first + MAX_UNSEATED {
-            let index = self.next_index;
-            match source(&self.batch, index)?.map(|task| task.begin(&self.batch)) {
-                Ok(Ok(task)) => self.fresh = Some(task),
-                Ok(Err(outcome)) => self.report(*outcome),
-                Err(error) => self.report(Outcome { index, ..Outcome::error(&error) }),
-            }
-            self.next_index += 1;
-        }
-        self.evicted.front().map(|task| (task, true)).or(self.fresh.as_ref().map(|task| (task, false)))
-    }
-
     fn report(&mut self, outcome: Outcome) {
+        self.halting |= self.batch.halt && !outcome.ok();
+        self.lobby.exhausted |= self.halting;
+        self.lobby.ended += u64::from(!self.batch.warm);
         self.tally.stats.jobs += 1;
         self.outcomes.push(outcome);
+    }
+
+    /// Ends every job that is not in a launch.
+    fn cancel(&mut self) {
+        let idle = self.groups.iter_mut().flatten().filter(|group| !group.is_running());
+        let seated = idle.flat_map(|group| group.tasks.iter_mut().filter_map(Option::take));
+        for mut task in seated.chain(self.lobby.close()).collect::<Vec<_>>() {
+            let outcome = task.end(&self.batch, Outcome::limit(Status::Cancelled));
+            self.report(outcome);
+        }
+        self.service.forget_parked();
     }
 
     /// A job that does not fit holds up those behind it, so some group soon empties and is made
     /// anew for it.
     fn refill(&mut self, number: usize, source: &mut Source) -> Result<()> {
         let (mut place, size_is_known) = (None, self.tally.usual_pages().is_some());
-        loop {
-            if let Some(group) = &self.groups[number] {
+        while let Some((task, evicted)) = self.lobby.peek(&self.batch, source, &self.events.source.waker) {
+            let needs = task.needs;
+            if let Some(group) = &mut self.groups[number] {
                 place = group.vacancy(place, group.shape.open_lanes(&self.batch, size_is_known));
-                if place.is_none() {
+                if let Some(place) = place.filter(|_| group.shape.admits(needs, evicted)) {
+                    group.seat(place, self.lobby.pop());
+                    continue;
+                }
+                if group.residents() > 0 {
+                    if self.lobby.has_room(&self.batch) {
+                        let next = group.clear_resting(&self.batch);
+                        self.next_clearing = self.next_clearing.into_iter().chain(next).min();
+                    }
                     return Ok(());
                 }
             }
-            let Some((task, evicted)) = self.peek(source) else { return Ok(()) };
-            let needs = task.needs;
-            match (&mut self.groups[number], place) {
-                (Some(group), Some(place)) if group.shape.admits(needs, evicted) => {
-                    group.seat(place, self.evicted.pop_front().or_else(|| self.fresh.take()));
-                }
-                (Some(group), _) if group.residents() > 0 => return Ok(()),
-                _ => {
-                    place = None;
-                    self.reshape(number, needs, evicted)?;
-                }
-            }
+            place = None;
+            self.reshape(number, needs, evicted)?;
         }
+        Ok(())
     }
 
     fn reshape(&mut self, number: usize, needs: [u64; 3], for_evicted: bool) -> Result<()> {
         self.groups[number] = None;
         let shape = if for_evicted {
-            Shape::for_evicted(&self.batch, needs, self.evicted.len())
+            Shape::for_evicted(&self.batch, needs, self.lobby.evicted.len())
         } else {
             // The job in hand has been counted already.
-            let left =
-                self.expected_jobs.map(|jobs| (jobs as u64 + 1).saturating_sub(self.next_index) as usize);
+            let left = self.expected_jobs.map(|jobs| (jobs as u64 + 1).saturating_sub(self.lobby.taken));
+            let jobs = left.unwrap_or(u64::MAX).clamp(1, self.batch.lanes) as usize;
             let idle_groups = self.groups.iter().filter(|group| group.is_none()).count();
-            Shape::for_new(&self.batch, needs, self.tally.usual_pages().unwrap_or(0), left, idle_groups)
+            Shape::for_new(&self.batch, needs, self.tally.usual_pages().unwrap_or(0), Some(jobs), idle_groups)
         };
         match Group::new(&self.batch, shape) {
             Ok(group) => self.groups[number] = Some(group),
-            Err(error) => match self.evicted.pop_front() {
-                Some(task) => self.report(task.end(&self.batch, Outcome::error(&error))),
+            Err(error) => match self.lobby.evicted.pop_front() {
+                Some(mut task) => self.report(task.end(&self.batch, Outcome::error(&error))),
                 None => return Err(error),
             },
         }
@@ -190,9 +212,9 @@ impl Scheduler {
             Some(queue) => queue,
             none => none.insert(self.batch.module.0.engine.0.device.queue()?),
         };
-        let completed = self.completions.0.clone();
+        let events = self.events.sender.clone();
         queue
-            .submit(launch, Box::new(move || _ = completed.send(number)))
+            .submit(launch, Box::new(move || _ = events.send(Event::Completed(number))))
             .context("cannot launch a kernel")?;
         self.tally.occupancy(self.groups.iter().flatten());
         Ok(())
@@ -208,14 +230,34 @@ impl Scheduler {
         let stopped = self.service.group(&self.batch, group, &report.places, &mut self.tally);
         group.grow(&self.batch, &mut **queue);
         self.tally.stats.evictions += stopped.evicted.len() as u64;
-        self.evicted.extend(stopped.evicted);
+        stopped.evicted.into_iter().for_each(|task| self.lobby.admit(task));
         stopped.outcomes.into_iter().for_each(|outcome| self.report(outcome));
         Ok(())
     }
 
-    /// The jobs that are on lanes.
+    /// Tries the call of each parked job again.
+    fn rouse(&mut self) {
+        self.service.forget_parked();
+        let mut outcomes = Vec::new();
+        let mut ends = |task: &mut Task| {
+            let outcome = self.service.rouse(&self.batch, task, &mut self.tally);
+            outcome.map(|outcome| outcomes.push(outcome)).is_some() && !self.batch.warm
+        };
+        for seat in self.groups.iter_mut().flatten().flat_map(|group| &mut group.tasks) {
+            seat.take_if(|task| ends(task));
+        }
+        self.lobby.visit_resting(ends);
+        outcomes.into_iter().for_each(|outcome| self.report(outcome));
+    }
+
+    /// Shows each instance to `visit`, which may give it work.
     #[cfg(feature = "unstable")]
-    pub fn residents(&mut self) -> impl Iterator<Item = &mut Task> {
-        self.groups.iter_mut().flatten().flat_map(|group| group.tasks.iter_mut().flatten())
+    pub fn visit(&mut self, mut visit: impl FnMut(&mut Task)) {
+        let seated = self.groups.iter_mut().flatten().flat_map(|group| group.tasks.iter_mut().flatten());
+        seated.for_each(|task| visit(task));
+        self.lobby.visit_resting(|task| {
+            visit(task);
+            false
+        });
     }
 }

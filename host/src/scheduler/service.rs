@@ -3,9 +3,9 @@
 use super::group::Group;
 use super::mailbox::{max_gather, max_stack_bytes};
 use super::tally::Tally;
-use super::task::{State, Task, first_frame};
+use super::task::{Parked, State, Task, first_frame};
 use crate::outcome::{Frame, Status, Trap};
-use crate::wasi::Reply;
+use crate::wasi::{Reply, Request};
 use crate::{Batch, Outcome, Value};
 use anyhow::{Context, Result, ensure};
 use gpuwasm_cl::TrapCode;
@@ -13,10 +13,13 @@ use gpuwasm_cl::abi::{HYPERCALL_GROW, HYPERCALL_NONE, HYPERCALL_TRAP, SPACE_HEAP
 use gpuwasm_cl::hypercall::{HYPERCALL_HOST, Wasi};
 use gpuwasm_compiler::{Export, Site};
 use std::collections::HashMap;
-use std::time::Instant;
+use std::task::Waker;
+use std::time::{Duration, Instant};
 
-#[derive(Default)]
 pub(super) struct Service {
+    waker: Waker,
+    /// Whether any job is parked, and when the first of them is due.
+    parked: Option<Option<Instant>>,
     /// By `pc`. Many jobs tend to trap at one place, and looking it up is slow.
     sites: HashMap<u32, Option<Site>>,
 }
@@ -25,10 +28,67 @@ pub(super) struct Service {
 #[derive(Default)]
 pub(super) struct Stopped {
     pub outcomes: Vec<Outcome>,
-    pub evicted: Vec<Task>,
+    pub evicted: Vec<Box<Task>>,
 }
 
 impl Service {
+    pub fn new(waker: Waker) -> Self {
+        Self { waker, parked: None, sites: HashMap::new() }
+    }
+
+    pub fn has_parked(&self) -> bool {
+        self.parked.is_some()
+    }
+
+    pub fn next_wake(&self) -> Option<Instant> {
+        self.parked.flatten()
+    }
+
+    pub fn forget_parked(&mut self) {
+        self.parked = None;
+    }
+
+    fn note_parked(&mut self, batch: &Batch, task: &Task) {
+        let Some(parked) = &task.parked else { return };
+        let left = batch.timeout.map(|timeout| timeout.saturating_sub(Duration::from_secs_f64(task.seconds)));
+        let late = parked.counted.zip(left).and_then(|(counted, left)| counted.checked_add(left));
+        self.parked = Some([self.next_wake(), parked.until, late].into_iter().flatten().min());
+    }
+
+    /// Tries a parked job's call again.
+    pub fn rouse(&mut self, batch: &Batch, task: &mut Task, tally: &mut Tally) -> Option<Outcome> {
+        // It is roused once it has left.
+        if matches!(task.state, State::Leaving(..)) {
+            return None;
+        }
+        let Parked { request, since, counted, until } = task.parked.take()?;
+        let end = until.into_iter().fold(Instant::now(), Instant::min);
+        task.seconds += counted.map_or(0.0, |counted| (end - counted).as_secs_f64());
+        let ending = self.import(batch, task, request);
+        task.parked.iter_mut().for_each(|parked| parked.since = since);
+        self.conclude(batch, task, ending, tally)
+    }
+
+    fn conclude(
+        &mut self,
+        batch: &Batch,
+        task: &mut Task,
+        ending: Result<Option<Outcome>>,
+        tally: &mut Tally,
+    ) -> Option<Outcome> {
+        let ending = ending.unwrap_or_else(|error| Some(Outcome::error(&error)));
+        let late = batch.timeout.is_some_and(|timeout| task.seconds > timeout.as_secs_f64());
+        let Some(outcome) = ending.or_else(|| late.then(|| Outcome::limit(Status::Timeout))) else {
+            self.note_parked(batch, task);
+            return None;
+        };
+        if outcome.status == Status::Exit {
+            tally.job_exited(task.lane.pages);
+        }
+        (task.state, task.parked) = (State::Idle, None);
+        Some(task.end(batch, outcome))
+    }
+
     pub fn group(
         &mut self,
         batch: &Batch,
@@ -42,18 +102,16 @@ impl Service {
             let Some(task) = &mut group.tasks[place] else { continue };
             if task.orders.is_empty() && matches!(task.state, State::Leaving(..)) {
                 task.pack();
+                if task.parked.is_some() {
+                    self.waker.wake_by_ref();
+                }
                 stopped.evicted.extend(group.tasks[place].take());
                 continue;
             }
-            let ending = self.task(batch, task, tally).unwrap_or_else(|error| Some(Outcome::error(&error)));
-            let late = batch.timeout.is_some_and(|timeout| task.seconds > timeout.as_secs_f64());
-            if let Some(outcome) = ending.or_else(|| late.then(|| Outcome::limit(Status::Timeout))) {
-                if outcome.status == Status::Exit {
-                    tally.job_exited(task.lane.pages);
-                }
-                stopped.outcomes.push(task.end(batch, outcome));
-                task.state = State::Idle;
-                group.tasks[place].take_if(|task| !task.warm);
+            let ending = self.task(batch, task, tally);
+            if let Some(outcome) = self.conclude(batch, task, ending, tally) {
+                stopped.outcomes.push(outcome);
+                group.tasks[place].take_if(|_| !batch.warm);
             }
         }
         tally.stats.host_seconds += started.elapsed().as_secs_f64();
@@ -62,7 +120,7 @@ impl Service {
 
     /// The job's outcome, if it has ended.
     fn task(&mut self, batch: &Batch, task: &mut Task, tally: &mut Tally) -> Result<Option<Outcome>> {
-        if !task.orders.is_empty() {
+        if !task.orders.is_empty() || task.parked.is_some() {
             return Ok(None);
         }
         let results = match &task.state {
@@ -98,7 +156,9 @@ impl Service {
             number => {
                 tally.stats.hypercalls += 1;
                 let started = Instant::now();
-                let ending = self.import(batch, task, number);
+                let request = std::mem::take(&mut task.inbound);
+                (task.window, task.lane.request_posted) = (task.lane.request_bytes, 0);
+                let ending = self.import(batch, task, request);
                 // These two may have waited for another process.
                 if ![Wasi::fd_read, Wasi::fd_write].map(Wasi::number).contains(&number) {
                     task.seconds += started.elapsed().as_secs_f64();
@@ -109,15 +169,29 @@ impl Service {
         Ok(None)
     }
 
-    fn import(&mut self, batch: &Batch, task: &mut Task, number: u32) -> Result<Option<Outcome>> {
-        let request = std::mem::take(&mut task.inbound);
-        (task.window, task.lane.request_posted) = (task.lane.request_bytes, 0);
+    fn import(&mut self, batch: &Batch, task: &mut Task, request: Vec<u8>) -> Result<Option<Outcome>> {
+        let number = task.lane.hypercall_num;
         let results = match Wasi::from_number(number) {
+            None if batch.host_functions[(number - HYPERCALL_HOST) as usize].is_none() => {
+                return Ok(Some(self.trap(batch, task, TrapCode::UnknownImport, 0)));
+            }
             None => call_host(batch, (number - HYPERCALL_HOST) as usize, &request)?,
             Some(_) if batch.program().export("memory") != Some(Export::Memory) => {
                 return Ok(Some(self.trap(batch, task, TrapCode::MissingMemory, 0)));
             }
-            Some(call) => match task.wasi.call(call, &request, task.heap_bytes(), max_gather(batch))? {
+            Some(call) => match task.wasi.call(Request {
+                call,
+                bytes: &request,
+                memory_bytes: task.heap_bytes(),
+                max_gather: max_gather(batch),
+                fuel: task.lane.fuel.max(0) as u64,
+                waker: &self.waker,
+            })? {
+                Reply::Parked { until, sleeps } => {
+                    let since = Instant::now();
+                    task.parked = Some(Parked { request, since, counted: sleeps.then_some(since), until });
+                    return Ok(None);
+                }
                 Reply::Errno(errno, writes) => {
                     writes
                         .into_iter()

@@ -9,6 +9,7 @@ use crate::{Batch, Outcome};
 use gpuwasm_cl::abi::{self, Lane, PAGE_BYTES, SLOT_BYTES, SPACE_HEAP, SPACE_STACK};
 use gpuwasm_compiler::{Program, ValueType};
 use std::collections::VecDeque;
+use std::time::Instant;
 
 const SLOT: u64 = SLOT_BYTES as u64;
 
@@ -47,10 +48,20 @@ pub(super) enum State {
     Idle,
 }
 
+/// A call to WASI that cannot finish yet.
+pub(super) struct Parked {
+    pub request: Vec<u8>,
+    pub since: Instant,
+    /// How far its wait has been added to its seconds, if it counts.
+    pub counted: Option<Instant>,
+    pub until: Option<Instant>,
+}
+
 pub(crate) struct Task {
     pub index: u64,
-    /// Whether the instance outlives its calls, each of which has an outcome.
-    pub(super) warm: bool,
+    /// How many jobs were given before it.
+    position: u64,
+    pub(super) parked: Option<Parked>,
     pub(super) wasi: Context,
     pub(super) lane: Lane,
     pub(super) state: State,
@@ -69,7 +80,12 @@ pub(crate) struct Task {
 }
 
 impl Task {
-    pub fn new(program: &Program, index: u64, calls: VecDeque<Call>, wasi: Context) -> Self {
+    pub fn new(
+        program: &Program,
+        (index, position): (u64, u64),
+        calls: VecDeque<Call>,
+        wasi: Context,
+    ) -> Self {
         let initial = program.initial_bytes();
         let init = |(space, bytes)| Order {
             kind: abi::TRANSFER_INIT,
@@ -84,7 +100,8 @@ impl Task {
         needs[SPACE_STACK as usize] += (u64::from(link_slot.unwrap_or(0)) + 1) * SLOT;
         Self {
             index,
-            warm: false,
+            position,
+            parked: None,
             wasi,
             lane: Lane {
                 pages: (initial[SPACE_HEAP as usize] / u64::from(PAGE_BYTES)) as u32,
@@ -106,17 +123,17 @@ impl Task {
     #[cfg(feature = "unstable")]
     pub fn warm(mut self) -> Self {
         self.needs[SPACE_STACK as usize] += 1000 * SLOT;
-        Self { warm: true, ..self }
+        self
     }
 
     /// Sets up the first call, or gives the outcome of a job that has ended without one.
-    pub(super) fn begin(mut self, batch: &Batch) -> Result<Self, Box<Outcome>> {
+    pub fn begin(mut self, batch: &Batch) -> super::Arrival {
         if let Some(code) = batch.program().instantiation_trap() {
             let trap = Trap { kind: code.message(), address: None, frames: Vec::new() };
             return Err(Box::new(self.end(batch, Outcome::trapped(trap))));
         }
         self.next_call(batch.program());
-        Ok(self)
+        Ok(Box::new(self))
     }
 
     /// Starts the next of its calls, and says whether there was one.
@@ -146,7 +163,16 @@ impl Task {
     }
 
     pub(super) fn has_work(&self) -> bool {
-        !self.orders.is_empty() || matches!(self.state, State::Calling(_))
+        !self.orders.is_empty() || self.is_calling()
+    }
+
+    pub(super) fn is_calling(&self) -> bool {
+        matches!(self.state, State::Calling(_)) && self.parked.is_none()
+    }
+
+    /// Whether it waits for something other than the device.
+    pub(super) fn is_resting(&self) -> bool {
+        self.parked.is_some() || matches!(self.state, State::Idle)
     }
 
     pub(super) fn write_slots(&mut self, slot: u32, values: &[u64]) {
@@ -191,8 +217,8 @@ impl Task {
     }
 
     /// Completes `outcome` with what is known of every job.
-    pub(super) fn end(&self, batch: &Batch, mut outcome: Outcome) -> Outcome {
-        outcome.index = self.index;
+    pub(super) fn end(&mut self, batch: &Batch, mut outcome: Outcome) -> Outcome {
+        (outcome.index, outcome.position) = (self.index, self.position);
         outcome.seconds = self.seconds;
         // How far past its limit a lane ran depends on its slices, so none of that may show.
         outcome.fuel = (self.lane.fuel.max(0) as u64).min(batch.fuel.unwrap_or(u64::MAX));

@@ -7,9 +7,10 @@ pub use straight::StraightKernel;
 use crate::scheduler::{Call, Scheduler, Task};
 use crate::wasi::Context;
 use crate::{Batch, Engine, Job, Module, Outcome, Value};
-use anyhow::{Context as _, Result, bail};
+use anyhow::{Context as _, Result};
 use gpuwasm_compiler::{Export, Import, Linked, Program, Signature};
 use std::sync::Arc;
+use std::task::{Poll, Waker};
 
 /// A module whose imported globals, tables and memory `link` supplies.
 pub fn module(
@@ -80,12 +81,18 @@ pub struct Instances {
 
 impl Instances {
     /// Also gives the outcome of making each, which includes its start function.
-    pub fn new(batch: Batch, count: usize) -> Result<(Self, Vec<Outcome>)> {
+    pub fn new(mut batch: Batch, count: usize) -> Result<(Self, Vec<Outcome>)> {
         batch.check_instantiation()?;
+        batch.warm = true;
         let module = batch.module.clone();
         let mut instances = Self { scheduler: Scheduler::new(batch, Some(count)), module };
-        let mut source = |batch: &Batch, index| (index < count as u64).then(|| warm_task(batch, index));
-        while instances.scheduler.advance(&mut source)? {}
+        let mut source = |batch: &Batch, index, _: &Waker| {
+            Poll::Ready((index < count as u64).then(|| match warm_task(batch, index) {
+                Ok(task) => task.begin(batch),
+                Err(error) => Err(Box::new(Outcome::error(&error))),
+            }))
+        };
+        while instances.scheduler.advance(&mut source, &mut || Ok(()))? {}
         let outcomes = instances.finish()?;
         Ok((instances, outcomes))
     }
@@ -94,28 +101,22 @@ impl Instances {
     pub fn call(&mut self, export: &str, args: &[Value]) -> Result<Vec<Outcome>> {
         let program = program(&self.module);
         let item = program.export(export).with_context(|| format!("there is no export {export:?}"))?;
-        for task in self.scheduler.residents() {
-            match item {
-                Export::Function(function) => {
-                    task.call(
-                        program,
-                        Call {
-                            function,
-                            args: args.iter().map(|arg| arg.bits()).collect(),
-                            wants_results: true,
-                        },
-                    );
-                }
-                Export::Global(slot, ty) => task.read_values(slot, vec![ty]),
-                Export::Memory | Export::Table => bail!("{export:?} has no value"),
+        self.scheduler.visit(|task| match item {
+            Export::Function(function) => {
+                task.call(
+                    program,
+                    Call { function, args: args.iter().map(|arg| arg.bits()).collect(), wants_results: true },
+                );
             }
-        }
+            Export::Global(slot, ty) => task.read_values(slot, vec![ty]),
+            Export::Memory | Export::Table => {}
+        });
         self.finish()
     }
 
     fn finish(&mut self) -> Result<Vec<Outcome>> {
-        while self.scheduler.advance(&mut |_, _| None)? {}
-        let mut outcomes = self.scheduler.take_outcomes();
+        while self.scheduler.advance(&mut |_, _, _| Poll::Ready(None), &mut || Ok(()))? {}
+        let mut outcomes: Vec<_> = self.scheduler.take_outcomes().collect();
         outcomes.sort_by_key(|outcome| outcome.index);
         Ok(outcomes)
     }
@@ -123,5 +124,5 @@ impl Instances {
 
 fn warm_task(batch: &Batch, index: u64) -> Result<Task> {
     let calls = batch.program().start().map(Call::plain).into_iter().collect();
-    Ok(Task::new(batch.program(), index, calls, Context::new(batch, Job::new())?).warm())
+    Ok(Task::new(batch.program(), (index, index), calls, Context::new(batch, index, Job::new())?).warm())
 }

@@ -2,9 +2,11 @@
 
 mod input;
 mod marshal;
+mod options;
 mod stdio;
 
 pub use input::SharedInput;
+pub(crate) use options::Options;
 pub(crate) use stdio::Stdio;
 
 use crate::{Batch, Job, Outcome};
@@ -20,6 +22,21 @@ use wasi_common::snapshots::preview_1::wasi_snapshot_preview1 as abi;
 use wasi_common::{Table, WasiCtx, sync};
 use wiggle::{GuestError, GuestMemory};
 
+/// A call that a lane has posted.
+#[allow(dead_code)]
+pub(crate) struct Request<'a> {
+    pub call: Wasi,
+    /// Its arguments, and the memory that it reads.
+    pub bytes: &'a [u8],
+    pub memory_bytes: u64,
+    /// The most that it may gather from iovecs.
+    pub max_gather: u32,
+    /// What the job has used so far.
+    pub fuel: u64,
+    /// Has a parked call tried again.
+    pub waker: &'a Waker,
+}
+
 /// What a call comes to.
 pub(crate) enum Reply {
     /// It returns, once these bytes have been written at these addresses.
@@ -28,6 +45,13 @@ pub(crate) enum Reply {
     /// With the bad pointer.
     Trap(TrapCode, u64),
     OutputLimit,
+    /// The same request comes again after `until` or a wake, or sooner. A wait that `sleeps` counts
+    /// towards the job's time.
+    #[allow(dead_code)]
+    Parked {
+        until: Option<std::time::Instant>,
+        sleeps: bool,
+    },
 }
 
 /// One job's arguments, environment and descriptors.
@@ -37,7 +61,7 @@ pub(crate) struct Context {
 }
 
 impl Context {
-    pub fn new(batch: &Batch, job: Job) -> Result<Self> {
+    pub fn new(batch: &Batch, _index: u64, job: Job) -> Result<Self> {
         let random = cap_rand::rngs::OsRng::default(cap_std::ambient_authority());
         let mut wasi = WasiCtx::new(Box::new(random), sync::clocks_ctx(), sync::sched_ctx(), Table::new());
         for arg in [&batch.module.0.name].into_iter().chain(&job.args) {
@@ -58,8 +82,8 @@ impl Context {
         Ok(Self { wasi, capture })
     }
 
-    /// Services a lane's request. It may gather `max_gather` bytes, from a memory of `memory_bytes`.
-    pub fn call(&mut self, call: Wasi, request: &[u8], memory_bytes: u64, max_gather: u32) -> Result<Reply> {
+    pub fn call(&mut self, request: Request) -> Result<Reply> {
+        let Request { call, bytes: request, memory_bytes, max_gather, .. } = request;
         let mut scratch = Scratch::new(call, request, memory_bytes, max_gather, &self.wasi);
         if call == Wasi::proc_exit {
             // `wasi-common` would lose a code of 126 or more.

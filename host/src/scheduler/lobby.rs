@@ -1,0 +1,105 @@
+//! The jobs that are on no lane: those still to come, those that wait for one, and those that
+//! have given theirs up while they have nothing to do.
+
+use super::task::Task;
+use crate::{Batch, Outcome};
+use std::collections::VecDeque;
+use std::task::{Poll, Waker};
+
+/// Jobs can end before they get a lane. After this many in a row, the caller gets their outcomes.
+const MAX_UNSEATED: u64 = 1024;
+/// Past this, parked jobs keep their lanes, and new jobs wait.
+const MAX_RESTING_BYTES: u64 = 1 << 30;
+/// What a job takes of that besides its snapshot.
+const BYTES_PER_JOB: u64 = 16 << 10;
+
+/// A job that is ready for a lane, or the outcome of one that needs none.
+pub(crate) type Arrival = Result<Box<Task>, Box<Outcome>>;
+
+/// Gives the job at this position, or `None` after the last.
+pub(crate) type Source<'a> = dyn FnMut(&Batch, u64, &Waker) -> Poll<Option<Arrival>> + 'a;
+
+#[derive(Default)]
+pub(super) struct Lobby {
+    /// Jobs that were moved off their lanes. They go before new ones.
+    pub evicted: VecDeque<Box<Task>>,
+    /// Parked jobs and idle instances.
+    pub resting: Vec<Box<Task>>,
+    resting_bytes: u64,
+    /// A new job that has not found a lane yet.
+    fresh: Option<Box<Task>>,
+    /// How many jobs the source has given, and how many of them have ended.
+    pub taken: u64,
+    pub ended: u64,
+    pub exhausted: bool,
+    /// Whether the source has no job at hand, and will ring when it has.
+    pub pending: bool,
+    /// The outcomes of jobs that ended here.
+    pub outcomes: Vec<Outcome>,
+}
+
+impl Lobby {
+    /// The job whose turn it is, and whether it was evicted.
+    pub fn peek(&mut self, batch: &Batch, source: &mut Source, waker: &Waker) -> Option<(&Task, bool)> {
+        while self.evicted.is_empty() && self.fresh.is_none() && self.may_take(batch) {
+            match source(batch, self.taken, waker) {
+                Poll::Ready(Some(arrival)) => {
+                    self.taken += 1;
+                    match arrival {
+                        Ok(task) => self.fresh = Some(task),
+                        Err(outcome) => self.outcomes.push(*outcome),
+                    }
+                }
+                Poll::Ready(None) => self.exhausted = true,
+                Poll::Pending => self.pending = true,
+            }
+        }
+        self.evicted.front().map(|task| (&**task, true)).or(self.fresh.as_deref().map(|task| (task, false)))
+    }
+
+    fn may_take(&self, batch: &Batch) -> bool {
+        let halts = batch.halt && !self.outcomes.is_empty();
+        let full = self.taken - self.ended >= batch.lanes || self.outcomes.len() as u64 >= MAX_UNSEATED;
+        !(self.exhausted || self.pending || halts || full)
+    }
+
+    /// Takes the job that [`Lobby::peek`] gave.
+    pub fn pop(&mut self) -> Option<Box<Task>> {
+        self.evicted.pop_front().or_else(|| self.fresh.take())
+    }
+
+    /// Takes a job that has left its lane.
+    pub fn admit(&mut self, task: Box<Task>) {
+        if task.is_resting() {
+            self.resting_bytes += resting_bytes(&task);
+            self.resting.push(task);
+        } else {
+            self.evicted.push_back(task);
+        }
+    }
+
+    /// Whether more jobs may leave their lanes to rest. Instances must, since they never end.
+    pub fn has_room(&self, batch: &Batch) -> bool {
+        batch.warm || self.resting_bytes < MAX_RESTING_BYTES
+    }
+
+    /// Shows each resting job to `visit`, which says whether it has ended.
+    pub fn visit_resting(&mut self, mut visit: impl FnMut(&mut Task) -> bool) {
+        self.resting_bytes = 0;
+        for mut task in std::mem::take(&mut self.resting) {
+            if !visit(&mut task) {
+                self.admit(task);
+            }
+        }
+    }
+
+    /// Gives up every job, and takes no more.
+    pub fn close(&mut self) -> impl Iterator<Item = Box<Task>> {
+        (self.exhausted, self.pending) = (true, false);
+        self.evicted.drain(..).chain(self.resting.drain(..)).chain(self.fresh.take())
+    }
+}
+
+fn resting_bytes(task: &Task) -> u64 {
+    BYTES_PER_JOB + task.orders.iter().map(|order| order.data.len() as u64).sum::<u64>()
+}
