@@ -1,6 +1,7 @@
 //! The input of one job.
 
 use crate::wasi::{SharedInput, Stdio};
+use std::path::PathBuf;
 
 /// One fresh instance of a module, to be run to its end.
 ///
@@ -13,6 +14,11 @@ pub struct Job {
     pub(crate) stdio: Stdio,
     pub(crate) index: Option<u64>,
     pub(crate) refusal: Option<String>,
+    pub(crate) id: Option<String>,
+    pub(crate) repeat: u64,
+    /// The guest's path and the host's.
+    pub(crate) files: Vec<(String, PathBuf)>,
+    pub(crate) output_dir: Option<PathBuf>,
 }
 
 impl Job {
@@ -32,6 +38,16 @@ impl Job {
         Self { index: Some(index), ..self }
     }
 
+    /// Names it. Under [`crate::Batch::seed`] its random bytes then follow the name, not the index.
+    pub fn id(self, id: impl Into<String>) -> Self {
+        Self { id: Some(id.into()), ..self }
+    }
+
+    /// Says which repeat of its [`Job::id`] it is, from 0. Each has its own random bytes.
+    pub fn repeat(self, repeat: u64) -> Self {
+        Self { repeat, ..self }
+    }
+
     /// Adds arguments, which follow `argv[0]`. Under [`crate::Batch::invoke`] they are the parameters.
     pub fn args(mut self, args: impl IntoIterator<Item = impl Into<String>>) -> Self {
         self.args.extend(args.into_iter().map(Into::into));
@@ -49,6 +65,12 @@ impl Job {
         Self { stdio: Stdio::Bytes(bytes.into()), ..self }
     }
 
+    /// Gives the job this file on stdin, a piece at a time. If it cannot be read, or is a pipe, the
+    /// job ends as [`crate::Status::Error`].
+    pub fn stdin_file(self, path: impl Into<PathBuf>) -> Self {
+        Self { stdio: Stdio::File(path.into()), ..self }
+    }
+
     /// Gives the job all of a stream on stdin, as other jobs may get it too.
     pub fn shared_stdin(self, input: &SharedInput) -> Self {
         Self { stdio: Stdio::Shared(input.clone()), ..self }
@@ -57,5 +79,18 @@ impl Job {
     /// Gives the job this process's stdin, stdout and stderr. Nothing is captured or limited.
     pub fn inherit_stdio(self) -> Self {
         Self { stdio: Stdio::Inherit, ..self }
+    }
+
+    /// Lets the job read the file `host` at the path `guest`, over anything that is mounted there.
+    /// If it cannot be read, the job ends as [`crate::Status::Error`].
+    pub fn file(mut self, guest: impl Into<String>, host: impl Into<PathBuf>) -> Self {
+        self.files.push((guest.into(), host.into()));
+        self
+    }
+
+    /// Lets the job read and write the folder `path` as `/out`. The folder, and any above it, are
+    /// created only when the job creates something in it.
+    pub fn output_dir(self, path: impl Into<PathBuf>) -> Self {
+        Self { output_dir: Some(path.into()), ..self }
     }
 }

@@ -100,15 +100,6 @@ fn calls_do_what_wasmtime_does() {
 }
 
 #[test]
-fn the_other_calls_link_and_give_enosys() {
-    for (name, args) in
-        [("path_open", "3 0 0 0 0 L0 L0 0 64"), ("poll_oneoff", "0 64 1 128"), ("sock_accept", "3 0 64")]
-    {
-        assert_eq!(call(INTERPRETED, name, args).exit_code, Some(52));
-    }
-}
-
-#[test]
 fn clocks_and_randomness_are_real() {
     let now = || SystemTime::now().duration_since(UNIX_EPOCH).unwrap().as_nanos() as u64;
     let word = |name, args| u64::from_le_bytes(call(INTERPRETED, name, args).stdout[..8].try_into().unwrap());

@@ -1,34 +1,82 @@
-//! One stream that many jobs each read from its start.
+//! One stream that many jobs each read from its start. One thread waits on it for all of them.
 
+use super::{lock, ticket};
+use std::collections::BTreeMap;
 use std::fmt;
-use std::io::{self, Read, Seek, SeekFrom};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::io::{self, Read, Seek, SeekFrom, Write};
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::{Arc, Mutex};
+use std::task::Waker;
 use tempfile::SpooledTempFile;
 
 const MAX_BYTES_IN_MEMORY: usize = 16 << 20;
+const CHUNK_BYTES: usize = 64 << 10;
 
-/// A stream for [`crate::Job::shared_stdin`]. It is read only as far as some job asks, and what
-/// has been read is kept, on disk if it is large. Clones share it.
+type Source = Box<dyn Read + Send>;
+
+/// A stream for [`crate::Job::shared_stdin`]. It is read only while some job waits for more of it,
+/// and what has been read is kept, on disk if it is large. Clones share it.
 #[derive(Clone)]
 pub struct SharedInput(Arc<Mutex<Spool>>);
 
 struct Spool {
-    /// `None` once it has ended.
-    source: Option<Box<dyn Read + Send>>,
+    /// `None` while a thread reads it, and once it has ended.
+    source: Option<Source>,
     kept: SpooledTempFile,
-    /// Bytes may have been lost with it, so no job may read past them.
-    failure: Option<String>,
+    length: u64,
+    /// How it ended. A failure may have lost bytes, so no job may read past it.
+    end: Option<Result<(), String>>,
+    /// By the length that the job waits for, and its ticket.
+    waiting: BTreeMap<(u64, u64), Waker>,
 }
 
 impl SharedInput {
     /// Shares `source`.
     pub fn new(source: impl Read + Send + 'static) -> Self {
-        let kept = SpooledTempFile::new(MAX_BYTES_IN_MEMORY);
-        Self(Arc::new(Mutex::new(Spool { source: Some(Box::new(source)), kept, failure: None })))
+        Self(Arc::new(Mutex::new(Spool {
+            source: Some(Box::new(source)),
+            kept: SpooledTempFile::new(MAX_BYTES_IN_MEMORY),
+            length: 0,
+            end: None,
+            waiting: BTreeMap::new(),
+        })))
     }
 
-    pub(super) fn reader(self) -> impl Read + Send {
-        Reader { input: self, position: 0 }
+    pub(super) fn reader(self) -> Reader {
+        Reader { input: self, position: 0, waits: None }
+    }
+
+    /// Reads until no job waits, and then puts `source` back.
+    fn pump(&self, mut source: Source) {
+        let mut chunk = vec![0; CHUNK_BYTES];
+        loop {
+            let read = match catch_unwind(AssertUnwindSafe(|| source.read(&mut chunk))) {
+                Ok(Err(error)) if error.kind() == io::ErrorKind::Interrupted => continue,
+                Ok(read) => read,
+                Err(_) => Err(io::Error::other("its reader panicked")),
+            };
+            let mut spool = lock(&self.0);
+            match read.and_then(|count| spool.keep(&chunk[..count]).map(|()| count)) {
+                Ok(0) => spool.end = Some(Ok(())),
+                Ok(_) => {}
+                Err(error) => spool.end = Some(Err(error.to_string())),
+            }
+            let reached = if spool.end.is_some() { u64::MAX } else { spool.length };
+            spool.waiting.extract_if(..=(reached, u64::MAX), |_, _| true).for_each(|(_, waker)| waker.wake());
+            if spool.waiting.is_empty() {
+                spool.source = spool.end.is_none().then_some(source);
+                return;
+            }
+        }
+    }
+}
+
+impl Spool {
+    fn keep(&mut self, bytes: &[u8]) -> io::Result<()> {
+        self.kept.seek(SeekFrom::End(0))?;
+        self.kept.write_all(bytes)?;
+        self.length += bytes.len() as u64;
+        Ok(())
     }
 }
 
@@ -38,30 +86,49 @@ impl fmt::Debug for SharedInput {
     }
 }
 
-struct Reader {
+pub(super) struct Reader {
     input: SharedInput,
     position: u64,
+    /// Its key in [`Spool::waiting`].
+    waits: Option<(u64, u64)>,
 }
 
-impl Read for Reader {
-    /// Short only at the end of the stream, so what a job sees does not depend on timing.
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let spool = &mut *self.input.0.lock().unwrap_or_else(PoisonError::into_inner);
-        let missing =
-            (self.position + buffer.len() as u64).saturating_sub(spool.kept.seek(SeekFrom::End(0))?);
-        if let Some(source) = spool.source.as_mut().filter(|_| missing > 0 && spool.failure.is_none()) {
-            match io::copy(&mut source.take(missing), &mut spool.kept) {
-                Ok(copied) if copied < missing => spool.source = None,
-                Ok(_) => {}
-                Err(error) => spool.failure = Some(error.to_string()),
+impl Reader {
+    /// Appends up to `count` bytes that have come, and says whether they are the last. If more
+    /// are to come first, they are asked for and `waker`, if there is one, is woken then.
+    pub fn read(&mut self, count: usize, bytes: &mut Vec<u8>, waker: Option<&Waker>) -> io::Result<bool> {
+        let spool = &mut *lock(&self.input.0);
+        let goal = self.position + count as u64;
+        let before = bytes.len();
+        spool.kept.seek(SeekFrom::Start(self.position))?;
+        let copied = (&mut spool.kept).take(goal.min(spool.length) - self.position).read_to_end(bytes);
+        self.position += (bytes.len() - before) as u64;
+        copied?;
+        match (&spool.end, waker) {
+            (Some(Ok(())), _) => return Ok(self.position == spool.length),
+            _ if self.position == goal => {}
+            (Some(Err(failure)), _) => return Err(io::Error::other(failure.as_str())),
+            (None, None) => {}
+            (None, Some(waker)) => {
+                let key = (goal, ticket());
+                self.waits.replace(key).and_then(|old| spool.waiting.remove(&old));
+                spool.waiting.insert(key, waker.clone());
+                if let Some(source) = spool.source.take() {
+                    let input = self.input.clone();
+                    let thread = std::thread::Builder::new().name("shared stdin".into());
+                    let started = thread.spawn(move || input.pump(source));
+                    started.inspect_err(|error| spool.end = Some(Err(error.to_string())))?;
+                }
             }
         }
-        if let Some(failure) = spool.failure.as_deref().filter(|_| missing > 0) {
-            return Err(io::Error::other(failure));
+        Ok(false)
+    }
+}
+
+impl Drop for Reader {
+    fn drop(&mut self) {
+        if let Some(key) = self.waits {
+            lock(&self.input.0).waiting.remove(&key);
         }
-        spool.kept.seek(SeekFrom::Start(self.position))?;
-        let count = io::copy(&mut (&mut spool.kept).take(buffer.len() as u64), &mut &mut *buffer)?;
-        self.position += count;
-        Ok(count as usize)
     }
 }

@@ -1,39 +1,54 @@
-//! WASI preview 1. `wasi-common` decides what each call does, and no other module knows of it.
+//! WASI preview 1, as wasmtime gives it. No other module knows of `wasi-common`.
+//!
+//! A call that touches a mount goes to `wasi-common` (`fs/`). The others are answered from a job's
+//! plain fields, since nearly every job makes them, and some of them must wait without a thread.
 
+mod clock;
+mod descriptors;
+mod fs;
+mod guest;
+mod inherited;
 mod input;
-mod marshal;
 mod options;
+mod poll;
+mod random;
+mod stdin;
 mod stdio;
+mod strings;
 
 pub use input::SharedInput;
 pub(crate) use options::Options;
 pub(crate) use stdio::Stdio;
 
 use crate::{Batch, Job, Outcome};
-use anyhow::{Result, ensure};
+use anyhow::Result;
+use clock::Clock;
+use descriptors::Descriptors;
+use fs::FileSystem;
 use gpuwasm_cl::TrapCode;
 use gpuwasm_cl::hypercall::Wasi;
-use marshal::Scratch;
-use std::future::Future;
-use std::task::{Poll, Waker};
-use stdio::Capture;
+use guest::{Guest, Step, Stop};
+use random::Random;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::task::Waker;
+use std::time::Instant;
+use stdio::Streams;
+use strings::Strings;
 use wasi_common::snapshots::preview_1::types::Errno;
-use wasi_common::snapshots::preview_1::wasi_snapshot_preview1 as abi;
-use wasi_common::{Table, WasiCtx, sync};
-use wiggle::{GuestError, GuestMemory};
 
-/// A call that a lane has posted.
-#[allow(dead_code)]
+/// A lane's call.
+#[derive(Clone, Copy)]
 pub(crate) struct Request<'a> {
     pub call: Wasi,
-    /// Its arguments, and the memory that it reads.
+    /// The arguments, then the memory that the call reads.
     pub bytes: &'a [u8],
     pub memory_bytes: u64,
-    /// The most that it may gather from iovecs.
+    /// The most that the lane has gathered from iovecs.
     pub max_gather: u32,
     /// What the job has used so far.
     pub fuel: u64,
-    /// Has a parked call tried again.
+    /// Ends a wait that [`Reply::Parked`] began.
     pub waker: &'a Waker,
 }
 
@@ -45,116 +60,139 @@ pub(crate) enum Reply {
     /// With the bad pointer.
     Trap(TrapCode, u64),
     OutputLimit,
-    /// The same request comes again after `until` or a wake, or sooner. A wait that `sleeps` counts
-    /// towards the job's time.
-    #[allow(dead_code)]
+    /// The same request is to be made again at `until`, or when its waker is woken. The wait counts
+    /// as the job's time if it `sleeps`.
     Parked {
-        until: Option<std::time::Instant>,
+        until: Option<Instant>,
         sleeps: bool,
     },
 }
 
-/// One job's arguments, environment and descriptors.
+/// One job's arguments, environment, clocks and descriptors.
 pub(crate) struct Context {
-    wasi: WasiCtx,
-    capture: Option<Capture>,
+    args: Strings,
+    env: Strings,
+    clock: Clock,
+    random: Random,
+    streams: Streams,
+    descriptors: Descriptors,
+    /// `None` where nothing is mounted.
+    files: Option<Box<FileSystem>>,
 }
 
 impl Context {
-    pub fn new(batch: &Batch, _index: u64, job: Job) -> Result<Self> {
-        let random = cap_rand::rngs::OsRng::default(cap_std::ambient_authority());
-        let mut wasi = WasiCtx::new(Box::new(random), sync::clocks_ctx(), sync::sched_ctx(), Table::new());
-        for arg in [&batch.module.0.name].into_iter().chain(&job.args) {
-            ensure!(!arg.contains('\0'), "the argument {arg:?} holds a NUL");
-            wasi.push_arg(arg)?;
-        }
-        let env: Vec<_> = batch.env.iter().chain(&job.env).collect();
-        for (position, (name, value)) in env.iter().enumerate() {
-            ensure!(
-                !name.contains(['\0', '=']) && !value.contains('\0'),
-                "{name:?}={value:?} cannot be an environment variable"
-            );
-            if env[position + 1..].iter().all(|(later, _)| later != name) {
-                wasi.push_env(name, value)?;
-            }
-        }
-        let capture = job.stdio.connect(&wasi, batch.max_output)?;
-        Ok(Self { wasi, capture })
+    pub fn new(batch: &Batch, index: u64, job: Job) -> Result<Self> {
+        let options = &batch.wasi;
+        let files = FileSystem::new(options, job.files, job.output_dir)?;
+        Ok(Self {
+            args: Strings::args(&batch.module.0.name, &job.args)?,
+            env: Strings::env(&batch.env, &job.env)?,
+            clock: Clock::new(options.virtual_clock),
+            random: Random::new(options.seed, job.id, job.repeat, index),
+            streams: Streams::new(job.stdio, options, batch.max_output)?,
+            descriptors: Descriptors::new(files.as_ref().map_or(0, |files| files.preopens())),
+            files,
+        })
     }
 
+    /// Services a lane's request.
     pub fn call(&mut self, request: Request) -> Result<Reply> {
-        let Request { call, bytes: request, memory_bytes, max_gather, .. } = request;
-        let mut scratch = Scratch::new(call, request, memory_bytes, max_gather, &self.wasi);
-        if call == Wasi::proc_exit {
-            // `wasi-common` would lose a code of 126 or more.
-            return Ok(Reply::Exit(scratch.args[0] as i32));
+        let mut guest = Guest::new(request);
+        match guest.check_values().and_then(|()| self.dispatch(&mut guest)) {
+            Ok(()) => Ok(Reply::Errno(0, guest.into_writes())),
+            Err(Stop::Errno(errno)) => Ok(Reply::Errno(errno, Vec::new())),
+            Err(Stop::Reply(reply)) => Ok(reply),
+            Err(Stop::Failed(error)) => Err(error),
         }
-        let (args, memory) = scratch.parts();
-        let result = dispatch(&mut self.wasi, call, args, &mut GuestMemory::Unshared(memory));
-        if self.capture.as_ref().is_some_and(Capture::overflowed) {
-            return Ok(Reply::OutputLimit);
-        }
-        match (result, scratch.fault) {
-            (Ok(0), _) => {
-                if call == Wasi::fd_fdstat_get {
-                    pass_rights_on(&mut scratch);
-                }
-                Ok(Reply::Errno(0, scratch.results()))
-            }
-            (Ok(errno), _) => Ok(Reply::Errno(errno, Vec::new())),
-            (Err(_), Some((code, address))) => Ok(Reply::Trap(code, address)),
-            (Err(error), None) if error.is::<GuestError>() => Ok(Reply::Trap(TrapCode::InvalidArgument, 0)),
-            (Err(error), None) => Err(error),
+    }
+
+    fn dispatch(&mut self, guest: &mut Guest) -> Step {
+        match guest.request.call {
+            Wasi::args_get => self.args.get(guest),
+            Wasi::args_sizes_get => self.args.sizes_get(guest),
+            Wasi::environ_get => self.env.get(guest),
+            Wasi::environ_sizes_get => self.env.sizes_get(guest),
+            Wasi::clock_res_get => self.clock.res_get(guest),
+            Wasi::clock_time_get => self.clock.time_get(guest),
+            Wasi::poll_oneoff => self.poll_oneoff(guest),
+            Wasi::random_get => self.random.get(guest),
+            Wasi::proc_exit => Err(Stop::Reply(Reply::Exit(guest.word(0) as i32))),
+            Wasi::proc_raise => Err(Errno::Notsup.into()),
+            // The hypercall itself has let other jobs run.
+            Wasi::sched_yield => Ok(()),
+            _ => self.descriptor_call(guest),
         }
     }
 
     /// Moves what was captured into `outcome`.
-    pub fn take_output(&self, outcome: &mut Outcome) {
-        if let Some(capture) = &self.capture {
-            capture.take(outcome);
+    pub fn take_output(&mut self, outcome: &mut Outcome) {
+        if let Streams::Captured(_, log) = &mut self.streams {
+            log.take(outcome);
         }
     }
 }
 
-/// wasmtime reports a stream's own rights as those that it passes on, and `wasi-common` none.
-fn pass_rights_on(scratch: &mut Scratch) {
-    let (args, memory) = scratch.parts();
-    memory[args[1] as usize..].copy_within(8..16, 16);
+/// What a device needs in order to answer the commonest calls itself.
+#[allow(dead_code)]
+impl Context {
+    /// How many arguments there are, and their bytes with a NUL after each.
+    pub fn args(&self) -> (u32, &[u8]) {
+        self.args.parts()
+    }
+
+    /// The same for the environment.
+    pub fn env(&self) -> (u32, &[u8]) {
+        self.env.parts()
+    }
+
+    /// Whether stdio is captured, and descriptors 0 to 2 are as the job found them.
+    pub fn stdio_is_plain(&self) -> bool {
+        matches!(self.streams, Streams::Captured(..)) && self.descriptors.stdio_in_place()
+    }
+
+    pub fn has_preopens(&self) -> bool {
+        self.files.is_some()
+    }
+
+    /// Up to `most` of the next bytes of stdin that can be had without waiting, and whether the
+    /// input ends after them.
+    pub fn stdin_ahead(&mut self, most: usize) -> (&[u8], bool) {
+        match &mut self.streams {
+            Streams::Captured(stdin, _) => stdin.ahead(most),
+            Streams::Inherited(_) => (&[], false),
+        }
+    }
+
+    /// Takes as read this many of the bytes that [`Self::stdin_ahead`] gave.
+    pub fn skip_stdin(&mut self, count: usize) {
+        if let Streams::Captured(stdin, _) = &mut self.streams {
+            stdin.skip(count);
+        }
+    }
+
+    /// Appends to the captured stdout (1) or stderr (2). True if that went past the limit.
+    pub fn log(&mut self, fd: u32, bytes: &[u8]) -> bool {
+        match &mut self.streams {
+            Streams::Captured(_, log) => log.append(fd == 2, bytes),
+            Streams::Inherited(_) => false,
+        }
+    }
+
+    /// The bytes that can still be captured.
+    pub fn output_room(&self) -> u64 {
+        match &self.streams {
+            Streams::Captured(_, log) => log.room,
+            Streams::Inherited(_) => 0,
+        }
+    }
 }
 
-fn dispatch(wasi: &mut WasiCtx, call: Wasi, args: &[u64], memory: &mut GuestMemory) -> Result<i32> {
-    macro_rules! forward {
-        ($($name:ident($($arg:literal),*);)*) => {
-            match call {
-                $(Wasi::$name => finish(abi::$name(wasi, memory $(, args[$arg] as _)*)),)*
-                _ => Ok(Errno::Nosys as i32),
-            }
-        };
-    }
-    forward! {
-        args_get(0, 1);
-        args_sizes_get(0, 1);
-        environ_get(0, 1);
-        environ_sizes_get(0, 1);
-        clock_res_get(0, 1);
-        clock_time_get(0, 1, 2);
-        fd_close(0);
-        fd_fdstat_get(0, 1);
-        fd_filestat_get(0, 1);
-        fd_prestat_get(0, 1);
-        fd_read(0, 1, 2, 3);
-        fd_seek(0, 1, 2, 3);
-        fd_tell(0, 1);
-        fd_write(0, 1, 2, 3);
-        random_get(0, 1);
-        sched_yield();
-    }
+/// A number under which a job waits, so that asking again replaces its waker. Later ones are higher.
+fn ticket() -> u64 {
+    static NEXT: AtomicU64 = AtomicU64::new(0);
+    NEXT.fetch_add(1, Ordering::Relaxed)
 }
 
-/// The calls are `async`, but none of them ever waits to be woken.
-fn finish(call: impl Future<Output = Result<i32>>) -> Result<i32> {
-    match std::pin::pin!(call).poll(&mut std::task::Context::from_waker(Waker::noop())) {
-        Poll::Ready(result) => result,
-        Poll::Pending => anyhow::bail!("a WASI call did not finish"),
-    }
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

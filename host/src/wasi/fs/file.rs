@@ -1,0 +1,150 @@
+//! A file as one job has it open: its own offset and flags, over a descriptor that may be shared.
+
+use super::shared::{Handle, Scope};
+use crate::wasi::lock;
+use rustix::fs::{OFlags, fcntl_setfl};
+use std::any::Any;
+use std::io::{self, IoSlice, IoSliceMut, SeekFrom};
+use std::sync::{Arc, Mutex};
+use std::time::UNIX_EPOCH;
+use wasi_common::file::{Advice, FdFlags, FileType, Filestat, WasiFile};
+use wasi_common::sync::file::File;
+use wasi_common::{Error, ErrorExt, SystemTimeSpec};
+
+pub(super) struct OpenFile {
+    file: Arc<Handle<File>>,
+    filetype: FileType,
+    offset: Mutex<u64>,
+    flags: FdFlags,
+    /// Whether it is open for writing, and so not shared.
+    writes: bool,
+    in_writable_mount: bool,
+}
+
+impl OpenFile {
+    pub async fn new(file: File, scope: &Scope, writes: bool, flags: FdFlags) -> Result<Self, Error> {
+        let stat = file.get_filestat().await?;
+        let mut file = Self {
+            file: if writes { Handle::new(file) } else { scope.files.share(file, &stat) },
+            filetype: stat.filetype,
+            offset: Mutex::new(0),
+            flags: FdFlags::empty(),
+            writes,
+            in_writable_mount: scope.writable,
+        };
+        file.set_fdflags(flags).await?;
+        Ok(file)
+    }
+
+    /// The system lets an owner change a file's times through a descriptor that only reads.
+    fn changing(&self) -> Result<&File, Error> {
+        if self.in_writable_mount { Ok(&self.file) } else { Err(Error::perm()) }
+    }
+
+    fn offset(&self) -> u64 {
+        *lock(&self.offset)
+    }
+
+    async fn size(&self) -> Result<u64, Error> {
+        Ok(self.file.get_filestat().await?.size)
+    }
+}
+
+/// Drops times before 1970, on which `wasi-common` would panic.
+pub(super) fn in_range(stat: Filestat) -> Filestat {
+    let [atim, mtim, ctim] =
+        [stat.atim, stat.mtim, stat.ctim].map(|time| time.filter(|&time| time >= UNIX_EPOCH));
+    Filestat { atim, mtim, ctim, ..stat }
+}
+
+#[wiggle::async_trait]
+impl WasiFile for OpenFile {
+    fn as_any(&self) -> &dyn Any {
+        self
+    }
+
+    async fn get_filetype(&self) -> Result<FileType, Error> {
+        Ok(self.filetype)
+    }
+
+    async fn get_filestat(&self) -> Result<Filestat, Error> {
+        self.file.get_filestat().await.map(in_range)
+    }
+
+    async fn get_fdflags(&self) -> Result<FdFlags, Error> {
+        Ok(self.flags)
+    }
+
+    async fn set_fdflags(&mut self, flags: FdFlags) -> Result<(), Error> {
+        if !(FdFlags::APPEND | FdFlags::NONBLOCK).contains(flags) {
+            return Err(Error::invalid_argument());
+        }
+        // The system appends, so that jobs that share a log do not write over one another.
+        if self.writes && (flags ^ self.flags).contains(FdFlags::APPEND) {
+            let append = if flags.contains(FdFlags::APPEND) { OFlags::APPEND } else { OFlags::empty() };
+            fcntl_setfl(&**self.file, append).map_err(io::Error::from)?;
+        }
+        self.flags = flags;
+        Ok(())
+    }
+
+    async fn datasync(&self) -> Result<(), Error> {
+        self.file.datasync().await
+    }
+
+    async fn sync(&self) -> Result<(), Error> {
+        self.file.sync().await
+    }
+
+    async fn advise(&self, offset: u64, length: u64, advice: Advice) -> Result<(), Error> {
+        self.file.advise(offset, length, advice).await
+    }
+
+    async fn set_filestat_size(&self, size: u64) -> Result<(), Error> {
+        self.changing()?.set_filestat_size(size).await
+    }
+
+    async fn set_times(
+        &self,
+        atime: Option<SystemTimeSpec>,
+        mtime: Option<SystemTimeSpec>,
+    ) -> Result<(), Error> {
+        self.changing()?.set_times(atime, mtime).await
+    }
+
+    async fn read_vectored<'a>(&self, buffers: &mut [IoSliceMut<'a>]) -> Result<u64, Error> {
+        let count = self.read_vectored_at(buffers, self.offset()).await?;
+        *lock(&self.offset) += count;
+        Ok(count)
+    }
+
+    async fn read_vectored_at<'a>(&self, buffers: &mut [IoSliceMut<'a>], offset: u64) -> Result<u64, Error> {
+        self.file.read_vectored_at(buffers, offset).await
+    }
+
+    async fn write_vectored<'a>(&self, buffers: &[IoSlice<'a>]) -> Result<u64, Error> {
+        let count = self.write_vectored_at(buffers, self.offset()).await?;
+        let end =
+            if self.flags.contains(FdFlags::APPEND) { self.size().await? } else { self.offset() + count };
+        *lock(&self.offset) = end;
+        Ok(count)
+    }
+
+    /// As in wasmtime and on Linux, a file that appends ignores the offset.
+    async fn write_vectored_at<'a>(&self, buffers: &[IoSlice<'a>], offset: u64) -> Result<u64, Error> {
+        match self.flags.contains(FdFlags::APPEND) {
+            true => self.changing()?.write_vectored(buffers).await,
+            false => self.changing()?.write_vectored_at(buffers, offset).await,
+        }
+    }
+
+    async fn seek(&self, position: SeekFrom) -> Result<u64, Error> {
+        let offset = match position {
+            SeekFrom::Start(offset) => Some(offset),
+            SeekFrom::Current(delta) => self.offset().checked_add_signed(delta),
+            SeekFrom::End(delta) => self.size().await?.checked_add_signed(delta),
+        };
+        *lock(&self.offset) = offset.ok_or_else(Error::invalid_argument)?;
+        Ok(self.offset())
+    }
+}

@@ -1,0 +1,106 @@
+//! The stdin that a job is given. A read is short only at its end, so what a job sees does not
+//! depend on timing. A failure ends the job: after an errno it would go on as if at the end.
+
+use super::SharedInput;
+use super::fs::HostPath;
+use super::input::Reader;
+use anyhow::{Context, Result, ensure};
+use std::io::{Read, Seek, SeekFrom};
+use std::os::unix::fs::MetadataExt;
+use std::task::Waker;
+
+/// The least that is read of a file each time it is opened. Every job in flight may hold as much.
+const FILE_CHUNK_BYTES: usize = 32 << 10;
+
+pub(super) struct Stdin {
+    bytes: Vec<u8>,
+    /// How many of `bytes` the job has read.
+    taken: usize,
+    /// What follows `bytes`, if anything may.
+    rest: Option<Source>,
+}
+
+enum Source {
+    File(Box<InputFile>),
+    Shared(Reader),
+}
+
+impl Stdin {
+    pub fn bytes(bytes: Vec<u8>) -> Self {
+        Self { bytes, taken: 0, rest: None }
+    }
+
+    /// Fails at once if the file cannot be read, whether or not the job would read it.
+    pub fn file(path: HostPath) -> Result<Self> {
+        let file = InputFile { path, offset: 0, identity: None };
+        let mut stdin = Self { rest: Some(Source::File(Box::new(file))), ..Self::bytes(Vec::new()) };
+        stdin.fetch(1, None)?;
+        Ok(stdin)
+    }
+
+    pub fn shared(input: SharedInput) -> Self {
+        Self { rest: Some(Source::Shared(input.reader())), ..Self::bytes(Vec::new()) }
+    }
+
+    /// The next `wanted` bytes, or all that are left. If they have not come, `waker` is woken
+    /// when they have.
+    pub fn wait_for(&mut self, wanted: usize, waker: &Waker) -> Result<Option<&[u8]>> {
+        self.fetch(wanted, Some(waker))?;
+        let (bytes, ends) = self.at_hand(wanted);
+        Ok((ends || bytes.len() == wanted).then_some(bytes))
+    }
+
+    /// Up to `most` bytes that have come, and whether they are the last.
+    pub fn ahead(&mut self, most: usize) -> (&[u8], bool) {
+        // A job that reads on meets the same failure, and one that does not must not see it.
+        _ = self.fetch(most, None);
+        self.at_hand(most)
+    }
+
+    pub fn skip(&mut self, count: usize) {
+        self.taken = self.bytes.len().min(self.taken + count);
+    }
+
+    fn at_hand(&self, most: usize) -> (&[u8], bool) {
+        let bytes = &self.bytes[self.taken..];
+        (&bytes[..most.min(bytes.len())], self.rest.is_none() && bytes.len() <= most)
+    }
+
+    fn fetch(&mut self, wanted: usize, waker: Option<&Waker>) -> Result<()> {
+        let missing = wanted.saturating_sub(self.bytes.len() - self.taken);
+        let Some(source) = self.rest.as_mut().filter(|_| missing > 0) else { return Ok(()) };
+        self.bytes.drain(..std::mem::take(&mut self.taken));
+        let ended = match source {
+            Source::File(file) => file
+                .read(missing.max(FILE_CHUNK_BYTES), &mut self.bytes)
+                .with_context(|| format!("cannot read {}", file.path))?,
+            Source::Shared(reader) => {
+                reader.read(missing, &mut self.bytes, waker).context("cannot read stdin")?
+            }
+        };
+        self.rest.take_if(|_| ended);
+        Ok(())
+    }
+}
+
+/// Opened anew for each chunk, since there may be more jobs in flight than descriptors.
+struct InputFile {
+    path: HostPath,
+    offset: u64,
+    identity: Option<(u64, u64)>,
+}
+
+impl InputFile {
+    /// Appends `count` bytes, or else all that are left and says so.
+    fn read(&mut self, count: usize, bytes: &mut Vec<u8>) -> Result<bool> {
+        let (mut file, metadata) = self.path.open()?;
+        let identity = (metadata.dev(), metadata.ino());
+        ensure!(*self.identity.get_or_insert(identity) == identity, "it was replaced while the job ran");
+        file.seek(SeekFrom::Start(self.offset))?;
+        let before = bytes.len();
+        bytes.reserve(metadata.len().saturating_sub(self.offset).min(count as u64) as usize);
+        let result = file.take(count as u64).read_to_end(bytes);
+        self.offset += (bytes.len() - before) as u64;
+        Ok(result? < count)
+    }
+}
