@@ -95,7 +95,7 @@ impl HostPath {
         let mut options = OpenOptions::new();
         options.read(true).custom_flags(OFlags::NONBLOCK.bits() as i32);
         let file = match &self.within {
-            Some((mount, path)) => mount.open_with(path, &options),
+            Some((mount, path)) => mount.open_with(path, &options).map_err(explain),
             None => cap_std::fs::File::open_ambient_with(&self.path, &options, ambient_authority()),
         };
         let file = file?.into_std();
@@ -109,16 +109,26 @@ impl HostPath {
 
     pub(super) fn open_dir(&self) -> io::Result<Dir> {
         match &self.within {
-            Some((mount, path)) => mount.open_dir(path),
+            Some((mount, path)) => mount.open_dir(path).map_err(explain),
             None => Dir::open_ambient_dir(&self.path, ambient_authority()),
         }
     }
 
     pub(super) fn create_dir(&self) -> io::Result<()> {
         match &self.within {
-            Some((mount, path)) => mount.create_dir_all(path),
+            Some((mount, path)) => mount.create_dir_all(path).map_err(explain),
             None => std::fs::create_dir_all(&self.path),
         }
+    }
+}
+
+/// `cap-std` reports an escape as a refusal that is not the system's.
+fn explain(error: io::Error) -> io::Error {
+    match (error.kind(), error.raw_os_error()) {
+        (io::ErrorKind::PermissionDenied, None) => {
+            io::Error::other("a symbolic link leads out of a writable mount")
+        }
+        _ => error,
     }
 }
 

@@ -1,0 +1,9 @@
+//! WASI preview 1, a file for each family of calls.
+
+mod clocks;
+mod files;
+mod process;
+mod script;
+mod stdio;
+mod transcripts;
+mod waiting;
