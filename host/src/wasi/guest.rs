@@ -104,7 +104,10 @@ impl<'a> Guest<'a> {
     /// The path whose pointer is this argument. Paths must be taken in order.
     pub fn path(&mut self, argument: usize) -> Step<&'a [u8]> {
         let (address, bytes) = (self.word(argument), self.word(argument + 1));
-        self.check(address.into(), bytes.into(), 1)?;
+        // As in wasmtime, even an empty one must lie in memory.
+        if u64::from(address) + u64::from(bytes) > self.request.memory_bytes {
+            return Err(Stop::trap(TrapCode::MemoryBounds, address.into()));
+        }
         if bytes > MAX_PATH_BYTES { Err(Errno::Nametoolong.into()) } else { self.take(bytes) }
     }
 

@@ -6,7 +6,7 @@ import wasmtime
 
 TRAPS = {
     "out of bounds": "out of bounds memory access",
-    "overflow": "out of bounds memory access",
+    "pointer overflow": "out of bounds memory access",
     "not aligned": "unaligned pointer",
     "invalid enum": "invalid enum or flags value",
     "invalid flag": "invalid enum or flags value",

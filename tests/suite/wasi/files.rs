@@ -36,8 +36,21 @@ fn odd_files_neither_panic_nor_hang() {
         path_open 3 0 "old" 0 2 0 0 @0 => 0 05000000
         fd_filestat_get 5 @0 / 48..56 => 0 0000000000000000
         path_open 3 0 "pipe" 0 2 0 0 @0 => 58
-        path_open 3 0 "pipe" 0 0x40 0 0 @0 => 58"#;
+        path_open 3 0 "pipe" 0 0x40 0 0 @0 => 58
+        path_filestat_set_times 3 1 "pipe" 0 0 5 => 58"#;
     check(script, |batch| (folders.mount(batch), Job::new()));
+}
+
+#[test]
+fn a_path_may_be_as_long_as_the_system_allows() {
+    let (longest, too_long) = ("./".repeat(2045) + "a.txt", "./".repeat(2046) + "a.txt");
+    let script = format!(
+        r#"path_link 3 0 "{too_long}" 3 "b" => 37
+        path_rename 3 "one" 3 "{too_long}" => 37
+        path_open 4 0 "{longest}" 0 2 0 0 @0 => 0 05000000"#
+    );
+    let folders = Folders::new();
+    check(&script, |batch| (folders.mount(batch), Job::new()));
 }
 
 #[test]

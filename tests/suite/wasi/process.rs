@@ -34,7 +34,7 @@ fn each_job_has_its_own_input() {
 /// The job's random bytes in hex, which it asks for in pieces of these sizes.
 fn random(config: Config, pieces: &[usize], set_up: impl Fn(Batch) -> Batch, job: Job) -> String {
     let script: String = pieces.iter().map(|bytes| format!("random_get @0 {bytes}\n")).collect();
-    let outcome = run_one(set_up(batch(config, &script)), job);
+    let outcome = set_up(batch(config, &script)).run([job]).next().unwrap().unwrap();
     let reports = reports(&outcome.stdout);
     let bytes = reports.iter().zip(pieces).flat_map(|(report, &bytes)| &report.area[..bytes]);
     bytes.map(|byte| format!("{byte:02x}")).collect()

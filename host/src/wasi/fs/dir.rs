@@ -124,6 +124,16 @@ fn leads_out(path: &str) -> bool {
     path.starts_with('/') || normal(path).is_none()
 }
 
+/// `cap-std` would take a plain name and a slash for that name alone, even if it is a link or a file.
+async fn stat(dir: &Dir, path: &str, follow: bool) -> Result<Filestat, Error> {
+    dir.get_path_filestat(path, follow || path.ends_with('/') || path.ends_with("/.")).await.map(in_range)
+}
+
+/// Opening a named pipe would hold up other jobs. wasmtime cannot read one either.
+async fn is_pipe(dir: &Dir, path: &str, follow: bool) -> bool {
+    stat(dir, path, follow).await.is_ok_and(|stat| stat.filetype == FileType::Unknown)
+}
+
 fn other(dir: &dyn WasiDir) -> Result<&Directory, Error> {
     dir.as_any().downcast_ref().ok_or_else(Error::badf)
 }
@@ -162,8 +172,7 @@ impl WasiDir for Directory {
         } else {
             self.holding(path)?
         };
-        // A named pipe, whose opening would hold up other jobs. wasmtime cannot read one either.
-        if dir.get_path_filestat(path, follow).await.is_ok_and(|stat| stat.filetype == FileType::Unknown) {
+        if is_pipe(&dir, path, follow).await {
             return Err(if oflags.contains(OFlags::DIRECTORY) {
                 Error::not_dir()
             } else {
@@ -207,7 +216,7 @@ impl WasiDir for Directory {
         }
         match self.known_folder(path).await? {
             Some(folder) => folder.get_filestat().await,
-            None => self.holding(path)?.get_path_filestat(path, follow).await.map(in_range),
+            None => stat(&*self.holding(path)?, path, follow).await,
         }
     }
 
@@ -227,7 +236,9 @@ impl WasiDir for Directory {
     }
 
     async fn remove_dir(&self, path: &str) -> Result<(), Error> {
-        self.changing(path, false)?.remove_dir(path).await
+        // `cap-std` refuses a slash at the end.
+        let name = if path.starts_with('/') { path } else { path.trim_end_matches('/') };
+        self.changing(path, false)?.remove_dir(name).await
     }
 
     async fn unlink_file(&self, path: &str) -> Result<(), Error> {
@@ -250,6 +261,11 @@ impl WasiDir for Directory {
         mtime: Option<SystemTimeSpec>,
         follow: bool,
     ) -> Result<(), Error> {
-        self.changing(path, path == ".")?.set_times(path, atime, mtime, follow).await
+        let dir = self.changing(path, path == ".")?;
+        // To follow links, `cap-std` opens the file.
+        if follow && is_pipe(&dir, path, follow).await {
+            return Err(Error::not_supported());
+        }
+        dir.set_times(path, atime, mtime, follow).await
     }
 }

@@ -1,0 +1,168 @@
+//! What a device may ask of a [`Context`] agrees with what the calls themselves do.
+
+use super::*;
+use crate::{DeviceChoice, Engine, Module};
+use std::io::Write;
+use std::task::Wake;
+
+fn batch() -> Batch {
+    let engine = Engine::builder().device(DeviceChoice::Sim).build().unwrap();
+    Module::from_bytes(&engine, "(module)").unwrap().batch()
+}
+
+fn context(job: Job) -> Context {
+    Context::new(&batch(), 0, job).unwrap()
+}
+
+fn call(context: &mut Context, call: Wasi, words: &[u64], waker: &Waker) -> Reply {
+    let bytes = bytemuck::cast_slice(words);
+    context.call(Request { call, bytes, memory_bytes: 1 << 16, max_gather: 1 << 16, fuel: 0, waker }).unwrap()
+}
+
+/// `None` if the job is parked.
+fn read(context: &mut Context, count: u64, waker: &Waker) -> Option<Vec<u8>> {
+    match call(context, Wasi::fd_read, &[0, 0, 1, 8, 16 | count << 32], waker) {
+        Reply::Errno(0, writes) => {
+            Some(writes.into_iter().filter(|write| write.0 == 16).flat_map(|write| write.1).collect())
+        }
+        Reply::Parked { until: None, sleeps: false } => None,
+        _ => panic!("the read failed"),
+    }
+}
+
+#[test]
+fn strings_end_in_nul() {
+    let batch = batch().env("A", "batch").env("B", "");
+    let context = Context::new(&batch, 0, Job::new().args(["x", ""]).env("A", "job")).unwrap();
+    assert_eq!(context.args(), (3, &b"main.wasm\0x\0\0"[..]));
+    assert_eq!(context.env(), (2, &b"B=\0A=job\0"[..]));
+}
+
+#[test]
+fn stdio_is_plain_until_it_is_moved() {
+    assert!(!context(Job::new().inherit_stdio()).stdio_is_plain());
+    let cases: [(Wasi, &[u64], bool); 6] = [
+        (Wasi::fd_close, &[0], false),
+        (Wasi::fd_renumber, &[3, 2], false),
+        (Wasi::fd_renumber, &[1, 1], true),
+        (Wasi::fd_close, &[3], true),
+        // These two fail.
+        (Wasi::fd_fdstat_set_flags, &[1, 4], true),
+        (Wasi::fd_fdstat_set_rights, &[1, 0, 0], true),
+    ];
+    for (name, args, plain) in cases {
+        let mut context = context(Job::new().output_dir("unused"));
+        assert!(context.stdio_is_plain());
+        call(&mut context, name, args, Waker::noop());
+        assert_eq!(context.stdio_is_plain(), plain, "{name:?}{args:?}");
+    }
+}
+
+#[test]
+fn any_folder_or_file_is_a_preopen() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    assert!(!context(Job::new().stdin_file(file.path())).has_preopens());
+    assert!(context(Job::new().file("a", file.path())).has_preopens());
+    assert!(context(Job::new().output_dir("unused")).has_preopens());
+    let dir = tempfile::tempdir().unwrap();
+    let batch = batch().dir_ro(dir.path(), "/ro").dir(dir.path().join("."), "/rw");
+    assert!(Context::new(&batch, 0, Job::new()).unwrap().has_preopens());
+    assert_eq!(batch.wasi.writable_mounts().collect::<Vec<_>>(), [dir.path().canonicalize().unwrap()]);
+}
+
+#[test]
+fn stdin_ahead_and_reads_take_turns() {
+    let bytes: Vec<u8> = (0..100_000).map(|at| (at % 251) as u8).collect();
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, &bytes).unwrap();
+    for job in [Job::new().stdin(&bytes[..]), Job::new().stdin_file(file.path())] {
+        let mut context = context(job);
+        assert_eq!(context.stdin_ahead(50_000), (&bytes[..50_000], false));
+        context.skip_stdin(49_000);
+        assert_eq!(read(&mut context, 2000, Waker::noop()).unwrap(), bytes[49_000..51_000]);
+        assert_eq!(context.stdin_ahead(50_000), (&bytes[51_000..], true));
+        context.skip_stdin(49_000);
+        assert_eq!(context.stdin_ahead(1), (&[][..], true));
+    }
+    assert_eq!(context(Job::new().inherit_stdio()).stdin_ahead(1), (&[][..], false));
+}
+
+struct Bell(std::sync::mpsc::Sender<()>);
+
+impl Wake for Bell {
+    fn wake(self: std::sync::Arc<Self>) {
+        _ = self.0.send(());
+    }
+}
+
+#[test]
+fn shared_stdin_is_ahead_only_where_some_job_has_asked() {
+    let (reader, mut writer) = std::io::pipe().unwrap();
+    let input = SharedInput::new(reader);
+    let [mut first, mut second] = [(); 2].map(|()| context(Job::new().shared_stdin(&input)));
+    let (bell, rung) = std::sync::mpsc::channel();
+    let waker = Waker::from(std::sync::Arc::new(Bell(bell)));
+    writer.write_all(b"abc").unwrap();
+    assert_eq!(second.stdin_ahead(9), (&[][..], false));
+    assert_eq!(read(&mut first, 2, &waker), None);
+    rung.recv().unwrap();
+    assert_eq!(read(&mut first, 2, &waker).unwrap(), b"ab");
+    assert_eq!(second.stdin_ahead(9), (&b"abc"[..], false));
+    assert_eq!(read(&mut first, 2, &waker), None);
+    drop(writer);
+    rung.recv().unwrap();
+    assert_eq!(read(&mut first, 2, &waker).unwrap(), b"c");
+    assert_eq!(second.stdin_ahead(9), (&b"abc"[..], true));
+}
+
+#[test]
+fn the_log_is_cut_at_the_limit_and_keeps_its_order() {
+    let mut context = Context::new(&batch().max_output(6), 0, Job::new()).unwrap();
+    assert!(!context.log(1, b"ab") && !context.log(2, b"cd"));
+    assert_eq!(context.output_room(), 2);
+    assert!(!context.log(1, b"e") && context.log(1, b"fg"));
+    assert_eq!(context.output_room(), 0);
+    let mut outcome = Outcome::default();
+    context.take_output(&mut outcome);
+    assert_eq!((&outcome.stdout[..], &outcome.stderr[..]), (&b"abef"[..], &b"cd"[..]));
+    assert_eq!(outcome.interruptions, [(2, 2)]);
+}
+
+#[test]
+fn a_context_can_move_to_another_thread() {
+    let mut context = context(Job::new().stdin("ab").output_dir("unused"));
+    assert_eq!(
+        std::thread::spawn(move || read(&mut context, 9, Waker::noop())).join().unwrap().unwrap(),
+        b"ab"
+    );
+}
+
+#[test]
+fn zz_time() {
+    let b = batch().env("A", "b");
+    let n = 200_000;
+    let cpu = || {
+        let t = rustix::time::clock_gettime(rustix::time::ClockId::ThreadCPUTime);
+        t.tv_sec * 1_000_000_000 + t.tv_nsec
+    };
+    let jobs = vec![Job::new().args(["salt"]).env("GPUWASM_INDEX", "5").stdin("line\n"); n];
+    let t = cpu();
+    for j in jobs {
+        std::hint::black_box(Context::new(&b, 0, j).unwrap());
+    }
+    println!("new {} ns, size {}", (cpu() - t) / n as i64, size_of::<Context>());
+    let mut c = context(Job::new());
+    for (name, words) in [
+        (Wasi::clock_time_get, &[1u64, 0, 8][..]),
+        (Wasi::fd_write, &[1, 0, 1, 8, 16 | 8 << 32, 7]),
+        (Wasi::random_get, &[0, 16]),
+        (Wasi::fd_prestat_get, &[3, 0]),
+        (Wasi::fd_fdstat_get, &[1, 0]),
+    ] {
+        let t = cpu();
+        for _ in 0..n {
+            std::hint::black_box(call(&mut c, name, words, Waker::noop()));
+        }
+        println!("{name:?} {} ns", (cpu() - t) / n as i64);
+    }
+}
