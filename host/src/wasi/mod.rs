@@ -83,7 +83,7 @@ pub(crate) struct Context {
 impl Context {
     pub fn new(batch: &Batch, index: u64, job: Job) -> Result<Self> {
         let options = &batch.wasi;
-        let files = FileSystem::new(options, job.files, job.output_dir)?;
+        let files = FileSystem::new(batch, job.files, job.output_dir)?;
         Ok(Self {
             args: Strings::args(&batch.module.0.name, &job.args)?,
             env: Strings::env(&batch.env, &job.env)?,

@@ -136,33 +136,3 @@ fn a_context_can_move_to_another_thread() {
         b"ab"
     );
 }
-
-#[test]
-fn zz_time() {
-    let b = batch().env("A", "b");
-    let n = 200_000;
-    let cpu = || {
-        let t = rustix::time::clock_gettime(rustix::time::ClockId::ThreadCPUTime);
-        t.tv_sec * 1_000_000_000 + t.tv_nsec
-    };
-    let jobs = vec![Job::new().args(["salt"]).env("GPUWASM_INDEX", "5").stdin("line\n"); n];
-    let t = cpu();
-    for j in jobs {
-        std::hint::black_box(Context::new(&b, 0, j).unwrap());
-    }
-    println!("new {} ns, size {}", (cpu() - t) / n as i64, size_of::<Context>());
-    let mut c = context(Job::new());
-    for (name, words) in [
-        (Wasi::clock_time_get, &[1u64, 0, 8][..]),
-        (Wasi::fd_write, &[1, 0, 1, 8, 16 | 8 << 32, 7]),
-        (Wasi::random_get, &[0, 16]),
-        (Wasi::fd_prestat_get, &[3, 0]),
-        (Wasi::fd_fdstat_get, &[1, 0]),
-    ] {
-        let t = cpu();
-        for _ in 0..n {
-            std::hint::black_box(call(&mut c, name, words, Waker::noop()));
-        }
-        println!("{name:?} {} ns", (cpu() - t) / n as i64);
-    }
-}

@@ -53,15 +53,20 @@ impl Drop for Held {
 pub(super) struct Account {
     /// Taken when the job first asks.
     ticket: Option<u64>,
+    /// A warm instance does not end, so it could wait for its like for ever.
+    may_wait: bool,
 }
 
 impl Account {
-    pub fn new() -> Self {
-        Self { ticket: None }
+    pub fn new(may_wait: bool) -> Self {
+        Self { ticket: None, may_wait }
     }
 
     /// Whether the job may open a file now. If not, `waker` is woken when it should ask again.
     pub fn admit(&mut self, waker: &Waker) -> bool {
+        if !self.may_wait {
+            return true;
+        }
         let ticket = *self.ticket.get_or_insert_with(ticket);
         let mut budget = lock(&BUDGET);
         let admitted = budget.held < budget.common || *budget.favoured.get_or_insert(ticket) == ticket;

@@ -246,7 +246,12 @@ impl WasiDir for Directory {
     }
 
     async fn rename(&self, path: &str, to_dir: &dyn WasiDir, to_path: &str) -> Result<(), Error> {
-        self.changing(path, false)?.rename_(path, &*other(to_dir)?.changing(to_path, true)?, to_path)
+        let (from, to) = (self.changing(path, false)?, other(to_dir)?.changing(to_path, true)?);
+        // `cap-std` ignores a slash at the end of the new name.
+        if to_path.ends_with('/') && stat(&from, path, false).await?.filetype != FileType::Directory {
+            return Err(Error::not_dir());
+        }
+        from.rename_(path, &to, to_path)
     }
 
     /// A link out of a read-only mount would be a way to write to its file.

@@ -12,9 +12,9 @@ mod shared;
 pub(super) use mount::{HostPath, Mount};
 pub(super) use shared::Scope;
 
-use super::Options;
 use super::descriptors::{Descriptor, FIRST_PREOPEN};
 use super::guest::{Guest, Step, Stop};
+use crate::Batch;
 use anyhow::Result;
 use budget::Account;
 use dir::Directory;
@@ -41,10 +41,11 @@ pub(super) struct FileSystem {
 impl FileSystem {
     /// `None` if the job can reach nothing.
     pub fn new(
-        options: &Options,
+        batch: &Batch,
         files: Vec<(String, PathBuf)>,
         output: Option<PathBuf>,
     ) -> Result<Option<Box<Self>>> {
+        let options = &batch.wasi;
         if options.mounts.is_empty() && files.is_empty() && output.is_none() {
             return Ok(None);
         }
@@ -61,7 +62,7 @@ impl FileSystem {
             }
             preopens.iter_mut().for_each(|(name, directory)| directory.given = given.at(name));
         }
-        Ok(Some(Box::new(Self { preopens, wasi: None, account: Account::new() })))
+        Ok(Some(Box::new(Self { preopens, wasi: None, account: Account::new(!batch.warm) })))
     }
 
     pub fn preopens(&self) -> u32 {
