@@ -1,15 +1,18 @@
 //! Builds the simulator: the interpreter's source as host C, once for each layout.
 
-use gpuwasm_cl::{Target, kernel_source};
+use gpuwasm_cl::{Code, Target, kernel_source};
 use std::error::Error;
 use std::path::PathBuf;
 
 fn main() -> Result<(), Box<dyn Error>> {
     println!("cargo::rerun-if-changed=build.rs");
     let out = PathBuf::from(std::env::var("OUT_DIR")?);
-    for (layout, interleave) in [("contiguous", 1), ("interleaved", Target::WIDTH)] {
+    let [contiguous, interleaved] = [1, Target::WIDTH].map(Target::scalar);
+    for (layout, target) in
+        [("contiguous", contiguous), ("interleaved", interleaved), ("paged", contiguous.paged())]
+    {
         let path = out.join(format!("{layout}.c"));
-        std::fs::write(&path, kernel_source(Target::scalar(interleave), None))?;
+        std::fs::write(&path, kernel_source(target, Code::Interpreter { vectors: true }))?;
         cc::Build::new()
             .file(path)
             .define("SYMBOL(name)", format!("gpuwasm_{layout}_##name").as_str())

@@ -1,7 +1,7 @@
 /* Instructions on tables and on ranges of memory.
  *
  * One step touches at most a block. If more is left, the step updates its operands in their slots
- * (or, for growth, the lane's `progress`) and the instruction runs again, so a lane can stop
+ * (or, for a table's growth, the lane's `progress`) and the instruction runs again, so a lane can stop
  * between any two steps. Bounds are checked for the whole range before anything is written. */
 
 typedef struct {
@@ -53,18 +53,15 @@ INLINE Step memory_range_step(Vm *vm, GLOBAL const Instruction *ip, Slots operan
   u32 bytes = MIN(length, BLOCK_BYTES);
   u32 from_end = ip->op == OP_MemoryCopy && to > from && to - from < length;
   if (OUT_OF_BOUNDS(to, length, vm->heap_bytes)) return step_trap(vm, TRAP_MemoryBounds, to);
-  if (ip->op == OP_MemoryFill) {
-    fill_range(vm->heap, to, (u8)from, bytes);
-  } else if (ip->op == OP_MemoryCopy) {
-    if (OUT_OF_BOUNDS(from, length, vm->heap_bytes)) return step_trap(vm, TRAP_MemoryBounds, from);
-    u64 skip = from_end ? length - bytes : 0;
-    move_range(vm->heap, to + skip, from + skip, bytes);
-  } else {
-    GLOBAL const Segment *segment = MODULE_DATA(vm, Segment, vm->module->data_segments) + ip->x;
-    if (OUT_OF_BOUNDS(from, length, segment_length(vm, segment)))
-      return step_trap(vm, TRAP_MemoryBounds, from);
-    copy_in(vm->heap, 4, to, MODULE_DATA(vm, u8, segment->at) + from, bytes);
-  }
+  GLOBAL const Segment *segment = MODULE_DATA(vm, Segment, vm->module->data_segments) + ip->x;
+  u64 source_bytes = ip->op == OP_MemoryInit ? segment_length(vm, segment) : vm->heap_bytes;
+  if (ip->op != OP_MemoryFill && OUT_OF_BOUNDS(from, length, source_bytes))
+    return step_trap(vm, TRAP_MemoryBounds, from);
+  u64 skip = from_end ? length - bytes : 0;
+  if (!make_writable(vm, to + skip, bytes)) return step_of(0, 0);
+  if (ip->op == OP_MemoryFill) fill_range(vm->heap, to, (u8)from, bytes);
+  else if (ip->op == OP_MemoryCopy) move_range(vm->heap, to + skip, from + skip, bytes);
+  else copy_in(vm, SPACE_HEAP, to, MODULE_DATA(vm, u8, segment->at) + from, bytes);
   return step_of(consume(operands, bytes, ip->op != OP_MemoryFill, from_end), bytes);
 }
 
@@ -75,30 +72,24 @@ INLINE Step table_range_step(Vm *vm, GLOBAL const Instruction *ip, Slots operand
   u32 from_end = ip->op == OP_TableCopy && to > from;
   if (OUT_OF_BOUNDS(to, length, table_size(vm, table))) return step_trap(vm, TRAP_TableBounds, 0);
   if (ip->op == OP_TableFill) {
-    for (u32 i = 0; i < count; i++) table_set(vm, table, to + i, from);
+    ROLLED for (u32 i = 0; i < count; i++) table_set(vm, table, to + i, from);
   } else if (ip->op == OP_TableCopy) {
     TableRef source = table_at(vm, ip->y);
     if (OUT_OF_BOUNDS(from, length, table_size(vm, source))) return step_trap(vm, TRAP_TableBounds, 0);
-    for (u32 i = 0; i < count; i++) {
+    ROLLED for (u32 i = 0; i < count; i++) {
       u32 k = from_end ? length - 1 - i : i;
       table_set(vm, table, to + k, table_get(vm, source, from + k));
     }
   } else {
     GLOBAL const Segment *segment = MODULE_DATA(vm, Segment, vm->module->element_segments) + ip->y;
     if (OUT_OF_BOUNDS(from, length, segment_length(vm, segment))) return step_trap(vm, TRAP_TableBounds, 0);
-    for (u32 i = 0; i < count; i++) table_set(vm, table, to + i, MODULE_DATA(vm, u32, segment->at)[from + i]);
+    ROLLED for (u32 i = 0; i < count; i++)
+      table_set(vm, table, to + i, MODULE_DATA(vm, u32, segment->at)[from + i]);
   }
   return step_of(consume(operands, count, ip->op != OP_TableFill, from_end), count * 4);
 }
 
-/* Whether the lane has room for `bytes` of a space. If not, it asks the host. */
-INLINE int has_room(Vm *vm, u32 space, u64 bytes) {
-  if (bytes <= LAUNCH(vm)->capacity[space]) return 1;
-  stop(vm, HYPERCALL_GROW, space, bytes);
-  return 0;
-}
-
-/* New pages hold whatever an earlier job left, and count as memory only once they are cleared. */
+/* Memory that a job has not written is zero, beyond its size too, so growing touches nothing. */
 INLINE Step memory_grow_step(Vm *vm, Slots operands) {
   GLOBAL Lane *lane = vm->lane;
   u32 old = lane->pages;
@@ -108,13 +99,9 @@ INLINE Step memory_grow_step(Vm *vm, Slots operands) {
   }
   u64 wanted = (u64)(old + OPERAND(0)) * PAGE_BYTES;
   if (!has_room(vm, SPACE_HEAP, wanted)) return step_of(0, 0);
-  u64 cleared = vm->heap_bytes + (u64)lane->progress * BLOCK_BYTES;
-  if (cleared < wanted) {
-    clear(vm->heap, 4, cleared, BLOCK_BYTES);
-    lane->progress++;
-    return step_of(0, BLOCK_BYTES);
-  }
-  lane->progress = 0;
+  s64 fuel = (wanted - vm->heap_bytes) / BYTES_PER_FUEL;
+  lane->fuel += fuel;
+  lane->interpreted += fuel;
   lane->pages = old + OPERAND(0);
   vm->heap_bytes = wanted;
   return step_result(operands, old);
@@ -127,7 +114,7 @@ INLINE Step table_grow_step(Vm *vm, TableRef table, Slots operands) {
   if (!has_room(vm, SPACE_TABLES, (u64)(old + added) * vm->module->columns * 4)) return step_of(0, 0);
   u32 count = MIN(added - lane->progress, BLOCK_ELEMENTS);
   if (count) {
-    for (u32 i = 0; i < count; i++) table_set(vm, table, old + lane->progress + i, OPERAND(0));
+    ROLLED for (u32 i = 0; i < count; i++) table_set(vm, table, old + lane->progress + i, OPERAND(0));
     lane->progress += count;
     return step_of(0, count * 4);
   }
@@ -144,7 +131,7 @@ INLINE Step table_element_step(Vm *vm, GLOBAL const Instruction *ip, Slots opera
   return step_of(1, 0);
 }
 
-NOINLINE Step bulk_step(Vm *vm, GLOBAL const Instruction *ip, Slots operands) {
+INLINE Step bulk_step(Vm *vm, GLOBAL const Instruction *ip, Slots operands) {
   switch (ip->op) {
   case OP_MemoryGrow: return memory_grow_step(vm, operands);
   case OP_DataDrop: return drop_segment(vm, MODULE_DATA(vm, Segment, vm->module->data_segments) + ip->x);

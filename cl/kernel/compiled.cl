@@ -20,7 +20,7 @@ INLINE Exit exit_with(u64 value, s64 fuel) {
 }
 
 #define PROLOGUE \
-  const Space heap = vm->heap; \
+  const Heap heap = vm->heap; \
   const u64 heap_bytes = vm->heap_bytes; \
   const u32 first_sp = sp; \
   Slots frame = &SLOT(vm->stack, sp); \
@@ -41,6 +41,7 @@ INLINE Exit exit_with(u64 value, s64 fuel) {
 #define IN_FRAME(T, slot) (*(GLOBAL T##_in_slot *)&FRAME(slot))
 typedef i32 MAY_ALIAS i32_in_slot;
 typedef i64 MAY_ALIAS i64_in_slot;
+typedef upper MAY_ALIAS upper_in_slot;
 typedef f32 MAY_ALIAS f32_in_slot;
 typedef f64 MAY_ALIAS f64_in_slot;
 #define SAVE(T, slot) FRAME(slot) = T##_bits(T##_##slot);
@@ -52,13 +53,14 @@ typedef f64 MAY_ALIAS f64_in_slot;
 #define CHECK_ACCESS(site, at, bytes) \
   if (OUT_OF_BOUNDS(at, bytes, heap_bytes)) { pc = site; address = at; goto out_of_bounds; }
 #define AT(base, offset) ((u64)(base) + offset)
+#define CAN_STORE(at, bytes) (!OUT_OF_BOUNDS(at, bytes, heap_bytes) && may_store(heap, at, bytes))
 
 /* Whether to leave at a loop header: the slice is over, or lanes of the warp wait there. */
-#define PAUSE_AT(header) UNLIKELY(fuel < 0 || (WARP > 1 && vm->meet == header))
+#define PAUSE_AT(header) UNLIKELY(ANY_ALONGSIDE(fuel < 0) || (WARP > 1 && vm->meet == header))
 
 /* Moves to a callee's frame, in which its arguments have been saved or are about to be set. */
-#define PUSH_FRAME(base, link, return_pc) { FRAME(link) = LINK(return_pc, sp); sp += base; frame = &FRAME(base); }
-#define UNWIND(link, return_pc) { FRAME(link) = LINK(return_pc, sp); goto unwind; }
+#define PUSH_FRAME(base, link, return_pc) { SET_LINK(link, return_pc) sp += base; frame = &FRAME(base); }
+#define SET_LINK(link, return_pc) FRAME(link) = LINK(return_pc, sp);
 
 /* Returns from a call that the function made to itself, if this frame is one. */
 #define RETURN_TO_SELF(link_slot, has_result, value) \
@@ -74,8 +76,13 @@ typedef f64 MAY_ALIAS f64_in_slot;
 
 /* A short range that is in bounds needs no steps. The interpreter takes all others. */
 #define SHORT_RANGE(start, bytes) ((bytes) <= BLOCK_BYTES && !OUT_OF_BOUNDS(start, bytes, heap_bytes))
-NOINLINE void fill_short(Space heap, u32 to, u32 value, u32 bytes) { fill_range(heap, to, (u8)value, bytes); }
-NOINLINE void move_short(Space heap, u32 to, u32 from, u32 bytes) { move_range(heap, to, from, bytes); }
+
+INLINE int may_write_short(Heap heap, u64 to, u32 bytes) {
+  return !bytes || (may_store(heap, to, 1) && may_store(heap, to + bytes - 1, 1));
+}
+
+NOINLINE void fill_short(Heap heap, u32 to, u32 value, u32 bytes) { fill_range(heap, to, (u8)value, bytes); }
+NOINLINE void move_short(Heap heap, u32 to, u32 from, u32 bytes) { move_range(heap, to, from, bytes); }
 #define FILL_SHORT(to, value, bytes) { fill_short(heap, to, value, bytes); fuel -= bytes / BYTES_PER_FUEL; }
 #define MOVE_SHORT(to, from, bytes) { move_short(heap, to, from, bytes); fuel -= bytes / BYTES_PER_FUEL; }
 

@@ -42,28 +42,56 @@ INLINE s64 run_interpreted(Vm *vm, Tally *tally, s64 fuel) {
   return spent;
 }
 
+/* No effect may happen past the limit on fuel, so from there on the host takes every call. */
+INLINE void call_import(Vm *vm, GLOBAL const Instruction *ip, Slots frame, s64 fuel) {
+  int is_new = !vm->lane->request_posted && vm->lane->fuel + fuel <= LAUNCH(vm)->max_fuel;
+  if (is_new && replay(vm, ip, frame)) vm->pc++;
+  else if (!vm->stopped && !vm->contended) post_request(vm, ip, frame);
+}
+
+/* Runs one step of a rare instruction, and gives the fuel that it cost. */
+NOINLINE u32 rare_step(Vm *vm, s64 fuel) {
+  GLOBAL const Instruction *ip = vm->code + vm->pc;
+  Slots frame = &SLOT(vm->stack, vm->sp), operands = &SLOT(frame, ip->a);
+  Step step = step_of(0, 0);
+  switch (ip->op) {
+  case OP_Halt: if (!is_uncaught(vm)) post_results(vm); break;
+  case OP_Hypercall: call_import(vm, ip, frame, fuel); break;
+  case OP_ExceptionBox: step = box_step(vm, operands); break;
+  case OP_ExceptionUnbox: step = unbox_step(vm, operands); break;
+  default: step = bulk_step(vm, ip, operands);
+  }
+  vm->pc += step.finished;
+  return step.fuel;
+}
+
 /* Runs the lane in one tier for about `slice` at most, and gives the work that it did. */
-NOINLINE u32 take_turn(Vm *vm, Tally *tally, u32 slice) {
-  s64 spent, weight = 1;
+INLINE u32 take_turn(Vm *vm, Tally *tally, u32 slice) {
+  s64 spent, weight = INTERPRETER_WEIGHT;
+  u32 op = vm->code[vm->pc].op;
+  if (IS_RARE(op)) {
+    spent = rare_step(vm, tally->fuel);
+    tally->interpreted += spent;
 #if COMPILED
-  if (vm->code[vm->pc].op == OP_Compiled) {
+  } else if (op == OP_Compiled) {
+    weight = 1;
     spent = slice - run_compiled(vm, slice);
-  } else
 #endif
-  {
-    weight = INTERPRETER_WEIGHT;
+  } else {
     spent = run_interpreted(vm, tally, slice / INTERPRETER_WEIGHT);
   }
+  if (PAGED && vm->store_bytes) make_writable(vm, vm->store_address, vm->store_bytes);
   tally->fuel += spent;
   /* A jump forward gives back fuel that a later one charges, so `spent` can be negative. */
-  u32 work = (u32)(MAX(spent, 1) * weight);
+  u32 work = (u32)(MAX(spent, 1) * weight) + vm->toil;
+  vm->toil = vm->contended = vm->store_bytes = 0;
   tally->work += work;
   return work;
 }
 
 #if WARP == 1
 
-INLINE u32 run_slice(Vm *vm, Tally *tally, u32 slice) {
+INLINE u32 run_slice(Vm *vm, Tally *tally, u32 slice, Ballot ballot) {
   while (!vm->stopped && tally->work < slice) take_turn(vm, tally, slice - tally->work);
   return tally->work;
 }

@@ -1,7 +1,8 @@
 /* The interpreter. `Control` and `Form` in the `cl` crate describe its instructions.
  *
- * Only jumps, calls, returns and bulk steps charge fuel, and they charge for the instructions
- * that led to them. Each is a place to stop. */
+ * Only jumps, calls and returns charge fuel, and they charge for the instructions that led to
+ * them. Each is a place to stop. Rare instructions are left to the dispatcher, so that their
+ * registers are not needed on top of these. */
 
 #define GET(T, field) T##_from(SLOT(frame, ip->field))
 #define IMMEDIATE64 ((u64)ip->y << 32 | ip->x)
@@ -58,7 +59,11 @@
 #define CASE_LOAD(number, name, T, bytes, base) \
   CASE_ACCESS(number, bytes, base, RESULT(T, name(heap, address)))
 #define CASE_STORE(number, name, bytes, base, value) \
-  CASE_ACCESS(number, bytes, base, { name(heap, address, value); NEXT })
+  CASE_ACCESS(number, bytes, base, { \
+    if (UNLIKELY(!may_store(heap, address, bytes))) { vm->store_bytes = bytes; goto not_writable; } \
+    name(heap, address, value); \
+    NEXT \
+  })
 #define CASE_Load(number, name, T, bytes) CASE_LOAD(number, name, T, bytes, GET(i32, a) + ip->y)
 #define CASE_LoadIndexed(number, name, T, bytes) CASE_LOAD(number, name, T, bytes, GET(i32, a) + GET(i32, b))
 #define CASE_LoadAbsolute(number, name, T, bytes) CASE_LOAD(number, name, T, bytes, ip->y)
@@ -67,13 +72,30 @@
   CASE_STORE(number, name, bytes, GET(i32, a) + ip->y, T##_from(IMMEDIATE32))
 #define CASE_StoreAbsolute(number, name, T, bytes) CASE_STORE(number, name, bytes, ip->y, GET(T, b))
 
-/* Runs the lane until it stops, overdraws `fuel`, reaches compiled code or must vote.
- * Gives the fuel that is left. */
+#if VECTORS
+#define VECTOR_IN(T, slot) VECTOR_IN_##T(ip->slot)
+#define VECTOR_IN_v128(slot) v128_of(SLOT(frame, slot), SLOT(frame, slot + 1))
+#define VECTOR_IN_i32(slot) i32_from(SLOT(frame, slot))
+#define VECTOR_IN_i64(slot) i64_from(SLOT(frame, slot))
+#define VECTOR_IN_f32(slot) f32_from(SLOT(frame, slot))
+#define VECTOR_IN_f64(slot) f64_from(SLOT(frame, slot))
+#define CASE_VECTOR(number, value) case number: SPLIT(SLOT(frame, ip->to), SLOT(frame, ip->to + 1), value) return;
+#define CASE_SCALAR(number, T, value) case number: SLOT(frame, ip->to) = T##_bits(value); return;
+
+NOINLINE void vector_step(GLOBAL const Instruction *ip, Slots frame) {
+  switch (ip->y) {
+    VECTOR_CASES
+  }
+}
+#endif
+
+/* Runs the lane until it stops, overdraws `fuel`, reaches compiled code or a rare instruction,
+ * or must vote. Gives the fuel that is left. */
 NOINLINE s64 interpret(Vm *vm, s64 fuel) {
   GLOBAL const Instruction *const code = vm->code;
   const Slots stack = vm->stack;
-  const Space heap = vm->heap;
-  u64 heap_bytes = vm->heap_bytes;
+  const Heap heap = vm->heap;
+  const u64 heap_bytes = vm->heap_bytes;
   GLOBAL const Instruction *ip = code + vm->pc;
   Slots frame = &SLOT(stack, vm->sp);
   u64 address;
@@ -82,8 +104,6 @@ NOINLINE s64 interpret(Vm *vm, s64 fuel) {
     switch (ip->op) {
       OPERATOR_CASES
 
-    case OP_Halt: stop(vm, HYPERCALL_NONE, 0, 0); goto leave;
-    case OP_Compiled: goto leave;
     case OP_Nop: NEXT
     case OP_Unreachable: TRAP(TRAP_Unreachable, 0)
     case OP_Copy: RESULT(i64, GET(i64, a))
@@ -96,6 +116,11 @@ NOINLINE s64 interpret(Vm *vm, s64 fuel) {
     case OP_GlobalSet: SLOT(stack, ip->x) = GET(i64, a); NEXT
     case OP_MemorySize: RESULT(i64, heap_bytes / PAGE_BYTES)
 
+#if VECTORS
+    case OP_Vector: vector_step(ip, frame); NEXT
+#endif
+
+    case OP_BrIfGlobal: BRANCH_IF((u32)SLOT(stack, (u32)IMMEDIATE32))
     case OP_BrTable: ip += 1 + MIN(GET(i32, a), ip->x); BRANCH
     case OP_Br: BRANCH
     case OP_Call: CALL(ip->x)
@@ -104,10 +129,21 @@ NOINLINE s64 interpret(Vm *vm, s64 fuel) {
       if (UNLIKELY(!entry)) goto leave;
       CALL(entry)
     }
+    case OP_TailCall: {
+      GLOBAL const Instruction *call = ip + 1;
+      u32 entry = call->x;
+      if (call->op == OP_CallIndirect)
+        entry = indirect_target(vm, call->x & 0xff, call->x >> 8, (u32)SLOT(frame, call->to));
+      if (UNLIKELY(!entry)) goto leave;
+      u64 link = GET(i64, b);
+      ROLLED for (u32 i = 0; i < ip->a; i++) SLOT(frame, i) = SLOT(frame, call->a + i);
+      SLOT(frame, call->b - call->a) = link;
+      JUMP(code + entry, (s32)call->y)
+    }
     case OP_Enter: {
       if (!frame_fits(vm, CURRENT_SP, ip->x)) goto leave;
       Slots locals = &SLOT(frame, ip->a);
-      for (u32 i = 0, count = ip->b; i < count; i++) SLOT(locals, i) = 0;
+      ROLLED for (u32 i = 0, count = ip->b; i < count; i++) SLOT(locals, i) = 0;
       NEXT
     }
     case OP_Return: {
@@ -116,20 +152,16 @@ NOINLINE s64 interpret(Vm *vm, s64 fuel) {
       frame = &SLOT(stack, LINK_SP(link));
       JUMP(code + LINK_PC(link), (s32)ip->y)
     }
-    case OP_Hypercall: post_request(vm, ip, frame); goto leave;
 
-    case OP_MemoryGrow: case OP_MemoryFill: case OP_MemoryCopy: case OP_MemoryInit: case OP_DataDrop:
-    case OP_TableGet: case OP_TableSet: case OP_TableSize: case OP_TableGrow: case OP_TableFill:
-    case OP_TableCopy: case OP_TableInit: case OP_ElemDrop: {
-      Step step = bulk_step(vm, ip, &SLOT(frame, ip->a));
-      if (vm->stopped) goto leave;
-      heap_bytes = vm->heap_bytes;
-      JUMP(ip + step.finished, step.fuel)
-    }
+    RARE_CASES
+    case OP_Compiled: goto leave;
     default: __builtin_unreachable();
     }
   }
 
+not_writable:
+  vm->store_address = (u32)address;
+  goto leave;
 out_of_bounds:
   trap(vm, TRAP_MemoryBounds, address);
 leave:

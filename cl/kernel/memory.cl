@@ -1,31 +1,11 @@
-/* How a lane's spaces lie in its group's buffers, and the meaning of each load and store.
- *
- * INTERLEAVE lanes share a row of a buffer, in which their cells alternate, so that lanes at
- * equal addresses touch neighbouring cells. A cell is 8 bytes in the stack and 4 elsewhere.
- * With INTERLEAVE 1 a row is one lane's space, in one piece. */
-
-/* Byte 0 of a lane's space. */
-typedef GLOBAL u8 *Space;
-typedef u64 MAY_ALIAS Slot;
-/* A slot of a lane's stack, from which others are reached with SLOT. */
-typedef GLOBAL Slot *Slots;
-#define SLOT(slots, index) (slots)[(u64)(index) * INTERLEAVE]
-
-INLINE Space lane_space(GLOBAL u8 *buffer, u64 capacity, u32 place, u32 cell) {
-  return buffer + (u64)(place / INTERLEAVE) * INTERLEAVE * capacity + place % INTERLEAVE * cell;
-}
-
-INLINE GLOBAL u8 *locate(Space space, u64 address, u32 cell) {
-  if (INTERLEAVE == 1) return space + address;
-  return space + (address & ~(u64)(cell - 1)) * INTERLEAVE + (address & (cell - 1));
-}
+/* The meaning of each load and store, and of filling and copying within the heap. */
 
 /* The one bounds check. A start is at most the sum of two 32-bit values and a length is one, so
  * nothing wraps in 64 bits, and every unit touched is below `size` exactly if this is false. */
 #define OUT_OF_BOUNDS(start, length, size) UNLIKELY((u64)(start) + (length) > (size))
 
 /* Whether an access of any size and alignment is one access of the device. */
-#define FLAT (INTERLEAVE == 1 && UNALIGNED)
+#define FLAT (INTERLEAVE == 1 && UNALIGNED && !PAGED)
 
 #if FLAT
 #define UNIT(T) struct __attribute__((packed, may_alias)) { T value; }
@@ -36,51 +16,51 @@ typedef UNIT(u16) Unit16;
 typedef UNIT(u32) Unit32;
 typedef UNIT(u64) Unit64;
 
-INLINE u8 load8(Space space, u64 at) { return *locate(space, at, 4); }
-INLINE void store8(Space space, u64 at, u8 value) { *locate(space, at, 4) = value; }
+INLINE u8 load8(Heap heap, u64 at) { return *to_read(heap, at); }
+INLINE void store8(Heap heap, u64 at, u8 value) { *to_write(heap, at) = value; }
 
 /* An alignment hint is no promise, so every wider access has this to fall back on. */
-NOINLINE u32 load_bytewise(Space space, u64 at, u32 bytes) {
+NOINLINE u32 load_bytewise(Heap heap, u64 at, u32 bytes) {
   u32 value = 0;
-  for (u32 i = 0; i < bytes; i++) value |= (u32)load8(space, at + i) << (8 * i);
+  ROLLED for (u32 i = 0; i < bytes; i++) value |= (u32)load8(heap, at + i) << (8 * i);
   return value;
 }
 
-NOINLINE void store_bytewise(Space space, u64 at, u32 bytes, u32 value) {
-  for (u32 i = 0; i < bytes; i++) store8(space, at + i, (u8)(value >> (8 * i)));
+NOINLINE void store_bytewise(Heap heap, u64 at, u32 bytes, u32 value) {
+  ROLLED for (u32 i = 0; i < bytes; i++) store8(heap, at + i, (u8)(value >> (8 * i)));
 }
 
 #define ACCESS(bits) \
-  INLINE u##bits load##bits(Space space, u64 at) { \
-    if (!FLAT && UNLIKELY(at % (bits / 8))) return (u##bits)load_bytewise(space, at, bits / 8); \
-    return ((GLOBAL Unit##bits *)locate(space, at, 4))->value; \
+  INLINE u##bits load##bits(Heap heap, u64 at) { \
+    if (!FLAT && UNLIKELY(at % (bits / 8))) return (u##bits)load_bytewise(heap, at, bits / 8); \
+    return ((GLOBAL Unit##bits *)to_read(heap, at))->value; \
   } \
-  INLINE void store##bits(Space space, u64 at, u##bits value) { \
-    if (!FLAT && UNLIKELY(at % (bits / 8))) store_bytewise(space, at, bits / 8, value); \
-    else ((GLOBAL Unit##bits *)locate(space, at, 4))->value = value; \
+  INLINE void store##bits(Heap heap, u64 at, u##bits value) { \
+    if (!FLAT && UNLIKELY(at % (bits / 8))) store_bytewise(heap, at, bits / 8, value); \
+    else ((GLOBAL Unit##bits *)to_write(heap, at))->value = value; \
   }
 ACCESS(16)
 ACCESS(32)
 
-INLINE u64 load64(Space space, u64 at) {
-  if (FLAT) return ((GLOBAL Unit64 *)(space + at))->value;
-  return load32(space, at) | (u64)load32(space, at + 4) << 32;
+INLINE u64 load64(Heap heap, u64 at) {
+  if (FLAT) return ((GLOBAL Unit64 *)(heap.bytes + at))->value;
+  return load32(heap, at) | (u64)load32(heap, at + 4) << 32;
 }
 
-INLINE void store64(Space space, u64 at, u64 value) {
+INLINE void store64(Heap heap, u64 at, u64 value) {
   if (FLAT) {
-    ((GLOBAL Unit64 *)(space + at))->value = value;
+    ((GLOBAL Unit64 *)(heap.bytes + at))->value = value;
   } else {
-    store32(space, at, (u32)value);
-    store32(space, at + 4, (u32)(value >> 32));
+    store32(heap, at, (u32)value);
+    store32(heap, at + 4, (u32)(value >> 32));
   }
 }
 
-/* The caller has checked the bounds. */
+/* The caller has checked the bounds, and for a store has asked `may_store`. */
 #define LOAD(name, T, via, bits) \
-  INLINE T name(Space heap, u64 at) { return T##_from((u64)(via)load##bits(heap, at)); }
+  INLINE T name(Heap heap, u64 at) { return T##_from((u64)(via)load##bits(heap, at)); }
 #define STORE(name, T, bits) \
-  INLINE void name(Space heap, u64 at, T value) { store##bits(heap, at, (u##bits)T##_bits(value)); }
+  INLINE void name(Heap heap, u64 at, T value) { store##bits(heap, at, (u##bits)T##_bits(value)); }
 
 LOAD(I32Load, i32, u32, 32)
 LOAD(I64Load, i64, u64, 64)
@@ -105,6 +85,9 @@ STORE(I32Store16, i32, 16)
 STORE(I64Store8, i64, 8)
 STORE(I64Store16, i64, 16)
 STORE(I64Store32, i64, 32)
+/* These move a vector's lower half, once all of it has been checked. */
+LOAD(V128Load, i64, u64, 64)
+STORE(V128Store, i64, 64)
 
 /* Ranges move in aligned words where the layout cares, and in any 8 bytes where it does not.
  * There a range that is long enough first moves in runs, which drivers do not find for themselves. */
@@ -126,55 +109,28 @@ typedef UNIT(RunValue) Run;
 #endif
 #define MISALIGNED(at) (!FLAT && (at) % STRIDE)
 
-INLINE void fill_range(Space heap, u64 to, u8 value, u32 bytes) {
+INLINE void fill_range(Heap heap, u64 to, u8 value, u32 bytes) {
   const u64 end = to + bytes, word = value * 0x0101010101010101ul;
-  for (; FLAT && to + RUN <= end; to += RUN) fill_run(heap + to, word);
-  for (; to < end && MISALIGNED(to); to++) store8(heap, to, value);
-  for (; to + STRIDE <= end; to += STRIDE) store_stride(heap, to, word);
-  for (; to < end; to++) store8(heap, to, value);
+  ROLLED for (; FLAT && to + RUN <= end; to += RUN) fill_run(heap.bytes + to, word);
+  ROLLED for (; to < end && MISALIGNED(to); to++) store8(heap, to, value);
+  ROLLED for (; to + STRIDE <= end; to += STRIDE) store_stride(heap, to, word);
+  ROLLED for (; to < end; to++) store8(heap, to, value);
 }
 
 /* The ranges may overlap. */
-INLINE void move_range(Space heap, u64 to, u64 from, u32 bytes) {
+INLINE void move_range(Heap heap, u64 to, u64 from, u32 bytes) {
   if (to <= from || to >= from + bytes) {
     u64 i = 0;
-    for (; FLAT && i + RUN <= bytes; i += RUN) copy_run(heap + to + i, heap + from + i);
-    for (; i < bytes && MISALIGNED(to + i); i++) store8(heap, to + i, load8(heap, from + i));
-    for (; i + STRIDE <= bytes; i += STRIDE) store_stride(heap, to + i, load_stride(heap, from + i));
-    for (; i < bytes; i++) store8(heap, to + i, load8(heap, from + i));
+    ROLLED for (; FLAT && i + RUN <= bytes; i += RUN) copy_run(heap.bytes + to + i, heap.bytes + from + i);
+    ROLLED for (; i < bytes && MISALIGNED(to + i); i++) store8(heap, to + i, load8(heap, from + i));
+    ROLLED for (; i + STRIDE <= bytes; i += STRIDE) store_stride(heap, to + i, load_stride(heap, from + i));
+    ROLLED for (; i < bytes; i++) store8(heap, to + i, load8(heap, from + i));
   } else {
     u64 i = bytes;
-    for (; FLAT && i >= RUN; i -= RUN) copy_run(heap + to + i - RUN, heap + from + i - RUN);
-    for (; i > 0 && MISALIGNED(to + i); i--) store8(heap, to + i - 1, load8(heap, from + i - 1));
-    for (; i >= STRIDE; i -= STRIDE)
+    ROLLED for (; FLAT && i >= RUN; i -= RUN) copy_run(heap.bytes + to + i - RUN, heap.bytes + from + i - RUN);
+    ROLLED for (; i > 0 && MISALIGNED(to + i); i--) store8(heap, to + i - 1, load8(heap, from + i - 1));
+    ROLLED for (; i >= STRIDE; i -= STRIDE)
       store_stride(heap, to + i - STRIDE, load_stride(heap, from + i - STRIDE));
-    for (; i > 0; i--) store8(heap, to + i - 1, load8(heap, from + i - 1));
+    ROLLED for (; i > 0; i--) store8(heap, to + i - 1, load8(heap, from + i - 1));
   }
-}
-
-/* Copies between a lane's space and plain bytes, by words where both sides are aligned. */
-#define WORDWISE(plain, at) (FLAT || ((u64)(plain) | (at)) % 4 == 0)
-
-NOINLINE void copy_in(Space space, u32 cell, u64 to, GLOBAL const u8 *from, u32 bytes) {
-  u64 i = 0;
-  for (; FLAT && i + RUN <= bytes; i += RUN) copy_run(space + to + i, from + i);
-  if (WORDWISE(from, to))
-    for (; i + 4 <= bytes; i += 4)
-      ((GLOBAL Unit32 *)locate(space, to + i, cell))->value = ((GLOBAL const Unit32 *)(from + i))->value;
-  for (; i < bytes; i++) *locate(space, to + i, cell) = from[i];
-}
-
-NOINLINE void copy_out(GLOBAL u8 *to, Space space, u32 cell, u64 from, u32 bytes) {
-  u64 i = 0;
-  for (; FLAT && i + RUN <= bytes; i += RUN) copy_run(to + i, space + from + i);
-  if (WORDWISE(to, from))
-    for (; i + 4 <= bytes; i += 4)
-      ((GLOBAL Unit32 *)(to + i))->value = ((GLOBAL Unit32 *)locate(space, from + i, cell))->value;
-  for (; i < bytes; i++) to[i] = *locate(space, from + i, cell);
-}
-
-/* `to` and `bytes` are multiples of 4. */
-NOINLINE void clear(Space space, u32 cell, u64 to, u32 bytes) {
-  if (FLAT) fill_range(space, to, 0, bytes);
-  else for (u64 i = 0; i < bytes; i += 4) ((GLOBAL Unit32 *)locate(space, to + i, cell))->value = 0;
 }

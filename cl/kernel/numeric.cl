@@ -18,10 +18,12 @@ REINTERPRET(f64, F64ReinterpretI64, i64)
 /* A value from the 64 bits of a slot, and back. */
 UNARY(i32, i32_from, u64, a)
 UNARY(i64, i64_from, u64, a)
+UNARY(upper, upper_from, u64, a)
 UNARY(f32, f32_from, u64, F32ReinterpretI32((i32)a))
 UNARY(f64, f64_from, u64, F64ReinterpretI64(a))
 UNARY(u64, i32_bits, i32, a)
 UNARY(u64, i64_bits, i64, a)
+UNARY(u64, upper_bits, upper, a)
 UNARY(u64, f32_bits, f32, I32ReinterpretF32(a))
 UNARY(u64, f64_bits, f64, I64ReinterpretF64(a))
 

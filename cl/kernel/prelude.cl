@@ -43,6 +43,8 @@ typedef u32 i32;
 typedef u64 i64;
 typedef float f32;
 typedef double f64;
+/* A v128 is kept as an i64 and this. */
+typedef u64 upper;
 
 #ifdef __CUDACC__
 #define INLINE static __device__ __forceinline__
@@ -54,6 +56,17 @@ typedef double f64;
 #else
 #define INLINE static inline __attribute__((always_inline))
 #define NOINLINE static __attribute__((noinline))
+#endif
+/* Unrolling a loop that seldom runs would cost every lane of a GPU registers. */
+#if WARP > 1
+#define ROLLED _Pragma("unroll 1")
+#else
+#define ROLLED
+#endif
+#if defined(__OPENCL_C_VERSION__) || defined(__CUDACC__)
+#define UNROLLED _Pragma("unroll")
+#else
+#define UNROLLED
 #endif
 /* Guests and the host give the same bytes several types. */
 #define MAY_ALIAS __attribute__((may_alias))
@@ -108,6 +121,26 @@ typedef f32 exact_f32;
 typedef f64 exact_f64;
 #define ROOT64(a) MATH64(sqrt)(a)
 
+/* Each gives the word's old value. */
+#ifdef __OPENCL_C_VERSION__
+#define ATOMIC_INCREMENT(word) atomic_inc((volatile __global u32 *)(word))
+#define ATOMIC_REPLACE(word, old, value) atomic_cmpxchg((volatile __global u32 *)(word), old, value)
+#elif defined(__CUDACC__)
+#define ATOMIC_INCREMENT(word) atomicAdd((u32 *)(word), 1u)
+#define ATOMIC_REPLACE(word, old, value) atomicCAS((u32 *)(word), old, value)
+#else
+#define ATOMIC_INCREMENT(word) __sync_fetch_and_add(word, 1u)
+#define ATOMIC_REPLACE(word, old, value) __sync_val_compare_and_swap(word, old, value)
+#endif
+
+/* Whether `condition` holds for any lane that runs this instruction together with ours. Only CUDA
+ * can ask that of a part of a warp. */
+#ifdef __CUDACC__
+#define ANY_ALONGSIDE(condition) __any_sync(__activemask(), condition)
+#else
+#define ANY_ALONGSIDE(condition) (condition)
+#endif
+
 /* `warp_max` gives the greatest `value` in the warp, and every lane must call it. */
 #if WARP > 1 && defined(__CUDACC__)
 
@@ -133,11 +166,18 @@ INLINE u64 warp_max(Ballot ballot, u64 value) {
   barrier(CLK_LOCAL_MEM_FENCE);
   if (get_local_id(0) == 0) {
     u64 best = 0;
-    for (u32 lane = 0; lane < WARP; lane++) best = MAX(best, ballot[lane]);
+    ROLLED for (u32 lane = 0; lane < WARP; lane++) best = MAX(best, ballot[lane]);
     ballot[WARP] = best;
   }
   barrier(CLK_LOCAL_MEM_FENCE);
   return ballot[WARP];
 }
+
+#else
+
+typedef int Ballot;
+#define DECLARE_BALLOT(name) const Ballot name = 0
+
+INLINE u64 warp_max(Ballot ballot, u64 value) { return value; }
 
 #endif

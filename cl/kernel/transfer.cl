@@ -1,41 +1,55 @@
 /* Carries out the copies that the host has ordered for a lane. The host checks their bounds and
- * keeps them short enough for a slice; it knows nothing of the layout. */
+ * knows nothing of the layout. */
 
-INLINE Space space_of(Vm *vm, u32 space) {
-  return space == SPACE_HEAP ? vm->heap : space == SPACE_STACK ? (Space)vm->stack : vm->tables;
+#define TRANSFERS(vm) ((GLOBAL const Transfer *)((vm)->mailbox + (vm)->lane->transfers))
+
+/* Stops once it has done the work that `data` allows. What it did need not be done again. */
+INLINE int reset(Vm *vm, GLOBAL const Transfer *transfer) {
+  u64 at = transfer->address, end = at + transfer->bytes;
+  ROLLED while (at < end) {
+    u64 next = skip_unwritten(vm->heap, at);
+    if (next == at && vm->toil >= transfer->data) return 0;
+    if (next == at) restore_block(vm, at, LAUNCH(vm)->capacity[SPACE_HEAP]);
+    at = MAX(next, at + BLOCK_BYTES);
+  }
+  return 1;
 }
 
-INLINE u32 cell_of(u32 space) { return space == SPACE_STACK ? SLOT_BYTES : 4; }
-
-#define FOR_EACH_TRANSFER(vm, transfer) \
-  for (GLOBAL const Transfer *transfer = (GLOBAL const Transfer *)((vm)->mailbox + (vm)->lane->transfers), \
-                             *end = transfer + (vm)->lane->transfer_count; \
-       transfer < end; transfer++)
-
-INLINE void copy_image(Vm *vm, GLOBAL const Transfer *transfer) {
-  Space space = space_of(vm, transfer->space);
-  u32 cell = cell_of(transfer->space);
-  GLOBAL const u32 *blocks = MODULE_DATA(vm, u32, vm->module->images[transfer->space]);
-  for (u32 done = 0; done < transfer->bytes; done += BLOCK_BYTES) {
-    u32 address = transfer->address + done, bytes = MIN(transfer->bytes - done, BLOCK_BYTES);
-    u32 content = blocks[address / BLOCK_BYTES];
-    if (content) copy_in(space, cell, address, MODULE_DATA(vm, u8, content), bytes);
-    else clear(space, cell, address, bytes);
+INLINE void restore(Vm *vm, GLOBAL const Transfer *transfer) {
+  u64 end = (u64)transfer->address + transfer->bytes;
+  ROLLED for (u64 at = transfer->address; at < end; at += BLOCK_BYTES) {
+    if (transfer->space == SPACE_HEAP) restore_block(vm, at, end);
+    else copy_initial(vm, transfer->space, at, (u32)MIN(end - at, BLOCK_BYTES));
   }
 }
 
-INLINE void initialise(Vm *vm) {
-  FOR_EACH_TRANSFER(vm, transfer)
-    if (transfer->kind == TRANSFER_INIT) copy_image(vm, transfer);
+/* Says whether it is done. If not, it will be ordered again. */
+INLINE int carry_out(Vm *vm, GLOBAL const Transfer *transfer) {
+  u32 space = transfer->space, address = transfer->address, bytes = transfer->bytes;
+  GLOBAL u8 *outbox = OUTBOX(vm) + transfer->data;
+  switch (transfer->kind) {
+  case TRANSFER_RESET: return reset(vm, transfer);
+  case TRANSFER_RESTORE: restore(vm, transfer); break;
+  case TRANSFER_SURVEY:
+    ROLLED for (u32 i = 0; i < bytes / BLOCK_BYTES; i++) outbox[i] = is_written(vm->heap, address + i * BLOCK_BYTES);
+    break;
+  case TRANSFER_WRITE:
+    if (space == SPACE_HEAP && !make_writable(vm, address, bytes)) return 0;
+    copy_in(vm, space, address, vm->mailbox + transfer->data, bytes);
+    vm->toil += bytes * WORK_PER_BYTE;
+    break;
+  case TRANSFER_READ:
+    copy_out(outbox, vm, space, address, bytes);
+    vm->toil += bytes * WORK_PER_BYTE;
+  }
+  return 1;
 }
 
-INLINE void exchange(Vm *vm) {
-  FOR_EACH_TRANSFER(vm, transfer) {
-    Space space = space_of(vm, transfer->space);
-    u32 cell = cell_of(transfer->space);
-    if (transfer->kind == TRANSFER_WRITE)
-      copy_in(space, cell, transfer->address, vm->mailbox + transfer->data, transfer->bytes);
-    if (transfer->kind == TRANSFER_READ)
-      copy_out(OUTBOX(vm) + transfer->data, space, cell, transfer->address, transfer->bytes);
-  }
+/* Goes on with the lane's transfers, and says whether a neighbour held it up. */
+NOINLINE u32 exchange(Vm *vm) {
+  GLOBAL Lane *lane = vm->lane;
+  vm->contended = 0;
+  ROLLED while (lane->transfers_done < lane->transfer_count && carry_out(vm, TRANSFERS(vm) + lane->transfers_done))
+    lane->transfers_done++;
+  return vm->contended;
 }

@@ -8,9 +8,13 @@ typedef struct {
   GLOBAL Lane *lane;
   GLOBAL const Module *module;
   GLOBAL const Instruction *code;
-  Space heap;
+  Heap heap;
   Slots stack;
   Space tables;
+#if PAGED
+  /* For each block, the frame that the lane's row has for it. See `pages.cl`. */
+  GLOBAL Word *frames;
+#endif
   u64 heap_bytes;
   u32 stack_slots;
   u32 pc;
@@ -22,6 +26,13 @@ typedef struct {
   /* Set when a merged bounds check has failed: from `code` to where the function has a copy with
    * no way into compiled code. */
   u32 detour;
+  /* Work that no fuel stands for, since it depends on the layout or on the lane's last job. */
+  u32 toil;
+  /* Set when a neighbour is fetching a frame that the lane needs, so that it must try again. */
+  u32 contended;
+  /* The store for which the interpreter has left, or 0 bytes. */
+  u32 store_address;
+  u32 store_bytes;
   /* The instruction at which the interpreter last ran out of fuel. */
   u32 origin;
   /* Whether other lanes of the warp can run, and a pc at which some of them wait, or 0. */
@@ -47,6 +58,13 @@ INLINE void stop(Vm *vm, u32 hypercall_num, u32 reason, u64 detail) {
 
 INLINE void trap(Vm *vm, u32 code, u64 address) { stop(vm, HYPERCALL_TRAP, code, address); }
 
+/* Whether the lane has room for `bytes` of a space. If not, it asks the host. */
+INLINE int has_room(Vm *vm, u32 space, u64 bytes) {
+  if (bytes <= LAUNCH(vm)->capacity[space]) return 1;
+  stop(vm, HYPERCALL_GROW, space, bytes);
+  return 0;
+}
+
 /* Whether a frame at `sp` fits. If not, the host widens the stack or ends the job. */
 INLINE int frame_fits(Vm *vm, u32 sp, u32 slots) {
   if (!UNLIKELY(sp + slots > vm->stack_slots)) return 1;
@@ -62,17 +80,17 @@ INLINE u32 table_size(Vm *vm, TableRef table) {
   return table->column == SHARED_TABLE ? table->maximum : (u32)SLOT(vm->stack, table->at);
 }
 
-INLINE u64 element_address(Vm *vm, TableRef table, u32 index) {
-  return ((u64)index * vm->module->columns + table->column) * 4;
+INLINE u64 element_word(Vm *vm, TableRef table, u32 index) {
+  return (u64)index * vm->module->columns + table->column;
 }
 
 INLINE u32 table_get(Vm *vm, TableRef table, u32 index) {
   if (table->column == SHARED_TABLE) return MODULE_DATA(vm, u32, table->at)[index];
-  return load32(vm->tables, element_address(vm, table, index));
+  return WORD(vm->tables, element_word(vm, table, index));
 }
 
 INLINE void table_set(Vm *vm, TableRef table, u32 index, u32 reference) {
-  store32(vm->tables, element_address(vm, table, index), reference);
+  WORD(vm->tables, element_word(vm, table, index)) = reference;
 }
 
 /* The entry of the function that `call_indirect` selects, or 0 after a trap. */

@@ -30,9 +30,13 @@ constants! {
     PAGE_BYTES = 65536;
     /// Bytes in a stack slot.
     SLOT_BYTES = 8;
-    /// Bytes in a block: the unit of initial images, and the most that a bulk instruction
-    /// touches between two chances to stop.
+    /// Bytes in a block: the unit of initial images, of a heap's map and of paging, and the most
+    /// that a bulk instruction touches between two chances to stop.
     BLOCK_BYTES = 4096;
+    /// How far a store can reach into the block after the one that it marks as written.
+    SPILL_BYTES = 16;
+    /// Work that moving a byte to or from a lane counts as.
+    WORK_PER_BYTE = 2;
     /// Bytes that a bulk instruction touches for one unit of fuel.
     BYTES_PER_FUEL = 16;
     /// Work that a slice is charged for a unit of interpreted fuel. Compiled fuel counts once.
@@ -52,13 +56,21 @@ constants! {
     SPACE_STACK = 1;
     /// The tables that a lane may write. Element `i` of column `c` is word `i * columns + c`.
     SPACE_TABLES = 2;
+    /// The heap's map, which only device code reads or writes.
+    SPACE_MAP = 3;
 
-    /// Copy from the module's initial image to the lane.
+    /// As `TRANSFER_RESTORE`, for a lane that is new. `data_init` does this.
     TRANSFER_INIT = 0;
+    /// Give the blocks of the heap that are marked as written their initial content.
+    TRANSFER_RESET = 1;
+    /// Give a range of any space its initial content.
+    TRANSFER_RESTORE = 2;
     /// Copy from the mailbox to the lane.
-    TRANSFER_WRITE = 1;
+    TRANSFER_WRITE = 3;
     /// Copy from the lane to the outbox.
-    TRANSFER_READ = 2;
+    TRANSFER_READ = 4;
+    /// Put a byte in the outbox for each block of the heap: whether it is marked as written.
+    TRANSFER_SURVEY = 5;
 
     /// The lane executes in this launch, once its transfers are done.
     FLAG_RUN = 1;
@@ -67,14 +79,18 @@ constants! {
     /// A `memory.grow` has returned -1.
     FLAG_GROWTH_REFUSED = 4;
 
-    /// The lane stopped because its slice ran out or its outermost call returned.
+    /// The lane stopped because its slice ran out.
     HYPERCALL_NONE = 0;
     /// The lane trapped: `reason` is the trap code and `detail` the address of a bad access.
     HYPERCALL_TRAP = 1;
     /// The lane needs `detail` bytes of the space `reason`, and will try again.
     HYPERCALL_GROW = 2;
+    /// The lane needs a frame, and the pool has none left. It will try again.
+    HYPERCALL_POOL = 3;
+    /// The outermost call has returned, and its results are posted as a request.
+    HYPERCALL_HALT = 4;
     /// The number of the first WASI call.
-    HYPERCALL_WASI = 3;
+    HYPERCALL_WASI = 5;
 
     /// [`Table::column`] of a table that nothing writes.
     SHARED_TABLE = u32::MAX;
@@ -85,6 +101,18 @@ records! {
     Launch {
         /// Bytes that each lane has room for, by space.
         capacity: [u64; 3],
+        /// Bytes that each lane takes of its buffers, by space.
+        pitch: [u64; 4],
+        /// The fuel past which a job must have no effect.
+        max_fuel: i64,
+        /// Frames in the pool.
+        frames: u32,
+        /// Where in the mailbox a word counts the frames that were asked for.
+        frames_taken: u32,
+        /// Where the [`StockReply`] records start in the mailbox.
+        stock: u32,
+        /// Keeps records 8-byte aligned.
+        padding: u32,
         /// Slots that a lane may use before it must ask the host.
         stack_slots: u32,
         /// The size past which `memory.grow` fails.
@@ -123,7 +151,7 @@ records! {
         reason: u32,
         /// The size of linear memory.
         pages: u32,
-        /// How far an unfinished `memory.grow` or `table.grow` has come.
+        /// How far an unfinished `table.grow` has come.
         progress: u32,
         /// Work that the warp may do. On return, the work that it did, waiting included.
         slice: u32,
@@ -133,7 +161,19 @@ records! {
         transfers: u32,
         /// How many there are.
         transfer_count: u32,
-        /// Where in the outbox the lane posts a request.
+        /// How many of them the lane has finished.
+        transfers_done: u32,
+        /// The work that they took.
+        transfer_work: u32,
+        /// Slots of results that the lane posts when its outermost call returns.
+        result_slots: u32,
+        /// Where this lane's [`Answers`] are in the mailbox, or 0.
+        answers: u32,
+        /// Bytes of their stdin that it has read.
+        stdin_taken: u32,
+        /// Bytes of log at the start of its window.
+        logged: u32,
+        /// Where in the outbox the lane logs its output, and then posts a request.
         window: u32,
         /// How much room it has there.
         window_bytes: u32,
@@ -151,14 +191,59 @@ records! {
         kind: u32,
         /// A `SPACE_*`.
         space: u32,
-        /// The first byte in that space. For [`TRANSFER_INIT`], a multiple of [`BLOCK_BYTES`].
+        /// The first byte in that space. But for a read or a write, a multiple of [`BLOCK_BYTES`].
         address: u32,
         /// Bytes to copy. Outside the heap, this and `address` are multiples of 4.
         bytes: u32,
-        /// Where the data lies in the mailbox or, for a read, the outbox: a multiple of 8.
+        /// Where the data lies in the mailbox or the outbox: a multiple of 8. For a reset, the
+        /// work after which it pauses.
         data: u32,
         /// Keeps records 8-byte aligned.
         padding: u32,
+    }
+
+    /// A job's arguments or environment, each string ending in a NUL.
+    Strings {
+        /// Where they are in the mailbox, or 0 if they are not.
+        at: u32,
+        /// How many they are.
+        count: u32,
+        /// Their length together.
+        bytes: u32,
+    }
+
+    /// What the host has prepared for a lane's WASI calls in one launch.
+    Answers {
+        /// The arguments.
+        args: Strings,
+        /// The environment.
+        env: Strings,
+        /// Where the next bytes of stdin are in the mailbox.
+        stdin_at: u32,
+        /// How many there are.
+        stdin_bytes: u32,
+        /// Whether stdin ends after them.
+        stdin_ends: u32,
+        /// Bytes of its window that the lane may fill with a log of stdout and stderr.
+        log_room: u32,
+        /// How many of the launch's [`StockReply`] records hold for it.
+        stock_count: u32,
+    }
+
+    /// The host's reply to a call that changes nothing, and whose last argument points to its result.
+    StockReply {
+        /// The hypercall.
+        call: u32,
+        /// Its first argument.
+        fd: u32,
+        /// Its third, if it has one.
+        third: u32,
+        /// The errno.
+        error: u32,
+        /// A bit for each byte of `result` that the call writes.
+        written: u32,
+        /// The result.
+        result: [u8; 24],
     }
 
     /// One instruction of bytecode. [`crate::Control`] and [`crate::Form`] say what the fields mean.
@@ -189,8 +274,20 @@ records! {
         element_segments: u32,
         /// How many tables lie in [`SPACE_TABLES`].
         columns: u32,
-        /// By space, the offset of a list with each initial block's offset, or 0 for zeroes.
+        /// Offset of a block of zeroes, which lies ahead of the other initial blocks.
+        zeroes: u32,
+        /// By space, the offset of a list with each initial block's offset.
         images: [u32; 3],
+        /// The lengths of those lists.
+        image_blocks: [u32; 3],
+        /// The `sp` of an outermost call.
+        first_frame: u32,
+        /// The first static slot of the exception in flight.
+        thrown: u32,
+        /// How many slots that takes, or 0 if the module has no tags.
+        thrown_slots: u32,
+        /// The table that holds the exceptions that are referred to.
+        boxes: u32,
     }
 
     /// What an indirect call needs to know. A function reference is the index plus 1; null is 0.

@@ -1,8 +1,8 @@
 //! Writes this crate's tables as C.
 
 use crate::abi::{CONSTANTS, RECORDS};
-use crate::hypercall::{self, Input};
-use crate::{Class, Control, Opcode, TrapCode};
+use crate::hypercall::{self, Input, Wasi};
+use crate::{Class, Control, Opcode, Slots, TrapCode, V128, VectorOp};
 use std::fmt::{Result, Write};
 
 /// The constants and records.
@@ -24,13 +24,19 @@ pub(crate) fn definitions(out: &mut String) -> Result {
     for &control in Control::ALL {
         writeln!(out, "#define OP_{control:?} {}", control as u16)?;
     }
+    let rare = &Control::ALL[Control::Halt as usize..];
+    let cases: String = rare.iter().map(|control| format!(" case OP_{control:?}:")).collect();
+    writeln!(out, "#define RARE_CASES{cases}\n#define IS_RARE(op) ((op) - OP_Halt < {}u)", rare.len())?;
+    for call in Wasi::ALL {
+        writeln!(out, "#define WASI_{} {}", call.name(), call.number())?;
+    }
     for (name, fields) in RECORDS {
         writeln!(out, "\ntypedef struct MAY_ALIAS {{")?;
         for (ty, field) in *fields {
             match ty.trim_matches(['[', ']']).split_once(';') {
                 Some((element, length)) => writeln!(out, "  {element} {field}[{}];", length.trim())?,
                 // In device code `i64` is WebAssembly's, which is unsigned.
-                None => writeln!(out, "  {} {field};", ty.replace('i', "s"))?,
+                None => writeln!(out, "  {} {field};", ty.replace("i64", "s64"))?,
             }
         }
         writeln!(out, "}} {name};")?;
@@ -53,6 +59,22 @@ pub(crate) fn operator_cases(out: &mut String, wanted: impl Fn(usize) -> bool) -
             Class::Arithmetic => write!(out, "{param}, GIVE_CANONICAL)")?,
             Class::Checked => write!(out, "{param}, GIVE_CHECKED)")?,
             Class::Plain | Class::Comparison | Class::Bitwise => write!(out, "{param}, GIVE)")?,
+        }
+    }
+    writeln!(out)
+}
+
+/// The macro `VECTOR_CASES`: the interpreter's case for each of these operators.
+pub(crate) fn vector_cases(out: &mut String, operators: &[VectorOp]) -> Result {
+    let name = |ty: Slots| if ty == V128 { "v128" } else { ty[0].name() };
+    write!(out, "\n#define VECTORS {}\n#define VECTOR_CASES", u8::from(!operators.is_empty()))?;
+    for &op in operators {
+        let (params, result) = op.signature();
+        let operand = |(&ty, field)| format!("VECTOR_IN({}, {field})", name(ty));
+        let operands = params.iter().zip(["a", "b", "x"]).map(operand).collect::<Vec<_>>().join(", ");
+        match name(result) {
+            "v128" => write!(out, " \\\n  CASE_VECTOR({}, {op:?}({operands}))", op as u32)?,
+            scalar => write!(out, " \\\n  CASE_SCALAR({}, {scalar}, {op:?}({operands}))", op as u32)?,
         }
     }
     writeln!(out)

@@ -12,8 +12,10 @@ mod opcode;
 mod operator;
 mod source;
 mod trap;
+mod vector;
 
 pub use opcode::{Control, Form, Opcode};
 pub use operator::{Class, Op, Type};
-pub use source::{CompiledCode, Target, kernel_source, prelude};
+pub use source::{Code, CompiledCode, Target, kernel_source, prelude};
 pub use trap::TrapCode;
+pub use vector::{Slots, V128, VectorOp};

@@ -6,7 +6,7 @@ use std::sync::LazyLock;
 
 macro_rules! controls {
     ($($(#[$doc:meta])* $name:ident,)*) => {
-        /// An instruction that `interpreter.cl` or `bulk.cl` spells out, as `OP_<name>`.
+        /// An instruction that device code spells out, as `OP_<name>`.
         ///
         /// A jump goes `x` instructions on, or back, and charges `y` fuel. Both are signed.
         #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -19,8 +19,6 @@ macro_rules! controls {
 }
 
 controls! {
-    /// Stands at `pc` 0, where the outermost call returns to.
-    Halt,
     /// Does nothing.
     Nop,
     /// Continues in compiled function number `x`, at its resume point `y`.
@@ -41,6 +39,10 @@ controls! {
     GlobalSet,
     /// Gives the number of pages.
     MemorySize,
+    /// The [`crate::VectorOp`] `y`, of the operands in slots `a`, `b` and `x`.
+    Vector,
+    /// Jumps if the static slot whose number is in `b` and `to` holds an `i32` that is not zero.
+    BrIfGlobal,
     /// Jumps.
     Br,
     /// Takes the `Br` that slot `a` selects, of the `x + 1` that follow.
@@ -51,8 +53,14 @@ controls! {
     /// As `Call`, to the element of a table that slot `to` selects. `x` holds the table in its
     /// low byte and the signature above it.
     CallIndirect,
+    /// Makes the call that follows it in place of this function, whose link is in slot `b`. The
+    /// arguments take `a` slots.
+    TailCall,
     /// Copies slot `a` to slot 0 and follows the link in slot `b`. Charges `y`.
     Return,
+    /// Stands at `pc` 0, where the outermost call returns to. It and those below are *rare*: the
+    /// dispatcher runs them, for both tiers.
+    Halt,
     /// Posts hypercall `x`, with `a` arguments and the [`crate::hypercall::Input`] `y`.
     Hypercall,
     /// This and those below have their operands from slot `a` on, their result in slot `a`, and
@@ -82,6 +90,10 @@ controls! {
     TableInit,
     /// `elem.drop`
     ElemDrop,
+    /// Gives a reference to the exception in flight.
+    ExceptionBox,
+    /// Puts the exception that a reference names in flight.
+    ExceptionUnbox,
 }
 
 /// Where an operator finds its operands. `interpreter.cl` has a `CASE_<name>` macro for each.

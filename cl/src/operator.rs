@@ -86,7 +86,8 @@ macro_rules! with_operators {
                 I64Load32S: Load(4) I64, I64Load32U: Load(4) I64, I32Store: Store(4) I32,
                 I64Store: Store(8) I64, F32Store: Store(4) F32, F64Store: Store(8) F64,
                 I32Store8: Store(1) I32, I32Store16: Store(2) I32, I64Store8: Store(1) I64,
-                I64Store16: Store(2) I64, I64Store32: Store(4) I64,
+                I64Store16: Store(2) I64, I64Store32: Store(4) I64, V128Load: Load(16) I64,
+                V128Store: Store(16) I64,
             }
         }
     };
@@ -100,12 +101,14 @@ pub enum Type {
     I64,
     F32,
     F64,
+    /// The upper half of a vector, whose lower half is an `I64` in the slot before.
+    Upper,
 }
 
 impl Type {
     /// Its name in device code.
     pub fn name(self) -> &'static str {
-        ["i32", "i64", "f32", "f64"][self as usize]
+        ["i32", "i64", "f32", "f64", "upper"][self as usize]
     }
 
     /// Whether it is `F32` or `F64`.
@@ -127,9 +130,9 @@ pub enum Class {
     Bitwise,
     /// May trap: `<name>_trap` gives the code, or 0.
     Checked,
-    /// Reads this many bytes of memory.
+    /// Reads memory, of which this many bytes must be in bounds.
     Load(u8),
-    /// Writes this many bytes of memory.
+    /// Writes memory, of which this many bytes must be in bounds.
     Store(u8),
 }
 

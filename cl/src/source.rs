@@ -1,6 +1,6 @@
 //! Puts a kernel's source together.
 
-use crate::header;
+use crate::{VectorOp, header};
 use std::fmt::{Result, Write};
 
 /// What a kernel depends on besides its compiled code.
@@ -12,6 +12,8 @@ pub struct Target {
     pub warp: u32,
     /// Whether the device can access memory at any alignment.
     pub unaligned: bool,
+    /// Whether heaps are made of frames from a pool.
+    pub paged: bool,
 }
 
 impl Target {
@@ -20,7 +22,17 @@ impl Target {
 
     /// A CPU that runs one lane at a time.
     pub const fn scalar(interleave: u32) -> Self {
-        Self { interleave, warp: 1, unaligned: true }
+        Self { interleave, warp: 1, unaligned: true, paged: false }
+    }
+
+    /// A device that runs warps.
+    pub const fn warps(interleave: u32) -> Self {
+        Self { interleave, warp: Self::WIDTH, unaligned: false, paged: false }
+    }
+
+    /// The same with paged heaps.
+    pub const fn paged(self) -> Self {
+        Self { paged: true, ..self }
     }
 }
 
@@ -32,6 +44,20 @@ pub struct CompiledCode {
     /// By number, the opcodes that the module uses. The interpreter is built without the other
     /// operators, which would take most of a small kernel's build time.
     pub opcodes: Vec<bool>,
+    /// Likewise, the SIMD operators that it uses.
+    pub vector_ops: Vec<VectorOp>,
+}
+
+/// What a kernel runs.
+#[derive(Clone, Copy, Debug)]
+pub enum Code<'a> {
+    /// Any module, or any that has no SIMD.
+    Interpreter {
+        /// Whether it has the SIMD operators, which take long to build.
+        vectors: bool,
+    },
+    /// One module.
+    Compiled(&'a CompiledCode),
 }
 
 macro_rules! files {
@@ -42,26 +68,38 @@ macro_rules! files {
 
 /// One self-contained source with the kernels `data_init` and `wasm_entry`. It builds as
 /// OpenCL C 1.2, as CUDA and, where `target.warp` is 1, as host C.
-pub fn kernel_source(target: Target, compiled: Option<&CompiledCode>) -> String {
+pub fn kernel_source(target: Target, code: Code) -> String {
     let mut source = String::new();
-    write_source(&mut source, target, compiled).expect("writing to a string cannot fail");
+    write_source(&mut source, target, code).expect("writing to a string cannot fail");
     source
 }
 
 /// The start of every kernel's source, which hides the differences between the dialects.
 pub fn prelude(target: Target) -> String {
-    let (Target { interleave, warp, .. }, unaligned) = (target, u8::from(target.unaligned));
+    let Target { interleave, warp, unaligned, paged } = target;
+    let [unaligned, paged] = [unaligned, paged].map(u8::from);
     format!("#define INTERLEAVE {interleave}u\n#define WARP {warp}\n#define UNALIGNED {unaligned}\n")
+        + &format!("#define PAGED {paged}\n")
         + files!("prelude.cl")
 }
 
-fn write_source(out: &mut String, target: Target, compiled: Option<&CompiledCode>) -> Result {
+fn write_source(out: &mut String, target: Target, code: Code) -> Result {
+    let (compiled, vector_ops) = match code {
+        Code::Interpreter { vectors } => (None, if vectors { VectorOp::ALL } else { &[] }),
+        Code::Compiled(compiled) => (Some(compiled), &compiled.vector_ops[..]),
+    };
     writeln!(out, "#define COMPILED {}", u8::from(compiled.is_some()))?;
     out.push_str(&prelude(target));
     out.push_str("\n/* ---- shared with the host ---- */\n\n");
     header::definitions(out)?;
     header::operator_cases(out, |number| compiled.is_none_or(|code| code.opcodes[number]))?;
-    out.push_str(files!("numeric.cl", "memory.cl", "vm.cl", "bulk.cl", "request.cl", "interpreter.cl"));
+    header::vector_cases(out, vector_ops)?;
+    out.push_str(files!("numeric.cl"));
+    if !vector_ops.is_empty() {
+        out.push_str(files!("vector.cl"));
+    }
+    out.push_str(files!("layout.cl", "memory.cl", "vm.cl", "copy.cl", "pages.cl", "bulk.cl", "exception.cl"));
+    out.push_str(files!("request.cl", "replay.cl", "interpreter.cl"));
     if let Some(code) = compiled {
         out.push_str(files!("compiled.cl"));
         out.push_str("\n/* ---- hot functions ---- */\n");

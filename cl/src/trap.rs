@@ -32,6 +32,9 @@ trap_codes! {
     UnalignedPointer "unaligned pointer",
     InvalidArgument "invalid enum or flags value",
     MissingMemory "missing required memory export",
+    UncaughtException "uncaught exception",
+    NullException "null exception reference",
+    TooManyExceptions "too many exception references",
     UnknownImport "unknown import",
 }
 

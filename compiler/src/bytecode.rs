@@ -1,10 +1,11 @@
 //! Encodes the IR as the interpreter's bytecode.
 //!
 //! Most instructions of the IR become one of bytecode. A pair becomes one where the second alone
-//! uses the first's result: a comparison and its branch, or an addition and the access to its sum.
+//! uses the first's result: a comparison or a global and its branch, or an addition and the access
+//! to its sum.
 
-use crate::Signature;
 use crate::ir::{Callee, Function, Inst, Kind, Label, Operand, Var};
+use crate::{Signature, slots};
 use gpuwasm_cl::abi::Instruction;
 use gpuwasm_cl::hypercall::Input;
 use gpuwasm_cl::{Class, Control, Form, Op, Opcode, Type};
@@ -40,7 +41,7 @@ pub(crate) fn fits_32(ty: Type, bits: u64) -> bool {
 
 /// The body of an imported function.
 pub(crate) fn stub(signature: &Signature, number: u32, input: Input) -> [Instruction; 2] {
-    let a = signature.params.len() as u16;
+    let a = slots(&signature.params).count() as u16;
     [
         Instruction { a, x: number, y: input.encode(), ..control(Control::Hypercall) },
         Instruction { b: signature.link_slot(), ..control(Control::Return) },
@@ -93,6 +94,14 @@ impl Encoder<'_> {
 
     /// Encodes the first few of `insts` as one instruction if it can, and says how many they were.
     fn fused(&mut self, insts: &[Inst]) -> Option<usize> {
+        if let [Inst { kind: Kind::GlobalGet { to, global }, .. }, next, ..] = insts
+            && let Kind::BrIf { condition, when: true, label } = next.kind
+            && condition == *to
+            && to.slot >= self.function.first_operand
+        {
+            self.jump(with_32(control(Control::BrIfGlobal), (*global).into()), next, label);
+            return Some(2);
+        }
         let Kind::Binary { op, to, a, b } = insts[0].kind else { return None };
         if to.slot < self.function.first_operand {
             return None;
@@ -102,6 +111,8 @@ impl Encoder<'_> {
             Kind::BrIf { condition, when, label } if condition == to && op.class() == Class::Comparison => {
                 self.jump(branch(op, when, a, b)?, &insts[next], label);
             }
+            // The other half of the vector needs the sum too.
+            Kind::Store { op: Op::V128Store, .. } => return None,
             Kind::Load { address, .. } | Kind::Store { address, .. }
                 if op == Op::I32Add && address.var() == Some(to) =>
             {
@@ -137,6 +148,11 @@ impl Encoder<'_> {
                 Instruction { a: from.slot, x: global, ..control(Control::GlobalSet) }
             }
             Kind::MemorySize { .. } => control(Control::MemorySize),
+            Kind::Vector(ref vector) => {
+                let mut operands = vector.operands().map(|vars| vars[0].slot);
+                let [a, b, x] = [(); 3].map(|()| operands.next().unwrap_or_default());
+                Instruction { a, b, x: x.into(), y: vector.op as u32, ..control(Control::Vector) }
+            }
             Kind::Bulk(ref bulk) => {
                 Instruction { a: bulk.base, x: bulk.indices[0], y: bulk.indices[1], ..control(bulk.op) }
             }
@@ -157,6 +173,10 @@ impl Encoder<'_> {
                         ..control(Control::CallIndirect)
                     },
                 };
+                if call.tail {
+                    let (a, b) = (call.args.len() as u16, self.function.signature.link_slot());
+                    self.code.push(Instruction { a, b, ..control(Control::TailCall) });
+                }
                 self.code.push(Instruction { a: call.base, b: call.link, y: inst.pending, ..target });
                 self.resume_point = self.code.len();
             }

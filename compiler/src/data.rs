@@ -6,16 +6,21 @@ use anyhow::{Result, ensure};
 use bytemuck::{Pod, cast_slice, cast_slice_mut};
 use gpuwasm_cl::TrapCode;
 use gpuwasm_cl::abi::{self, BLOCK_BYTES, PAGE_BYTES, SHARED_TABLE, SLOT_BYTES};
+use std::ops::Range;
 
 /// The most elements in a module's tables together.
 const MAX_TABLE_ELEMENTS: u32 = 10_000_000;
 const MAX_DATA_WORDS: usize = 1 << 28;
+/// The most words in the boxes of a job's exceptions, times the number of tables that it writes.
+const MAX_BOX_WORDS: u32 = 1 << 26;
 const BLOCK: usize = BLOCK_BYTES as usize;
 
 pub(crate) struct Data {
     pub words: Vec<u32>,
     /// By space, the bytes that an instance starts with.
     pub initial_bytes: [u64; 3],
+    /// The runs of blocks in the heap's image that are not all zeroes.
+    pub content: Vec<Range<u64>>,
     /// Set if an active segment is out of bounds, so that no instance can be made.
     pub trap: Option<TrapCode>,
 }
@@ -24,14 +29,21 @@ pub(crate) struct Data {
 pub(crate) fn lay_out(module: &Module, wasm: &[u8], entries: &[u32], written: &[bool]) -> Result<Data> {
     let mut layout = Layout {
         words: vec![0; size_of::<abi::Module>() / 4],
-        statics: module.globals.iter().map(|global| global.initial).collect(),
+        statics: module.globals.iter().flat_map(|global| global.ty.split(global.initial)).collect(),
+        zeroes: 0,
         trap: None,
     };
+    layout.statics.extend((0..module.thrown_slots).map(|_| 0));
     let functions: Vec<_> = (entries.iter().zip(&module.function_types))
         .map(|(&entry, &ty)| abi::Function { entry, signature: module.canonical[ty as usize] })
         .collect();
-    let columns = written.iter().filter(|&&written| written).count();
-    let (tables, private) = layout.tables(module, written, columns)?;
+    let has_boxes = module.thrown_slots > 0;
+    let columns = written.iter().filter(|&&written| written).count() + usize::from(has_boxes);
+    let (mut tables, private) = layout.tables(module, written, columns)?;
+    if has_boxes {
+        let (column, maximum) = (columns as u32 - 1, MAX_BOX_WORDS / columns as u32);
+        tables.push(abi::Table { column, at: layout.static_slot(0), maximum });
+    }
     let data: Vec<_> =
         module.data.iter().map(|(mode, range)| layout.segment(*mode, &wasm[range.clone()])).collect();
     let elements: Vec<_> = module.elements.iter().map(|(mode, items)| layout.segment(*mode, items)).collect();
@@ -46,7 +58,15 @@ pub(crate) fn lay_out(module: &Module, wasm: &[u8], entries: &[u32], written: &[
         Mode::Active { offset, .. } => Some((*offset, &wasm[range.clone()])),
         _ => None,
     });
+    let initial_bytes = [heap_bytes, stack_bytes, table_bytes];
+    layout.zeroes = layout.reserve(BLOCK);
     let header = abi::Module {
+        zeroes: layout.zeroes,
+        image_blocks: initial_bytes.map(|bytes| bytes.div_ceil(BLOCK as u64) as u32),
+        first_frame: statics.len() as u32,
+        thrown: module.global_slots,
+        thrown_slots: module.thrown_slots,
+        boxes: module.tables.len() as u32,
         functions: layout.append(&functions),
         tables: layout.append(&tables),
         data_segments: layout.append(&data),
@@ -59,13 +79,20 @@ pub(crate) fn lay_out(module: &Module, wasm: &[u8], entries: &[u32], written: &[
         ],
     };
     layout.words[..size_of::<abi::Module>() / 4].copy_from_slice(cast_slice(&[header]));
-    let initial_bytes = [heap_bytes, stack_bytes, table_bytes];
-    Ok(Data { words: layout.words, initial_bytes, trap: layout.trap })
+    let blocks = &layout.words[header.images[0] as usize..][..header.image_blocks[0] as usize];
+    let (mut content, mut end) = (Vec::new(), 0);
+    for run in blocks.chunk_by(|&a, &b| (a == layout.zeroes) == (b == layout.zeroes)) {
+        let start = end;
+        end += (run.len() * BLOCK) as u64;
+        content.extend((run[0] != layout.zeroes).then_some(start..end));
+    }
+    Ok(Data { content, words: layout.words, initial_bytes, trap: layout.trap })
 }
 
 struct Layout {
     words: Vec<u32>,
     statics: Vec<u64>,
+    zeroes: u32,
     trap: Option<TrapCode>,
 }
 
@@ -148,6 +175,7 @@ impl Layout {
     /// Appends the image of a space that is zero but for `pieces`. Untouched blocks take no room.
     fn image<'a>(&mut self, bytes: u64, pieces: impl IntoIterator<Item = (u32, &'a [u8])>) -> Result<u32> {
         let blocks = self.reserve(bytes.div_ceil(BLOCK as u64) as usize * 4);
+        self.words[blocks as usize..].fill(self.zeroes);
         for (offset, mut content) in pieces {
             if u64::from(offset) + content.len() as u64 > bytes {
                 self.trap.get_or_insert(TrapCode::MemoryBounds);
@@ -156,7 +184,7 @@ impl Layout {
             let mut address = offset as usize;
             while !content.is_empty() {
                 let (entry, within) = (blocks as usize + address / BLOCK, address % BLOCK);
-                if self.words[entry] == 0 {
+                if self.words[entry] == self.zeroes {
                     self.words[entry] = self.reserve(BLOCK);
                     ensure!(
                         self.words.len() <= MAX_DATA_WORDS,

@@ -15,9 +15,11 @@ mod link;
 mod lower;
 mod module;
 mod program;
+mod types;
 mod validate;
 
-pub use hot::{HotCode, MAX_HOT_FUNCTION_SIZE};
+pub use hot::{HotCode, MAX_HOT_FUNCTION_SIZE, Stores};
 pub use link::{Import, ImportKind, Linked};
-pub use module::{Export, Limits, Signature, ValueType};
+pub use module::Export;
 pub use program::{Program, Site};
+pub use types::{Limits, Signature, ValueType, slots};

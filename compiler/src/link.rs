@@ -22,6 +22,7 @@ pub enum ImportKind<'a> {
     Global { ty: ValueType, mutable: bool },
     Table { element: ValueType, limits: Limits },
     Memory(Limits),
+    Tag(&'a Signature),
 }
 
 /// What stands in for an import. Jobs share nothing, so all but functions become the job's own.
@@ -30,7 +31,9 @@ pub enum Linked {
     /// A function that makes the hypercall with this number.
     Hypercall(u32, Input),
     /// A global that starts with these bits.
-    Global(u64),
+    Global(u128),
+    /// A tag that is like no other.
+    Tag,
     /// An empty table or memory.
     Sized(Limits),
 }

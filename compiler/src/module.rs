@@ -1,100 +1,13 @@
 //! Reads the sections of a valid module into plain data, with its imports linked.
 
 use crate::validate::SUPPORTED;
-use crate::{Import, ImportKind, Linked};
+use crate::{Import, ImportKind, Limits, Linked, Signature, ValueType, slots};
 use anyhow::{Result, bail};
 use gpuwasm_cl::Type;
 use gpuwasm_cl::hypercall::Input;
 use std::collections::HashMap;
-use std::fmt;
 use std::ops::Range;
 use wasmparser::{self as wasm, ConstExpr, Operator, Payload, TypeRef};
-
-/// The type of a WebAssembly value.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[allow(missing_docs)]
-pub enum ValueType {
-    Number(Type),
-    FuncRef,
-    ExternRef,
-}
-
-impl ValueType {
-    /// Every type.
-    pub const ALL: &[Self] = &[
-        Self::Number(Type::I32),
-        Self::Number(Type::I64),
-        Self::Number(Type::F32),
-        Self::Number(Type::F64),
-        Self::FuncRef,
-        Self::ExternRef,
-    ];
-
-    pub(crate) fn new(ty: wasm::ValType) -> Result<Self> {
-        Ok(match ty {
-            wasm::ValType::I32 => Self::Number(Type::I32),
-            wasm::ValType::I64 => Self::Number(Type::I64),
-            wasm::ValType::F32 => Self::Number(Type::F32),
-            wasm::ValType::F64 => Self::Number(Type::F64),
-            wasm::ValType::FUNCREF => Self::FuncRef,
-            wasm::ValType::EXTERNREF => Self::ExternRef,
-            _ => bail!("unsupported type {ty}"),
-        })
-    }
-
-    pub(crate) fn on_device(self) -> Type {
-        match self {
-            Self::Number(ty) => ty,
-            Self::FuncRef | Self::ExternRef => Type::I32,
-        }
-    }
-}
-
-impl fmt::Display for ValueType {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str(match self {
-            Self::Number(ty) => ty.name(),
-            Self::FuncRef => "funcref",
-            Self::ExternRef => "externref",
-        })
-    }
-}
-
-/// The type of a function.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
-#[allow(missing_docs)]
-pub struct Signature {
-    pub params: Vec<ValueType>,
-    pub results: Vec<ValueType>,
-}
-
-impl Signature {
-    /// The slot of its frames that links to the caller. Parameters and results lie before it.
-    pub fn link_slot(&self) -> u16 {
-        self.params.len().max(self.results.len()) as u16
-    }
-}
-
-impl fmt::Display for Signature {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let list = |types: &[ValueType]| types.iter().map(ToString::to_string).collect::<Vec<_>>();
-        write!(f, "({}) -> ({})", list(&self.params).join(", "), list(&self.results).join(", "))
-    }
-}
-
-/// The size of a memory in pages, or of a table in elements.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[allow(missing_docs)]
-pub struct Limits {
-    pub initial: u32,
-    pub maximum: Option<u32>,
-}
-
-impl Limits {
-    fn new(initial: u64, maximum: Option<u64>) -> Self {
-        Self { initial: initial as u32, maximum: maximum.map(|maximum| maximum as u32) }
-    }
-}
 
 /// What a module exports under some name.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -107,6 +20,8 @@ pub enum Export {
     Memory,
     /// A table.
     Table,
+    /// The tag with this index.
+    Tag(u32),
 }
 
 pub(crate) enum Body {
@@ -115,11 +30,12 @@ pub(crate) enum Body {
     Code(Range<usize>),
 }
 
-/// Global `i` lies in static slot `i`.
 pub(crate) struct Global {
+    /// Its first static slot.
+    pub slot: u32,
     pub ty: ValueType,
     pub mutable: bool,
-    pub initial: u64,
+    pub initial: u128,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -138,6 +54,13 @@ pub(crate) struct Module {
     pub function_types: Vec<u32>,
     pub bodies: Vec<Body>,
     pub globals: Vec<Global>,
+    /// How many static slots they take.
+    pub global_slots: u32,
+    /// Each tag's type index.
+    pub tag_types: Vec<u32>,
+    /// The exception in flight follows the globals. It takes this many slots: one for its tag, and
+    /// the most that a tag's values take.
+    pub thrown_slots: u32,
     pub tables: Vec<Limits>,
     pub memory: Option<Limits>,
     pub elements: Vec<(Mode, Vec<u32>)>,
@@ -179,8 +102,12 @@ impl Module {
                     for global in globals {
                         let wasm::Global { ty, init_expr } = global?;
                         let initial = module.evaluate(&init_expr)?;
-                        let (ty, mutable) = (ValueType::new(ty.content_type)?, ty.mutable);
-                        module.globals.push(Global { ty, mutable, initial });
+                        module.add_global(ValueType::new(ty.content_type)?, ty.mutable, initial);
+                    }
+                }
+                Payload::TagSection(tags) => {
+                    for tag in tags {
+                        module.add_tag(tag?.func_type_idx);
                     }
                 }
                 Payload::ExportSection(exports) => {
@@ -214,6 +141,21 @@ impl Module {
         &self.signatures[self.function_types[function as usize] as usize]
     }
 
+    pub fn tag_signature(&self, tag: u32) -> &Signature {
+        &self.signatures[self.tag_types[tag as usize] as usize]
+    }
+
+    fn add_global(&mut self, ty: ValueType, mutable: bool, initial: u128) {
+        self.globals.push(Global { slot: self.global_slots, ty, mutable, initial });
+        self.global_slots += ty.slots().len() as u32;
+    }
+
+    fn add_tag(&mut self, ty: u32) {
+        let values = slots(&self.signatures[ty as usize].params).count() as u32;
+        self.thrown_slots = self.thrown_slots.max(1 + values);
+        self.tag_types.push(ty);
+    }
+
     fn read_types(&mut self, types: wasm::TypeSectionReader) -> Result<()> {
         let list = |types: &[wasm::ValType]| types.iter().map(|&ty| ValueType::new(ty)).collect();
         let mut first = HashMap::new();
@@ -241,6 +183,7 @@ impl Module {
                 limits: Limits::new(ty.initial, ty.maximum),
             },
             TypeRef::Memory(ty) => ImportKind::Memory(Limits::new(ty.initial, ty.maximum)),
+            TypeRef::Tag(tag) => ImportKind::Tag(&self.signatures[tag.func_type_idx as usize]),
             other => bail!("unsupported import {other:?}"),
         };
         match (kind, link(Import { module: import.module, name: import.name, kind })?) {
@@ -249,8 +192,9 @@ impl Module {
                 self.bodies.push(Body::Hypercall(number, input));
             }
             (ImportKind::Global { ty, mutable }, Linked::Global(initial)) => {
-                self.globals.push(Global { ty, mutable, initial });
+                self.add_global(ty, mutable, initial);
             }
+            (_, Linked::Tag) if let TypeRef::Tag(tag) = import.ty => self.add_tag(tag.func_type_idx),
             (ImportKind::Table { .. }, Linked::Sized(limits)) => self.tables.push(limits),
             (ImportKind::Memory(_), Linked::Sized(limits)) => self.memory = Some(limits),
             _ => bail!("incompatible import type for {:?} {:?}", import.module, import.name),
@@ -258,21 +202,43 @@ impl Module {
         Ok(())
     }
 
-    fn evaluate(&self, expression: &ConstExpr) -> Result<u64> {
-        match expression.get_operators_reader().read()? {
-            Operator::GlobalGet { global_index } => Ok(self.globals[global_index as usize].initial),
-            operator => match constant(&operator) {
-                Some((_, bits)) => Ok(bits),
-                None => bail!("unsupported constant expression {operator:?}"),
-            },
+    fn evaluate(&self, expression: &ConstExpr) -> Result<u128> {
+        use Operator as O;
+        let mut stack = Vec::new();
+        for operator in expression.get_operators_reader() {
+            let mut apply = |operation: fn(u64, u64) -> u64| {
+                let [b, a] = [(); 2].map(|()| stack.pop().unwrap_or_default() as u64);
+                operation(a, b)
+            };
+            let value = match operator? {
+                O::End => break,
+                O::GlobalGet { global_index } => self.globals[global_index as usize].initial,
+                O::V128Const { value } => value.into(),
+                O::I32Add => (apply(u64::wrapping_add) as u32).into(),
+                O::I32Sub => (apply(u64::wrapping_sub) as u32).into(),
+                O::I32Mul => (apply(u64::wrapping_mul) as u32).into(),
+                O::I64Add => apply(u64::wrapping_add).into(),
+                O::I64Sub => apply(u64::wrapping_sub).into(),
+                O::I64Mul => apply(u64::wrapping_mul).into(),
+                operator => match constant(&operator) {
+                    Some((_, bits)) => bits.into(),
+                    None => bail!("unsupported constant expression {operator:?}"),
+                },
+            };
+            stack.push(value);
         }
+        Ok(stack.pop().unwrap_or_default())
     }
 
     fn read_export(&mut self, export: wasm::Export) {
         let index = export.index;
         let item = match export.kind {
             wasm::ExternalKind::Func => Export::Function(index),
-            wasm::ExternalKind::Global => Export::Global(index, self.globals[index as usize].ty),
+            wasm::ExternalKind::Global => {
+                let Global { slot, ty, .. } = self.globals[index as usize];
+                Export::Global(slot, ty)
+            }
+            wasm::ExternalKind::Tag => Export::Tag(index),
             wasm::ExternalKind::Memory => Export::Memory,
             _ => Export::Table,
         };

@@ -6,8 +6,9 @@ use crate::ir::{Function, Kind};
 use crate::module::{Body, Module};
 use crate::{Export, Import, Limits, Linked, Signature, lower, validate};
 use anyhow::{Result, ensure};
-use gpuwasm_cl::abi::{Instruction, PC_BITS};
-use gpuwasm_cl::{Control, Opcode, TrapCode};
+use gpuwasm_cl::abi::{Instruction, PC_BITS, SLOT_BYTES, SPACE_STACK};
+use gpuwasm_cl::{Control, Opcode, TrapCode, VectorOp};
+use std::ops::Range;
 
 /// A valid, linked module with its bytecode and data.
 ///
@@ -19,6 +20,8 @@ pub struct Program {
     /// Each function's first `pc`, in rising order.
     entries: Vec<u32>,
     data: Data,
+    largest_frame: u32,
+    largest_link: u32,
 }
 
 /// What is known of the instruction at some `pc`.
@@ -39,6 +42,8 @@ impl Program {
         let module = Module::read(&wasm, link)?;
         let mut code = vec![control(Control::Halt)];
         let mut entries = Vec::new();
+        let largest_link = module.signatures.iter().map(Signature::link_slot).max().unwrap_or(0).into();
+        let mut largest_frame = largest_link + 1;
         let mut written = vec![false; module.tables.len()];
         for (index, body) in (0..).zip(&module.bodies) {
             entries.push(code.len() as u32);
@@ -48,6 +53,7 @@ impl Program {
                 }
                 Body::Code(range) => {
                     let function = lower::lower(&module, &wasm, index, range.clone())?;
+                    largest_frame = u32::max(largest_frame, function.frame_slots.into());
                     written_tables(&function).for_each(|table| written[table as usize] = true);
                     code.extend(bytecode::encode(&function).code);
                 }
@@ -59,7 +65,7 @@ impl Program {
             instruction.x = entries[instruction.x as usize];
         }
         let data = data::lay_out(&module, &wasm, &entries, &written)?;
-        Ok(Self { wasm, module, code, entries, data })
+        Ok(Self { wasm, module, code, entries, data, largest_frame, largest_link })
     }
 
     /// The bytecode.
@@ -72,7 +78,27 @@ impl Program {
         &self.data.words
     }
 
-    /// By space, the bytes that `data_init` sets up. The first frame follows those of the stack.
+    /// The runs of the heap that do not start as zeroes.
+    pub fn initial_content(&self) -> &[Range<u64>] {
+        &self.data.content
+    }
+
+    /// The `sp` of an outermost call.
+    pub fn first_frame(&self) -> u32 {
+        (self.data.initial_bytes[SPACE_STACK as usize] / u64::from(SLOT_BYTES)) as u32
+    }
+
+    /// The most slots in any function's frame.
+    pub fn largest_frame(&self) -> u32 {
+        self.largest_frame
+    }
+
+    /// The greatest [`Signature::link_slot`] of any of its types.
+    pub fn largest_link(&self) -> u32 {
+        self.largest_link
+    }
+
+    /// By space, the bytes that an instance starts with.
     pub fn initial_bytes(&self) -> [u64; 3] {
         self.data.initial_bytes
     }
@@ -105,6 +131,20 @@ impl Program {
     /// A function's type.
     pub fn signature(&self, function: u32) -> &Signature {
         self.module.signature(function)
+    }
+
+    /// A tag's type.
+    pub fn tag_signature(&self, tag: u32) -> &Signature {
+        self.module.tag_signature(tag)
+    }
+
+    /// The SIMD operators that it uses.
+    pub fn vector_ops(&self) -> Vec<VectorOp> {
+        let (vector, mut used) =
+            (Opcode::Control(Control::Vector).number(), vec![false; VectorOp::ALL.len()]);
+        let instructions = self.code.iter().filter(|instruction| instruction.op == vector);
+        instructions.for_each(|instruction| used[instruction.y as usize] = true);
+        VectorOp::ALL.iter().copied().filter(|&op| used[op as usize]).collect()
     }
 
     /// A function's name, as the module spells it.
@@ -153,6 +193,13 @@ impl Program {
             };
         }
         Some(site)
+    }
+
+    /// The instruction at an offset in the module.
+    pub fn site_at(&self, offset: u32) -> Option<Site> {
+        let is_before = |body: &Body| !matches!(body, Body::Code(range) if range.end > offset as usize);
+        let function = self.module.bodies.partition_point(is_before) as u32;
+        (function < self.function_count()).then_some(Site { function, offset, pending: 0 })
     }
 
     /// The IR as text.

@@ -3,24 +3,30 @@
 use anyhow::{Result, bail};
 use wasmparser::{Parser, Validator, WasmFeatures as Features};
 
-pub(crate) const SUPPORTED: Features = Features::WASM2.difference(Features::SIMD);
+pub(crate) const SUPPORTED: Features = Features::WASM2
+    .union(Features::RELAXED_SIMD)
+    .union(Features::TAIL_CALL)
+    .union(Features::EXTENDED_CONST)
+    .union(Features::EXCEPTIONS);
 
 /// Each comes before the proposals that it builds on, so that the most specific one is named.
 const UNSUPPORTED: &[(Features, &str)] = &[
     (Features::STACK_SWITCHING, "stack switching"),
     (Features::GC, "garbage collection (GC)"),
     (Features::FUNCTION_REFERENCES, "typed function references"),
-    (Features::LEGACY_EXCEPTIONS, "legacy exceptions"),
-    (Features::EXCEPTIONS, "exceptions"),
-    (Features::THREADS, "threads (shared memory and atomics)"),
-    (Features::MEMORY64, "memory64"),
-    (Features::MULTI_MEMORY, "multiple memories"),
-    (Features::CUSTOM_PAGE_SIZES, "custom page sizes"),
-    (Features::WIDE_ARITHMETIC, "wide arithmetic"),
-    (Features::TAIL_CALL, "tail calls"),
-    (Features::EXTENDED_CONST, "extended constant expressions"),
-    (Features::RELAXED_SIMD, "relaxed SIMD"),
-    (Features::SIMD, "SIMD (v128)"),
+    (
+        Features::LEGACY_EXCEPTIONS,
+        "legacy exceptions (compile with `-mllvm -wasm-use-legacy-eh=false`, or convert the module with \
+         `wasm-opt --translate-to-exnref`)",
+    ),
+    (
+        Features::THREADS,
+        "threads (build for `wasm32-wasip1` and not `wasm32-wasip1-threads`, without `-pthread` or `-matomics`)",
+    ),
+    (Features::MEMORY64, "memory64 (build for `wasm32` and not `wasm64`)"),
+    (Features::MULTI_MEMORY, "multiple memories (merge them with `wasm-opt --multi-memory-lowering`)"),
+    (Features::CUSTOM_PAGE_SIZES, "custom page sizes (link without `--page-size`)"),
+    (Features::WIDE_ARITHMETIC, "wide arithmetic (compile with `-mno-wide-arithmetic`)"),
 ];
 
 /// Offsets into a module are kept in 32 bits.

@@ -1,19 +1,19 @@
 //! What holds for every job of a run.
 
-use crate::scheduler::{Arrival, Call, Task, Tuning};
-use crate::wasi::{self, Context};
-use crate::{Job, Module, Outcome, Outcomes, Value};
+use crate::entry::Entry;
+use crate::host_function::{HostFunction, IntoHostFunction};
+use crate::scheduler::Tuning;
+use crate::wasi;
+use crate::{Instances, Job, Module, Outcomes};
 use anyhow::{Context as _, Result, bail, ensure};
-use gpuwasm_cl::abi::{PAGE_BYTES, SPACE_HEAP};
-use gpuwasm_compiler::{Export, Program};
+use gpuwasm_cl::abi::{PAGE_BYTES, SPACE_HEAP, SPACE_STACK};
+use gpuwasm_cl::hypercall::WASI_MODULE;
+use gpuwasm_compiler::Program;
 use std::fmt;
-use std::sync::Arc;
 use std::task::{Poll, Waker};
 use std::time::Duration;
 
 const MAX_PAGES: u32 = 65536;
-
-pub(crate) type HostFunction = Arc<dyn Fn(&[Value]) -> Result<Vec<Value>> + Send + Sync>;
 
 /// A run of many jobs of one module, while it is being described. Limits apply to each job alone.
 #[derive(Clone)]
@@ -29,6 +29,8 @@ pub struct Batch {
     pub(crate) fuel: Option<u64>,
     /// By the module's host imports.
     pub(crate) host_functions: Vec<Option<HostFunction>>,
+    /// The first thing that was wrong with a host function.
+    bad_import: Option<String>,
     pub(crate) trap_unknown_imports: bool,
     pub(crate) wasi: wasi::Options,
     pub(crate) lanes: u64,
@@ -54,6 +56,7 @@ impl Batch {
             max_output: 64 << 20,
             timeout: None,
             fuel: None,
+            bad_import: None,
             trap_unknown_imports: false,
             wasi: wasi::Options::default(),
             lanes: u64::MAX,
@@ -100,6 +103,34 @@ impl Batch {
         Self { fuel: Some(fuel), ..self }
     }
 
+    /// Supplies an imported function, which is ignored if the module does not import it.
+    ///
+    /// The closure takes a [`crate::Caller`] and up to eight numbers, and gives nothing, a number or
+    /// a pair of them. It may be called for several jobs at once, on any thread. An error from it
+    /// ends that job as [`crate::Status::Error`].
+    pub fn import<Types>(mut self, module: &str, name: &str, function: impl IntoHostFunction<Types>) -> Self {
+        let (offered, function) = function.into_parts().0;
+        let imports = self.module.0.host_imports.iter().zip(&mut self.host_functions);
+        for (import, slot) in imports.filter(|(import, _)| import.module == module && import.name == name) {
+            *slot = Some(function.clone());
+            if import.signature != offered {
+                let wanted = &import.signature;
+                self.bad_import
+                    .get_or_insert(format!("it imports {module:?} {name:?} as {wanted}, not {offered}"));
+            }
+        }
+        if module == WASI_MODULE {
+            self.bad_import.get_or_insert(format!("WASI's {name:?} cannot be replaced by a host function"));
+        }
+        self
+    }
+
+    /// Makes `count` instances that stay on the device, for a harness to call again and again.
+    /// Each has run its start function and `_initialize`. Limits apply to each call.
+    pub fn instantiate(self, count: usize) -> Result<Instances> {
+        Instances::checked(self, count)
+    }
+
     /// Links the imported functions that nothing supplies as functions that trap.
     pub fn trap_unknown_imports(self, trap_unknown_imports: bool) -> Self {
         Self { trap_unknown_imports, ..self }
@@ -115,22 +146,21 @@ impl Batch {
         Self { unordered, ..self }
     }
 
-    /// At the first job that is not [`Outcome::ok`], cancels those in flight and takes no more.
+    /// At the first job that is not [`crate::Outcome::ok`], cancels those in flight and takes no more.
     pub fn halt(self, halt: bool) -> Self {
         Self { halt, ..self }
     }
 
     /// Says why no job could run, if none could. [`Batch::run`] gives that as its first item.
     pub fn check(&self) -> Result<()> {
-        self.wasi.check()?;
         self.check_instantiation()
-            .and_then(|()| self.entry().map(drop))
+            .and_then(|()| Entry::new(self).map(drop))
             .with_context(|| self.module.0.name.clone())
     }
 
     /// Says why this job could not start, if it could not. In a run it would end as an error.
     pub fn check_job(&self, job: &Job) -> Result<()> {
-        self.task((job.index.unwrap_or(0), 0), job.clone()).map(drop)
+        Entry::new(self)?.prepare(self, job.index.unwrap_or(0), job.clone()).map(drop)
     }
 
     /// Runs the jobs. They are taken from `jobs` as lanes come free, and only while the outcomes
@@ -160,7 +190,21 @@ impl Batch {
         (self.max_memory / u64::from(PAGE_BYTES)).min(declared.into()) as u32
     }
 
+    /// The most stack that a lane may use, its statics included.
+    pub(crate) fn max_stack_bytes(&self) -> u64 {
+        self.program().initial_bytes()[SPACE_STACK as usize] + self.max_stack
+    }
+
+    /// A write may be cut short here, but only past the limit on output or where there is none.
+    pub(crate) fn max_gather(&self) -> u32 {
+        (self.max_output.clamp(64 << 20, 1 << 30) + 1) as u32
+    }
+
     pub(crate) fn check_instantiation(&self) -> Result<()> {
+        self.wasi.check()?;
+        if let Some(problem) = &self.bad_import {
+            bail!("{problem}");
+        }
         let mut imports = self.module.0.host_imports.iter().zip(&self.host_functions);
         if let Some((import, _)) =
             imports.find(|(_, function)| function.is_none() && !self.trap_unknown_imports)
@@ -179,63 +223,6 @@ impl Batch {
         );
         ensure!(self.max_stack <= Self::MAX_STACK, "the stack's limit can be 1 GiB at most");
         Ok(())
-    }
-
-    pub(crate) fn function(&self, export: &str) -> Option<u32> {
-        match self.program().export(export)? {
-            Export::Function(function) => Some(function),
-            _ => None,
-        }
-    }
-
-    fn entry(&self) -> Result<u32> {
-        for name in ["_initialize", "_start"] {
-            let takes_params = self
-                .function(name)
-                .is_some_and(|function| !self.program().signature(function).params.is_empty());
-            ensure!(
-                !takes_params || self.invoke.is_some() && name == "_start",
-                "`{name}` must take no parameters"
-            );
-        }
-        match &self.invoke {
-            Some(name) => self.function(name).with_context(|| format!("it exports no function {name:?}")),
-            None => self
-                .function("_start")
-                .context("it exports no `_start`; name a function to call with --invoke"),
-        }
-    }
-
-    pub(crate) fn arrival(&self, position: u64, job: Job) -> Arrival {
-        let index = job.index.unwrap_or(position);
-        match self.task((index, position), job) {
-            Ok(task) => task.begin(self),
-            Err(error) => Err(Box::new(Outcome { index, position, ..Outcome::error(&error) })),
-        }
-    }
-
-    fn task(&self, (index, position): (u64, u64), job: Job) -> Result<Task> {
-        if let Some(message) = job.refusal {
-            bail!(message);
-        }
-        let function = self.entry()?;
-        let mut args = Vec::new();
-        if let Some(name) = &self.invoke {
-            let signature = self.program().signature(function);
-            ensure!(
-                job.args.len() == signature.params.len(),
-                "{name:?} is {signature}, so it needs {} argument(s), not {}",
-                signature.params.len(),
-                job.args.len()
-            );
-            for (&ty, text) in signature.params.iter().zip(&job.args) {
-                args.push(Value::parse(ty, text)?.bits());
-            }
-        }
-        let setup = self.program().start().into_iter().chain(self.function("_initialize"));
-        let main = Call { function, args, wants_results: self.invoke.is_some() };
-        let calls = setup.map(Call::plain).chain([main]).collect();
-        Ok(Task::new(self.program(), (index, position), calls, Context::new(self, index, job)?))
     }
 }
 

@@ -66,6 +66,11 @@ impl Cache {
         self.entries.parent().unwrap_or(&self.entries)
     }
 
+    /// Whether its entries are within `dir`, which has no symbolic link in its path, or the reverse.
+    pub fn overlaps(&self, dir: &Path) -> bool {
+        self.entries.canonicalize().is_ok_and(|entries| entries.starts_with(dir) || dir.starts_with(entries))
+    }
+
     /// A file that goes with an entry.
     pub fn companion(&self, key: &str, extension: &str) -> PathBuf {
         self.entries.join(key).with_extension(extension)

@@ -1,15 +1,17 @@
 //! An open device, and the choices that hold for everything that runs on it.
 
 use crate::cache::{Cache, cache_dir};
-use crate::device::{self, Device, DeviceChoice, DeviceInfo, DeviceKind, Handle};
+use crate::device::{self, Device, DeviceChoice, DeviceInfo, DeviceKind, Handle, Queue};
+use crate::lock;
 use anyhow::{Context, Result};
 use gpuwasm_cl::Target;
+use rayon::{ThreadPool, ThreadPoolBuilder};
 use std::collections::HashMap;
 use std::ffi::OsString;
 use std::fmt;
 use std::num::NonZeroUsize;
-use std::path::PathBuf;
-use std::sync::{Arc, Mutex};
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, OnceLock};
 
 const MAX_THREADS: usize = 1024;
 
@@ -30,13 +32,16 @@ pub enum Tier {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Layout {
-    /// Interleaved on a GPU, and contiguous elsewhere.
+    /// Contiguous on a CPU. On a GPU interleaved, or paged if too few lanes would fit.
     #[default]
     Auto,
     /// Each lane's memory is in one piece.
     Contiguous,
     /// The lanes of a warp take turns, word by word, so that equal addresses are neighbours.
     Interleaved,
+    /// Lanes share the module's initial memory, and take room only for what they write. All the
+    /// jobs that fit are on the device at once.
+    Paged,
 }
 
 /// A device that modules can run on. Clones share it.
@@ -48,9 +53,13 @@ pub(crate) struct Shared {
     pub tier: Tier,
     pub layout: Layout,
     pub target: Target,
-    pub cache: Option<Cache>,
+    cache: Mutex<Option<Cache>>,
     pub helper: Option<(PathBuf, Vec<OsString>)>,
-    pub interpreters: Mutex<HashMap<Target, Handle>>,
+    /// With and without SIMD.
+    pub interpreters: Mutex<HashMap<(Target, bool), Handle>>,
+    idle_queues: Mutex<Vec<Box<dyn Queue>>>,
+    threads: usize,
+    pool: OnceLock<Option<ThreadPool>>,
 }
 
 impl Engine {
@@ -67,6 +76,39 @@ impl Engine {
     /// The device that was chosen.
     pub fn device(&self) -> &DeviceInfo {
         self.0.device.info()
+    }
+
+    pub(crate) fn cache(&self) -> Option<Cache> {
+        lock(&self.0.cache).clone()
+    }
+
+    /// Gives up the cache for good if guests can write in it, since it holds native code.
+    pub(crate) fn keep_cache_out_of<'a>(&self, mut writable: impl Iterator<Item = &'a Path>) {
+        if let Some(cache) = lock(&self.0.cache).take_if(|cache| writable.any(|dir| cache.overlaps(dir))) {
+            tracing::warn!(
+                "guests can write in the cache, {}, so it is not used; clear it before it is used again",
+                cache.dir().display()
+            );
+        }
+    }
+
+    pub(crate) fn take_queue(&self) -> Result<Box<dyn Queue>> {
+        let idle = lock(&self.0.idle_queues).pop();
+        idle.map_or_else(|| self.0.device.queue(), Ok)
+    }
+
+    pub(crate) fn keep_queue(&self, queue: Box<dyn Queue>) {
+        lock(&self.0.idle_queues).push(queue);
+    }
+
+    pub(crate) fn free_queues(&self) {
+        lock(&self.0.idle_queues).clear();
+    }
+
+    /// The threads that service hypercalls, unless the caller's is the only one.
+    pub(crate) fn threads(&self) -> Option<&ThreadPool> {
+        let start = || ThreadPoolBuilder::new().num_threads(self.0.threads).build().ok();
+        self.0.pool.get_or_init(|| (self.0.threads > 1).then(start).flatten()).as_ref()
     }
 }
 
@@ -86,6 +128,7 @@ pub struct EngineBuilder {
     cache_dir: Option<PathBuf>,
     helper: Option<(PathBuf, Vec<OsString>)>,
     threads: Option<usize>,
+    pub(crate) as_gpu: bool,
 }
 
 impl EngineBuilder {
@@ -131,15 +174,18 @@ impl EngineBuilder {
     /// Opens the device.
     pub fn build(self) -> Result<Engine> {
         let threads = self.threads.map_or_else(default_threads, Ok)?.min(MAX_THREADS);
-        let device = device::open(
-            threads,
-            match (self.device, std::env::var("GPUWASM_DEVICE")) {
-                (None, Ok(named)) if !named.is_empty() => named
-                    .parse()
-                    .map_err(|error: anyhow::Error| error.context(format!("GPUWASM_DEVICE is {named:?}")))?,
-                (choice, _) => choice.unwrap_or_default(),
-            },
-        )?;
+        let choice = match (self.device, std::env::var("GPUWASM_DEVICE")) {
+            (None, Ok(named)) if !named.is_empty() => named
+                .parse()
+                .map_err(|error: anyhow::Error| error.context(format!("GPUWASM_DEVICE is {named:?}")))?,
+            (choice, _) => choice.unwrap_or_default(),
+        };
+        let as_gpu =
+            self.as_gpu || cfg!(feature = "unstable") && std::env::var_os("GPUWASM_TEST_AS_GPU").is_some();
+        Ok(self.build_on(device::open(choice, threads, as_gpu)?, threads))
+    }
+
+    pub(crate) fn build_on(self, device: Arc<dyn Device>, threads: usize) -> Engine {
         tracing::info!("using {}", device.info());
         let kind = device.info().kind;
         let (tier, cache) = if kind == DeviceKind::Simulator {
@@ -152,15 +198,18 @@ impl EngineBuilder {
             )
         };
         let target = target(kind, self.layout);
-        Ok(Engine(Arc::new(Shared {
+        Engine(Arc::new(Shared {
             device,
             tier,
             layout: self.layout,
             target,
-            cache,
+            cache: Mutex::new(cache),
             helper: self.helper,
             interpreters: Mutex::default(),
-        })))
+            idle_queues: Mutex::default(),
+            threads,
+            pool: OnceLock::new(),
+        }))
     }
 }
 
@@ -177,11 +226,11 @@ fn default_threads() -> Result<usize> {
 
 /// An OpenCL CPU that is asked for the interleaved layout runs the very code that a GPU does.
 pub(crate) fn target(kind: DeviceKind, layout: Layout) -> Target {
-    let like_a_gpu = |interleave| Target { interleave, warp: Target::WIDTH, unaligned: false };
-    match (kind, layout) {
-        (DeviceKind::Gpu, Layout::Contiguous) => like_a_gpu(1),
-        (DeviceKind::Gpu, _) | (DeviceKind::Cpu, Layout::Interleaved) => like_a_gpu(Target::WIDTH),
+    let target = match (kind, layout) {
+        (DeviceKind::Gpu, Layout::Contiguous) => Target::warps(1),
+        (DeviceKind::Gpu, _) | (DeviceKind::Cpu, Layout::Interleaved) => Target::warps(Target::WIDTH),
         (DeviceKind::Simulator, Layout::Interleaved) => Target::scalar(Target::WIDTH),
         _ => Target::scalar(1),
-    }
+    };
+    Target { paged: layout == Layout::Paged, ..target }
 }

@@ -23,6 +23,9 @@ mod batch;
 mod cache;
 mod device;
 mod engine;
+mod entry;
+mod host_function;
+mod instances;
 mod job;
 mod module;
 mod outcome;
@@ -42,6 +45,8 @@ pub use batch::Batch;
 pub use cache::{cache_dir, clear_cache};
 pub use device::{DeviceChoice, DeviceInfo, DeviceKind, devices, driver_advice};
 pub use engine::{Engine, EngineBuilder, Layout, Tier};
+pub use host_function::{Address, Caller, IntoHostFunction};
+pub use instances::Instances;
 pub use job::Job;
 pub use module::{Module, Stage};
 pub use outcome::{Frame, Outcome, Status, Trap};
@@ -50,3 +55,8 @@ pub use stats::Stats;
 pub use tiering::serve_build;
 pub use value::Value;
 pub use wasi::SharedInput;
+
+/// Nothing here is left half changed by a panic, so a poisoned lock is as good as any.
+fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
+}

@@ -2,17 +2,18 @@
 
 use crate::batch::Batch;
 use crate::engine::Engine;
-use crate::tiering::Tiers;
+use crate::lock;
+use crate::tiering::SharedTiers;
 use anyhow::{Context, Result, bail, ensure};
 use gpuwasm_cl::hypercall::{HYPERCALL_HOST, Input, WASI_MODULE, Wasi};
 use gpuwasm_cl::{Target, Type};
-use gpuwasm_compiler::{Import, ImportKind, Linked, Program, Signature, ValueType};
+use gpuwasm_compiler::{Export, Import, ImportKind, Linked, Program, Signature, ValueType};
 use std::collections::HashMap;
 use std::fmt;
 use std::fs::File;
 use std::io::Read;
 use std::path::Path;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
 const MAX_FILE_BYTES: u64 = 1 << 30;
 /// A message may quote a line of the file, which can be as long as the file.
@@ -42,9 +43,11 @@ pub(crate) struct Shared {
     pub hash: blake3::Hash,
     /// A guest's `argv[0]`.
     pub name: String,
+    /// WASI needs that.
+    pub exports_memory: bool,
     /// The imports that are not WASI's, in the order of their hypercall numbers.
     pub host_imports: Vec<HostImport>,
-    tiers: Mutex<HashMap<Target, Arc<Mutex<Tiers>>>>,
+    tiers: Mutex<HashMap<Target, SharedTiers>>,
 }
 
 pub(crate) struct HostImport {
@@ -84,8 +87,17 @@ impl Module {
             ImportKind::Function(signature) => link_function(import, signature, &mut host_imports),
             _ => link_state(import),
         })?;
+        let exports_memory = program.export("memory") == Some(Export::Memory);
         let (engine, program, name) = (engine.clone(), Arc::new(program), name.into());
-        Ok(Self(Arc::new(Shared { engine, program, hash, name, host_imports, tiers: Mutex::default() })))
+        Ok(Self(Arc::new(Shared {
+            engine,
+            program,
+            hash,
+            name,
+            exports_memory,
+            host_imports,
+            tiers: Mutex::default(),
+        })))
     }
 
     /// Starts to describe a run of many jobs.
@@ -101,7 +113,7 @@ impl Module {
     /// Builds the kernel that [`crate::Tier::Compile`] would, so that later runs start compiled,
     /// and says how many functions are in it. A large module has none until it has run once.
     pub fn compile(&self) -> Result<usize> {
-        self.tiers(self.0.engine.0.target).lock().unwrap_or_else(PoisonError::into_inner).compile_now()
+        self.usual_tiers().lock().compile_now()
     }
 
     /// Prints a stage of compilation.
@@ -112,14 +124,26 @@ impl Module {
             Stage::OpenCl => self.0.engine.0.target,
             Stage::Cuda => crate::engine::target(crate::DeviceKind::Gpu, self.0.engine.0.layout),
         };
-        self.tiers(target).lock().unwrap_or_else(PoisonError::into_inner).source()
+        self.tiers(target).lock().source()
     }
 
-    pub(crate) fn tiers(&self, target: Target) -> Arc<Mutex<Tiers>> {
+    pub(crate) fn tiers(&self, target: Target) -> SharedTiers {
         let Shared { engine, program, hash, tiers, .. } = &*self.0;
-        let mut tiers = tiers.lock().unwrap_or_else(PoisonError::into_inner);
-        let new = || Arc::new(Mutex::new(Tiers::new(engine.clone(), program.clone(), hash, target)));
-        tiers.entry(target).or_insert_with(new).clone()
+        let new = || SharedTiers::new(engine.clone(), program.clone(), hash, target);
+        lock(tiers).entry(target).or_insert_with(new).clone()
+    }
+
+    /// Those of the engine's own layout.
+    pub(crate) fn usual_tiers(&self) -> SharedTiers {
+        self.tiers(self.0.engine.0.target)
+    }
+
+    pub(crate) fn all_tiers(&self) -> Vec<SharedTiers> {
+        lock(&self.0.tiers).values().cloned().collect()
+    }
+
+    pub(crate) fn build_seconds(&self) -> f64 {
+        self.all_tiers().iter().map(|tiers| tiers.lock().build_seconds()).sum()
     }
 }
 

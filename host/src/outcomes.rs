@@ -1,5 +1,6 @@
 //! A running batch, seen as the stream of its outcomes.
 
+use crate::entry::Entry;
 use crate::reorder::Reorder;
 use crate::scheduler::Scheduler;
 use crate::{Batch, Job, Outcome, Stats};
@@ -18,6 +19,8 @@ type Observer<'a> = Box<dyn FnMut(&Outcome) -> Result<()> + 'a>;
 pub struct Outcomes<'a> {
     scheduler: Scheduler,
     jobs: Jobs<'a>,
+    /// `None` if no job can run.
+    entry: Option<Entry>,
     reorder: Reorder,
     observer: Option<Observer<'a>>,
     idle: Box<dyn FnMut() -> Result<()> + 'a>,
@@ -30,6 +33,7 @@ impl<'a> Outcomes<'a> {
     pub(crate) fn new(batch: Batch, jobs: Jobs<'a>, expected: Option<usize>) -> Self {
         let failure = batch.check().err();
         Self {
+            entry: Entry::new(&batch).ok(),
             reorder: Reorder::new(batch.unordered),
             scheduler: Scheduler::new(batch, expected),
             jobs,
@@ -59,7 +63,7 @@ impl<'a> Outcomes<'a> {
 
     fn advance(&mut self) -> Result<bool> {
         let mut source = |batch: &Batch, position, waker: &Waker| {
-            (self.jobs)(waker).map(|job| Some(batch.arrival(position, job?)))
+            (self.jobs)(waker).map(|job| Some(self.entry.as_ref()?.arrival(batch, position, job?)))
         };
         let more = self.scheduler.advance(&mut source, &mut self.idle);
         for outcome in self.scheduler.take_outcomes() {

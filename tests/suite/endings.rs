@@ -189,10 +189,10 @@ fn a_merged_bounds_check_moves_no_trap() {
                 .map(essence)
                 .eq(reference.iter().map(essence))
         );
-        let mut instance = unstable::Instances::new(module.batch(), 1).unwrap().0;
-        assert!(instance.call("f", &[Value::I32(65525), Value::I32(0)]).unwrap()[0].trap.is_some());
+        let mut instance = module.batch().instantiate(1).unwrap();
+        assert!(instance.call("f", |_| [Value::I32(65525), Value::I32(0)]).unwrap()[0].trap.is_some());
         assert_eq!(
-            instance.call("peek", &[Value::I32(65529)]).unwrap()[0].values,
+            instance.call("peek", |_| [Value::I32(65529)]).unwrap()[0].values,
             [Value::I32(1)],
             "the first store happened"
         );

@@ -1,8 +1,7 @@
 //! Seeded modules from `wasm-smith` give the same values, traps and fuel in both tiers.
 
 use crate::support::*;
-use gpuwasm::unstable::{self, Instances};
-use gpuwasm::{Batch, Value};
+use gpuwasm::{Batch, Value, unstable};
 use gpuwasm_cl::Type;
 use gpuwasm_compiler::{Export, ValueType};
 use rayon::prelude::*;
@@ -24,14 +23,12 @@ fn generate(seed: u64) -> Vec<u8> {
         allow_start_export: false,
         // Most accesses would trap at once, so half of the modules guard them.
         disallow_traps: seed.is_multiple_of(2),
-        simd_enabled: false,
-        relaxed_simd_enabled: false,
-        exceptions_enabled: false,
+        simd_enabled: !seed.is_multiple_of(3),
+        relaxed_simd_enabled: !seed.is_multiple_of(3),
+        exceptions_enabled: !seed.is_multiple_of(3),
         gc_enabled: false,
-        tail_call_enabled: false,
         threads_enabled: false,
         memory64_enabled: false,
-        extended_const_enabled: false,
         wide_arithmetic_enabled: false,
         custom_page_sizes_enabled: false,
         compact_imports_enabled: false,
@@ -44,9 +41,11 @@ fn argument(ty: ValueType, random: &mut fastrand::Rng) -> Value {
     let bits = random.u64(..) >> random.u32(..64);
     match ty {
         ValueType::Number(Type::I32) => Value::I32(bits as i32),
-        ValueType::Number(Type::I64) => Value::I64(bits as i64),
+        ValueType::Number(Type::I64 | Type::Upper) => Value::I64(bits as i64),
         ValueType::Number(Type::F32) => Value::F32(f32::from_bits(!bits as u32)),
         ValueType::Number(Type::F64) => Value::F64(f64::from_bits(!bits)),
+        ValueType::V128 => Value::V128(random.u128(..)),
+        ValueType::ExnRef => Value::ExnRef(None),
         ValueType::FuncRef => Value::FuncRef(None),
         ValueType::ExternRef => Value::ExternRef(Some(7)),
     }
@@ -64,7 +63,9 @@ fn transcript(config: Config, seed: u64, tune: impl Fn(Batch) -> Batch) -> Vec<S
     let exports: Vec<_> = sections.flatten().map(|export| export.unwrap().name).collect();
     let globals: Vec<_> = exports
         .iter()
-        .filter(|name| matches!(program.export(name), Some(Export::Global(..))))
+        .filter_map(|name| {
+            if let Some(Export::Global(slot, ty)) = program.export(name) { Some((slot, ty)) } else { None }
+        })
         .take(8)
         .collect();
     let batch = tune(module.batch().fuel(200_000).max_stack(8 << 10).max_memory(1 << 20));
@@ -73,20 +74,18 @@ fn transcript(config: Config, seed: u64, tune: impl Fn(Batch) -> Batch) -> Vec<S
         let Some(Export::Function(function)) = program.export(name) else { continue };
         let args: Vec<_> =
             program.signature(function).params.iter().map(|&ty| argument(ty, &mut random)).collect();
-        let running = instance.get_or_insert_with(|| Instances::new(batch.clone(), 1).unwrap().0);
-        let mut outcomes = running.call(name, &args).unwrap();
+        let running = instance.get_or_insert_with(|| unstable::instantiate(batch.clone(), 1).unwrap().0);
+        let outcome = running.call(name, |_| &args).unwrap().remove(0);
+        let mut values = outcome.values.clone();
         // Where a lane stands when it is found to be out of fuel is not defined.
-        if outcomes.iter().any(|outcome| outcome.status == gpuwasm::Status::OutOfFuel) {
+        if outcome.status == gpuwasm::Status::OutOfFuel {
             instance = None;
         } else {
-            outcomes.extend(globals.iter().flat_map(|global| running.call(global, &[]).unwrap()));
+            values
+                .extend(globals.iter().flat_map(|&(slot, ty)| unstable::globals(running, slot, ty).unwrap()));
         }
-        let bits = |outcome: &gpuwasm::Outcome| {
-            outcome.values.iter().copied().map(unstable::bits).collect::<Vec<_>>()
-        };
-        lines.extend(
-            outcomes.iter().map(|outcome| format!("{name:?} {} {:x?}", essence(outcome), bits(outcome))),
-        );
+        let bits: Vec<_> = values.into_iter().map(unstable::bits).collect();
+        lines.push(format!("{name:?} {} {bits:x?}", essence(&outcome)));
     }
     lines
 }
@@ -109,6 +108,7 @@ fn compare(config: Config, seeds: std::ops::Range<u64>) {
 
 #[test]
 fn a_few() {
+    compare(SIM_PAGED, 0..30);
     compare(INTERPRETED_WARPS, 0..12);
     compare(COMPILED, 0..6);
 }
@@ -122,5 +122,6 @@ fn many_contiguous() {
 #[test]
 #[ignore = "builds a kernel for each module"]
 fn many_interleaved() {
-    compare(COMPILED_WARPS, 40..46);
+    compare(COMPILED_WARPS, 40..44);
+    compare(COMPILED_PAGED_WARPS, 44..48);
 }

@@ -3,13 +3,14 @@
 
 use crate::support::*;
 use gpuwasm::unstable;
-use gpuwasm_cl::{Target, kernel_source};
+use gpuwasm_cl::{Code, Target, kernel_source};
+use gpuwasm_compiler::Stores;
 use std::process::Command;
 
 const SAMPLES: [&str; 9] =
     ["hello", "pbkdf2", "montecarlo", "nbody", "edges", "align", "mandelbrot", "json", "queens"];
 
-const TARGET: Target = Target { interleave: Target::WIDTH, warp: Target::WIDTH, unaligned: false };
+const TARGET: Target = Target::warps(Target::WIDTH);
 
 /// A sample's own functions, which the linker puts ahead of the C library's. With the library's
 /// `printf` and `malloc` too, clang takes minutes over each.
@@ -18,9 +19,10 @@ fn source(name: &str) -> String {
     let program = unstable::program(&module);
     let is_library =
         |function| program.name(function).is_some_and(|name| name == "malloc" || name.starts_with("__wasi_"));
-    let hot = program.compile((0..program.function_count()).take_while(|&function| !is_library(function)));
+    let hot = program
+        .compile((0..program.function_count()).take_while(|&function| !is_library(function)), Stores::Marked);
     assert!((2..20).contains(&hot.functions), "{name}");
-    kernel_source(TARGET, Some(&hot.compiled))
+    kernel_source(TARGET, Code::Compiled(&hot.compiled))
 }
 
 /// The greatest number that stands before `label` in the assembler's log.
@@ -46,7 +48,7 @@ fn build_as_cuda(name: &str, source: &str) {
 #[test]
 #[ignore = "needs NVRTC"]
 fn the_interpreter_builds_as_cuda() {
-    build_as_cuda("the interpreter", &kernel_source(TARGET, None));
+    build_as_cuda("the interpreter", &kernel_source(TARGET, Code::Interpreter { vectors: false }));
 }
 
 #[test]

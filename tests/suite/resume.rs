@@ -10,16 +10,27 @@ fn essences(batch: Batch, jobs: &[Job]) -> (Vec<String>, Stats) {
 
 #[test]
 fn at_every_point_and_in_either_tier() {
-    let jobs = with_each(0..6);
-    let batch = |config: Config| config.module(guest("mixed")).batch().invoke("mix");
-    let first = run_one(batch(SIM), jobs[5].clone());
-    // From wasmtime.
-    assert_eq!(
-        format!("{:?} {}", first.values, text(&first.stdout)),
-        "[I64(-2213539835478100468), F64(172.39753956400708)] fhi"
+    stop_everywhere("mixed", &ALL, "[I64(-2213539835478100468), F64(172.39753956400708)] fhi");
+}
+
+#[test]
+fn among_vectors_tail_calls_and_exceptions() {
+    let configs = [&ALL[..], &[COMPILED_PAGED_WARPS]].concat();
+    stop_everywhere(
+        "proposals",
+        &configs,
+        "[I64(3634408080594350651), I64(-3903360708621540246), F64(1366066035.0)] ",
     );
+}
+
+/// `sixth` is what wasmtime gives for the parameter 5.
+fn stop_everywhere(name: &str, configs: &[Config], sixth: &str) {
+    let jobs = with_each(0..6);
+    let batch = |config: Config| config.module(guest(name)).batch().invoke("mix");
+    let first = run_one(batch(SIM), jobs[5].clone());
+    assert_eq!(format!("{:?} {}", first.values, text(&first.stdout)), sixth);
     let expected = essences(batch(SIM), &jobs).0;
-    for config in ALL {
+    for &config in configs {
         let (straight, straight_stats) = essences(batch(config), &jobs);
         assert_eq!(straight, expected, "{config:?}");
         config.assert_tier(&straight_stats);
@@ -54,7 +65,7 @@ fn after_a_move_to_another_lane() {
     let jobs = with_each(0..40);
     let batch = |config: Config| config.module(guest("mixed")).batch().invoke("mix");
     let expected = essences(batch(SIM), &jobs).0;
-    for config in ALL {
+    for config in FLAT {
         // Room for a warp as it starts, or a few contiguous lanes, but not for their growth.
         let bytes = if config.2 == gpuwasm::Layout::Interleaved { 8 << 20 } else { 500 << 10 };
         let (moved, stats) = essences(unstable::group_bytes(batch(config), bytes), &jobs);

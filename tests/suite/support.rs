@@ -1,6 +1,6 @@
 //! What the tests share: the configurations, the guests, and the binary.
 
-use gpuwasm::{Batch, DeviceChoice, Engine, Job, Layout, Module, Outcome, Stats, Tier};
+use gpuwasm::{Batch, DeviceChoice, Engine, EngineBuilder, Job, Layout, Module, Outcome, Stats, Tier};
 use std::collections::HashMap;
 use std::io::Write;
 use std::path::{Path, PathBuf};
@@ -17,8 +17,23 @@ pub const INTERPRETED: Config = Config(OPENCL, Tier::Interpret, Layout::Contiguo
 pub const INTERPRETED_WARPS: Config = Config(OPENCL, Tier::Interpret, Layout::Interleaved);
 pub const COMPILED: Config = Config(OPENCL, Tier::Compile, Layout::Contiguous);
 pub const COMPILED_WARPS: Config = Config(OPENCL, Tier::Compile, Layout::Interleaved);
-pub const INTERPRETERS: [Config; 4] = [SIM, SIM_INTERLEAVED, INTERPRETED, INTERPRETED_WARPS];
-pub const ALL: [Config; 6] = [SIM, SIM_INTERLEAVED, INTERPRETED, INTERPRETED_WARPS, COMPILED, COMPILED_WARPS];
+pub const SIM_PAGED: Config = Config(DeviceChoice::Sim, Tier::Interpret, Layout::Paged);
+pub const INTERPRETED_PAGED_WARPS: Config = Config(OPENCL, Tier::Interpret, Layout::Paged);
+pub const COMPILED_PAGED_WARPS: Config = Config(OPENCL, Tier::Compile, Layout::Paged);
+pub const INTERPRETERS: [Config; 6] =
+    [SIM, SIM_INTERLEAVED, SIM_PAGED, INTERPRETED, INTERPRETED_WARPS, INTERPRETED_PAGED_WARPS];
+pub const ALL: [Config; 8] = [
+    SIM,
+    SIM_INTERLEAVED,
+    SIM_PAGED,
+    INTERPRETED,
+    INTERPRETED_WARPS,
+    INTERPRETED_PAGED_WARPS,
+    COMPILED,
+    COMPILED_WARPS,
+];
+pub const FLAT: [Config; 6] =
+    [SIM, SIM_INTERLEAVED, INTERPRETED, INTERPRETED_WARPS, COMPILED, COMPILED_WARPS];
 
 impl Config {
     /// `GPUWASM_TEST_DEVICE` names a device in place of the best OpenCL one.
@@ -39,10 +54,15 @@ impl Config {
         self.shared_engine(false)
     }
 
+    pub fn builder(self) -> EngineBuilder {
+        Engine::builder().device(self.device()).tier(self.1).layout(self.2).cache_dir(cache_dir())
+    }
+
     fn shared_engine(self, helper: bool) -> Engine {
         static ENGINES: LazyLock<Mutex<HashMap<String, Engine>>> = LazyLock::new(Mutex::default);
-        let builder =
-            Engine::builder().device(self.device()).tier(self.1).layout(self.2).cache_dir(cache_dir());
+        let builder = self.builder();
+        // The simulator covers a CPU's pages, so OpenCL takes a GPU's way with them, in the host too.
+        let builder = if self.2 == Layout::Paged { gpuwasm::unstable::as_gpu(builder) } else { builder };
         let builder = if helper { builder.build_helper(&*BINARY, ["build-kernel"]) } else { builder };
         let mut engines = ENGINES.lock().unwrap_or_else(|poisoned| poisoned.into_inner());
         engines.entry(format!("{self:?} {helper}")).or_insert_with(|| builder.build().unwrap()).clone()

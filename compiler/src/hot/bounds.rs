@@ -6,7 +6,7 @@
 //! range's start plus a constant. If not, the lane leaves for the interpreter, which finds the
 //! access that traps, if any does: the check is only ever a reason to be careful.
 
-use super::Hot;
+use super::{Hot, Stores};
 use crate::ir::{Kind, Operand, Var};
 use gpuwasm_cl::{Class, Op};
 use std::collections::{BTreeMap, HashMap};
@@ -20,14 +20,23 @@ const SAVES_PER_CHECK: usize = 12;
 /// One check for several accesses.
 pub(super) struct Cluster {
     /// The first access's address is the sum of these, as they are where the check stands.
-    pub anchor: (Var, Option<Operand>),
+    pub anchor: (Operand, Option<Operand>),
     /// How far below that address the range starts.
     pub below: u32,
     pub bytes: u64,
 }
 
+/// A paged store's check that its block is the lane's own, which is its bounds check too.
+pub(super) struct Guard {
+    pub anchor: (Operand, Option<Operand>),
+    pub offset: u32,
+    pub bytes: u8,
+}
+
 #[derive(Default)]
 pub(super) struct Plan {
+    /// By the position ahead of which the check stands.
+    pub guards: HashMap<usize, Guard>,
     /// By the position ahead of which the check stands.
     pub clusters: BTreeMap<usize, Cluster>,
     /// For an access's position: its cluster's, and its distance from the start of the range.
@@ -63,6 +72,13 @@ impl Plan {
         let mut open: HashMap<usize, Open> = HashMap::new();
         let (mut roots, mut branches) = (0.., 0);
         for (position, inst) in function.ir.body.iter().enumerate() {
+            if let Kind::Store { op, offset, .. } = inst.kind
+                && let (Stores::Paged, Class::Store(bytes)) = (function.stores, op.class())
+                && let Some((start, base, addend)) = function.access_start(position)
+            {
+                plan.guards.insert(start, Guard { anchor: (base, addend), offset, bytes });
+                continue;
+            }
             let mut value_of = |var, plus: i32| {
                 let fresh = || Relative { root: roots.next().unwrap_or_default(), delta: 0 };
                 let Relative { root, delta } = *values.entry(var).or_insert_with(fresh);
@@ -100,21 +116,16 @@ impl Plan {
     }
 
     fn close(&mut self, function: &Hot, Open { accesses, low, high, .. }: Open) {
-        let (body, first) = (&function.ir.body, accesses[0].position);
-        // Bytecode may fuse the access with the addition before it, and is entered ahead of both.
-        let mut fused = (0..first).rev().take_while(|&earlier| function.pcs[earlier] == function.pcs[first]);
-        let addition = fused.find_map(|earlier| match body[earlier].kind {
-            Kind::Binary { a, b, .. } => Some((earlier, (a, Some(b)))),
-            _ => None,
-        });
-        let own = body[first].kind.uses().next().map(|address| (first, (address, None)));
-        let Some((position, anchor)) = addition.or(own) else { return };
+        let Some((position, base, addend)) = function.access_start(accesses[0].position) else { return };
         if accesses.len() == 1
             || function.flow.live_before(position).count() > SAVES_PER_CHECK * (accesses.len() - 1)
         {
             return;
         }
-        self.clusters.insert(position, Cluster { anchor, below: -low as u32, bytes: (high - low) as u64 });
+        self.clusters.insert(
+            position,
+            Cluster { anchor: (base, addend), below: -low as u32, bytes: (high - low) as u64 },
+        );
         self.covered
             .extend(accesses.iter().map(|access| (access.position, (position, (access.start - low) as u64))));
     }

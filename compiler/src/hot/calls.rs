@@ -5,7 +5,7 @@
 //! and calls in the deepest loops get theirs first.
 
 use super::Hot;
-use crate::ir::Callee;
+use crate::ir::{Call, Callee};
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, HashMap, HashSet};
 
@@ -20,12 +20,14 @@ const MAX_CALLER: usize = 900;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Route {
-    /// A C call.
-    Direct { callee: u32, inline: bool },
+    /// A C call. The link is written only if the callee leaves, unless it makes tail calls, which move it.
+    Direct { callee: u32, inline: bool, links_first: bool },
     /// A jump to the function's own top.
     Recursive,
     /// The function leaves, and the dispatcher finds the callee.
     Dispatched,
+    /// A tail call to the function itself, which is a jump, or to another through the dispatcher.
+    Tail { to_self: bool },
 }
 
 #[derive(Clone, Copy)]
@@ -44,6 +46,7 @@ pub(super) struct Plan {
     pub inlined: bool,
     size: usize,
     paths: usize,
+    moves_link: bool,
     leaves_often: bool,
 }
 
@@ -54,11 +57,23 @@ pub(super) fn plan(hot: &BTreeMap<u32, Hot>) -> Vec<Plan> {
     for function in callees_first(hot) {
         let (size, depths) = (hot[&function].ir.body.len(), &hot[&function].flow.loop_depth);
         let has_loops = depths.iter().any(|&depth| depth > 0);
-        let mut plan =
-            Plan { function, sites: BTreeMap::new(), inlined: false, size, paths: 1, leaves_often: false };
-        for (position, callee) in hottest_first(&hot[&function]) {
+        let mut plan = Plan {
+            function,
+            sites: BTreeMap::new(),
+            inlined: false,
+            size,
+            paths: 1,
+            moves_link: false,
+            leaves_often: false,
+        };
+        for (position, call) in hottest_first(&hot[&function]) {
             let site = |route, resumes| CallSite { route, resumes };
-            let site = match callee {
+            let site = match call.callee {
+                callee if call.tail => {
+                    let to_self = matches!(callee, Callee::Direct(callee) if callee == function);
+                    plan.moves_link |= !to_self;
+                    site(Route::Tail { to_self }, false)
+                }
                 Callee::Indirect { .. } => site(Route::Dispatched, true),
                 Callee::Direct(callee) if callee == function => site(Route::Recursive, true),
                 Callee::Direct(callee) => {
@@ -70,13 +85,16 @@ pub(super) fn plan(hot: &BTreeMap<u32, Hot>) -> Vec<Plan> {
                             plan.paths += theirs.paths;
                             plan.size += if inline { theirs.size } else { 0 };
                             theirs.inlined |= inline;
-                            site(Route::Direct { callee, inline }, theirs.leaves_often)
+                            site(
+                                Route::Direct { callee, inline, links_first: theirs.moves_link },
+                                theirs.leaves_often,
+                            )
                         }
                         _ => site(Route::Dispatched, hot.contains_key(&callee)),
                     }
                 }
             };
-            plan.leaves_often |= site.resumes && site.route != Route::Recursive;
+            plan.leaves_often |= plan.moves_link || site.resumes && site.route != Route::Recursive;
             plan.sites.insert(position, site);
         }
         planned.insert(function, plans.len());
@@ -85,8 +103,8 @@ pub(super) fn plan(hot: &BTreeMap<u32, Hot>) -> Vec<Plan> {
     plans
 }
 
-fn hottest_first(function: &Hot) -> Vec<(usize, Callee)> {
-    let mut calls: Vec<_> = function.ir.calls().map(|(position, call)| (position, call.callee)).collect();
+fn hottest_first(function: &Hot) -> Vec<(usize, &Call)> {
+    let mut calls: Vec<_> = function.ir.calls().collect();
     calls.sort_by_key(|&(position, _)| Reverse(function.flow.loop_depth[position]));
     calls
 }
@@ -101,8 +119,8 @@ fn callees_first(hot: &BTreeMap<u32, Hot>) -> Vec<u32> {
             order.push(function);
         } else if hot.contains_key(&function) && visited.insert(function) {
             stack.push((function, true));
-            for (_, callee) in hottest_first(&hot[&function]).into_iter().rev() {
-                if let Callee::Direct(callee) = callee {
+            for (_, call) in hottest_first(&hot[&function]).into_iter().rev() {
+                if let Callee::Direct(callee) = call.callee {
                     stack.push((callee, false));
                 }
             }

@@ -1,6 +1,7 @@
 //! Two backward analyses of a function's variables: which are live at each point, and which hold
 //! a float whose bits may yet be seen, so that a NaN in it must be canonical.
 
+use super::Stores;
 use crate::ir::{Function, Kind, Var};
 use fixedbitset::FixedBitSet;
 use gpuwasm_cl::{Class, Op};
@@ -24,7 +25,7 @@ pub(super) struct Flow {
 
 impl Flow {
     /// `None` if the function is past a limit, and must stay interpreted.
-    pub fn new(function: &Function) -> Option<Self> {
+    pub fn new(function: &Function, stores: Stores) -> Option<Self> {
         let mentioned =
             function.body.iter().flat_map(|inst| inst.kind.uses().chain(inst.kind.defs().iter().copied()));
         let vars: BTreeSet<_> = mentioned.chain(function.params().iter().copied()).collect();
@@ -38,6 +39,7 @@ impl Flow {
         flow.seen = flow.solve(function, shows_operand_bits);
         let saves = function.body.iter().zip(&flow.live).map(|(inst, live)| match inst.kind {
             Kind::Call(_) | Kind::Bulk(_) | Kind::Loop(_) => live.count_ones(..),
+            Kind::Store { .. } if stores == Stores::Paged => live.count_ones(..),
             _ => 0,
         });
         (saves.sum::<usize>() <= MAX_SAVES).then_some(flow)

@@ -1,17 +1,18 @@
 //! The compiled tier: hot functions as C, in the terms of `compiled.cl`.
 //!
 //! `flow` finds which variables matter where, `calls` which calls are C calls, `bounds` which
-//! accesses share a check, and `resume` how to get back into a function. `function` then writes
+//! accesses share a check, and `resume` how to get back into a function. `write` then writes
 //! each one. The source names things by index alone: none of a module's text is in it.
 
 mod bounds;
 mod calls;
 mod flow;
-mod function;
 mod resume;
+mod write;
 
+use crate::Program;
 use crate::bytecode::{self, control};
-use crate::{Program, ir};
+use crate::ir::{self, Kind, Operand};
 use flow::Flow;
 use gpuwasm_cl::abi::Instruction;
 use gpuwasm_cl::{CompiledCode, Control, Opcode};
@@ -20,6 +21,17 @@ use std::fmt::{self, Write};
 
 /// A function with more bytecode than this stays interpreted: no driver builds it in good time.
 pub const MAX_HOT_FUNCTION_SIZE: usize = 30_000;
+
+/// What a compiled store does besides storing.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Stores {
+    /// Nothing, so that all of the heap must be restored for the lane's next job.
+    Unmarked,
+    /// It marks its block as written.
+    Marked,
+    /// It leaves for the interpreter unless its block is the lane's own.
+    Paged,
+}
 
 /// What a kernel needs to run some functions compiled.
 pub struct HotCode {
@@ -38,33 +50,52 @@ struct Hot {
     ir: ir::Function,
     flow: Flow,
     entry: u32,
+    stores: Stores,
     /// The `pc` of each instruction of the IR.
     pcs: Vec<u32>,
 }
 
+impl Hot {
+    /// Where a lane can leave ahead of the access at `position`, and the two values whose sum is
+    /// then its address. Bytecode may fuse it with the addition before it, and is entered ahead of both.
+    fn access_start(&self, position: usize) -> Option<(usize, Operand, Option<Operand>)> {
+        let mut fused = (0..position).rev().take_while(|&earlier| self.pcs[earlier] == self.pcs[position]);
+        let addition = fused.find_map(|earlier| match self.ir.body[earlier].kind {
+            Kind::Binary { a, b, .. } => Some((earlier, Operand::Var(a), Some(b))),
+            _ => None,
+        });
+        match self.ir.body[position].kind {
+            Kind::Load { address, .. } | Kind::Store { address, .. } => {
+                addition.or(Some((position, address, None)))
+            }
+            _ => None,
+        }
+    }
+}
+
 impl Program {
     /// Compiles those of `functions` that can be compiled.
-    pub fn compile(&self, functions: impl IntoIterator<Item = u32>) -> HotCode {
+    pub fn compile(&self, functions: impl IntoIterator<Item = u32>, stores: Stores) -> HotCode {
         let hot: BTreeMap<_, _> =
-            functions.into_iter().filter_map(|index| Some((index, self.analyse(index)?))).collect();
+            functions.into_iter().filter_map(|index| Some((index, self.analyse(index, stores)?))).collect();
         let mut opcodes = vec![false; Opcode::all().len()];
         self.code().iter().for_each(|instruction| opcodes[usize::from(instruction.op)] = true);
         let mut result = HotCode {
             functions: hot.len(),
-            compiled: CompiledCode { source: String::new(), opcodes },
+            compiled: CompiledCode { source: String::new(), opcodes, vector_ops: self.vector_ops() },
             code: self.code().to_vec(),
         };
         self.write(&hot, &mut result).expect("writing to a string cannot fail");
         result
     }
 
-    fn analyse(&self, index: u32) -> Option<Hot> {
+    fn analyse(&self, index: u32, stores: Stores) -> Option<Hot> {
         if self.function_code(index).len() > MAX_HOT_FUNCTION_SIZE {
             return None;
         }
         let (ir, entry) = (self.lower(index)?, self.entry(index));
         let pcs = bytecode::encode(&ir).starts.iter().map(|start| entry + start).collect();
-        Some(Hot { flow: Flow::new(&ir)?, ir, entry, pcs })
+        Some(Hot { flow: Flow::new(&ir, stores)?, ir, entry, stores, pcs })
     }
 
     fn write(&self, hot: &BTreeMap<u32, Hot>, result: &mut HotCode) -> fmt::Result {
@@ -73,7 +104,7 @@ impl Program {
         for (number, plan) in (0..).zip(&plans) {
             let function = &hot[&plan.function];
             let resume = resume::Plan::new(function, plan);
-            function::write(out, self, function, plan, &resume, result.code.len() as u32 - function.entry)?;
+            write::function(out, self, function, plan, &resume, result.code.len() as u32 - function.entry)?;
             result.code.extend_from_slice(self.function_code(plan.function));
             let enter = Instruction { x: number, ..control(Control::Compiled) };
             result.code[function.entry as usize] = enter;

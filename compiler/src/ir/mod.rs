@@ -14,8 +14,8 @@
 
 mod print;
 
-use crate::Signature;
-use gpuwasm_cl::{Control, Op, Type};
+use crate::{Signature, slots};
+use gpuwasm_cl::{Control, Op, Type, VectorOp};
 
 /// A slot of the frame, while it holds a value of one type.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -70,9 +70,26 @@ pub(crate) struct Call {
     pub link: u16,
     pub args: Vec<Var>,
     pub results: Vec<Var>,
+    /// Whether the callee takes the place of our frame. It then has no results here.
+    pub tail: bool,
 }
 
-/// An instruction of `bulk.cl`. Its operands and result lie from slot `base` on.
+/// The halves of each vector lie in neighbouring slots.
+#[derive(Clone, Debug)]
+pub(crate) struct Vector {
+    pub op: VectorOp,
+    pub args: Vec<Var>,
+    pub results: Vec<Var>,
+}
+
+impl Vector {
+    /// The variables of each operand.
+    pub fn operands(&self) -> impl Iterator<Item = &[Var]> {
+        self.args.chunk_by(|_, next| next.ty == Type::Upper)
+    }
+}
+
+/// A rare instruction. Its operands and result lie from slot `base` on.
 #[derive(Clone, Debug)]
 pub(crate) struct Bulk {
     pub op: Control,
@@ -128,6 +145,7 @@ pub(crate) enum Kind {
     MemorySize {
         to: Var,
     },
+    Vector(Box<Vector>),
     Bulk(Box<Bulk>),
     Call(Box<Call>),
     Block(Label),
@@ -145,7 +163,8 @@ pub(crate) enum Kind {
         index: Var,
         labels: Vec<Label>,
     },
-    /// The first result may be anywhere. The others are in their own slots.
+    /// The first result may be anywhere. The others are in their own slots. With an exception in
+    /// flight there are none.
     Return(Vec<Var>),
     Unreachable,
 }
@@ -176,6 +195,7 @@ impl Kind {
             | Self::MemorySize { to } => std::slice::from_ref(to),
             Self::Bulk(bulk) => bulk.result.as_slice(),
             Self::Call(call) => &call.results,
+            Self::Vector(vector) => &vector.results,
             _ => &[],
         }
     }
@@ -190,6 +210,7 @@ impl Kind {
             Self::Binary { a, b, .. } => ([Some(*a), b.var(), None], &[]),
             Self::Select { a, b, condition, .. } => ([*a, *b, *condition].map(Some), &[]),
             Self::Store { address, value, .. } => ([address.var(), value.var(), None], &[]),
+            Self::Vector(vector) => ([None; 3], &vector.args),
             Self::Bulk(bulk) => ([None; 3], &bulk.args),
             Self::Call(call) => match call.callee {
                 Callee::Direct(_) => ([None; 3], &call.args),
@@ -211,7 +232,10 @@ impl Kind {
     }
 
     pub fn falls_through(&self) -> bool {
-        !matches!(self, Self::Br(_) | Self::BrTable { .. } | Self::Return(_) | Self::Unreachable)
+        match self {
+            Self::Call(call) => !call.tail,
+            _ => !matches!(self, Self::Br(_) | Self::BrTable { .. } | Self::Return(_) | Self::Unreachable),
+        }
     }
 }
 
@@ -249,7 +273,7 @@ pub(crate) struct Function {
 
 impl Function {
     pub fn params(&self) -> &[Var] {
-        &self.locals[..self.signature.params.len()]
+        &self.locals[..slots(&self.signature.params).count()]
     }
 
     /// The fuel that `jump` charges when it goes to `label`.

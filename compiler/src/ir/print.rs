@@ -38,6 +38,9 @@ impl Display for Kind {
         if !self.defs().is_empty() {
             write!(f, "{} = ", list(self.defs()))?;
         }
+        if matches!(self, Self::Call(call) if call.tail) {
+            write!(f, "tail ")?;
+        }
         match self {
             Self::Copy { from, .. } => write!(f, "{from}"),
             Self::Unary { op, a, .. } => write!(f, "{op:?}({a})"),
@@ -49,6 +52,7 @@ impl Display for Kind {
             Self::GlobalSet { global, from } => write!(f, "global {global} = {from}"),
             Self::MemorySize { .. } => write!(f, "MemorySize"),
             Self::Bulk(bulk) => write!(f, "{:?}{:?}({})", bulk.op, bulk.indices, list(&bulk.args)),
+            Self::Vector(vector) => write!(f, "{:?}({})", vector.op, list(&vector.args)),
             Self::Call(call) => match call.callee {
                 Callee::Direct(function) => write!(f, "call {function}({})", list(&call.args)),
                 Callee::Indirect { table, index, .. } => {

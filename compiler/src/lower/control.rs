@@ -5,7 +5,7 @@
 
 use super::{Lowering, SLOTS_PER_FUEL};
 use crate::ir::{Kind, Label, LabelInfo, Operand, Var};
-use crate::module::{Signature, ValueType};
+use crate::{Signature, ValueType, slots};
 use anyhow::Result;
 use gpuwasm_cl::Type;
 use std::collections::BTreeMap;
@@ -17,22 +17,19 @@ pub(super) struct Frame {
     /// Where an `if` goes when its condition fails, until its `else`.
     otherwise: Option<Label>,
     /// The height of the stack below the parameters.
-    height: usize,
+    pub height: usize,
     params: Vec<Type>,
     results: Vec<Type>,
 }
 
-fn on_device(types: &[ValueType]) -> Vec<Type> {
-    types.iter().map(|ty| ty.on_device()).collect()
-}
-
 impl Lowering<'_> {
     pub(super) fn open_function(&mut self, signature: &Signature) {
-        let results = on_device(&signature.results);
+        let results = slots(&signature.results).collect();
         self.frames.push(Frame { label: None, otherwise: None, height: 0, params: Vec::new(), results });
+        self.open_handler(Vec::new());
     }
 
-    fn open_label(&mut self, is_loop: bool) -> Label {
+    pub(super) fn open_label(&mut self, is_loop: bool) -> Label {
         let label = Label(self.labels.len() as u32);
         // The `loop` instruction itself counts on every iteration.
         let pending = self.pending - u32::from(is_loop);
@@ -41,7 +38,7 @@ impl Lowering<'_> {
         label
     }
 
-    fn close_label(&mut self, label: Label) {
+    pub(super) fn close_label(&mut self, label: Label) {
         let info = &mut self.labels[label.index()];
         if !info.is_loop {
             // With no way to fall through, any amount will do, and the last jump's makes it free.
@@ -54,7 +51,7 @@ impl Lowering<'_> {
         self.dead = 0;
     }
 
-    fn emit_jump(&mut self, jump: Kind) {
+    pub(super) fn emit_jump(&mut self, jump: Kind) {
         for label in jump.targets() {
             let info = &mut self.labels[label.index()];
             if !info.is_loop {
@@ -68,10 +65,10 @@ impl Lowering<'_> {
     fn open_frame(&mut self, ty: BlockType, is_loop: bool) -> Result<()> {
         let (params, results) = match ty {
             BlockType::Empty => (Vec::new(), Vec::new()),
-            BlockType::Type(ty) => (Vec::new(), vec![ValueType::new(ty)?.on_device()]),
+            BlockType::Type(ty) => (Vec::new(), ValueType::new(ty)?.slots().to_vec()),
             BlockType::FuncType(index) => {
                 let signature = &self.module.signatures[index as usize];
-                (on_device(&signature.params), on_device(&signature.results))
+                (slots(&signature.params).collect(), slots(&signature.results).collect())
             }
         };
         self.move_all_home();
@@ -116,12 +113,13 @@ impl Lowering<'_> {
         self.reset_stack(height, params);
     }
 
-    pub(super) fn end(&mut self) {
+    pub(super) fn end(&mut self) -> Result<()> {
         match (self.dead, self.frames.len()) {
             (0, 1) => self.br(0),
             (0, _) => self.move_all_home(),
             _ => {}
         }
+        self.close_handler()?;
         let frame = self.frames.pop().expect("validation keeps frames balanced");
         if let Some(label) = frame.label {
             // An `if` with no `else` has its parameters for results, in the same homes.
@@ -129,6 +127,7 @@ impl Lowering<'_> {
             self.close_label(label);
             self.reset_stack(frame.height, frame.results);
         }
+        Ok(())
     }
 
     /// A branch's label, the height that its values go to, and how many they are.

@@ -3,16 +3,21 @@
 //! The operand at each height of WebAssembly's stack has a slot of its own, its *home*. Constants
 //! and `local.get` emit nothing: the stack remembers them, and they move home only when they must
 //! (`stack.rs`). At every label all operands are at home, so paths agree when they join
-//! (`control.rs`).
+//! (`control.rs`). A vector is two operands (`vector.rs`), and exceptions become branches
+//! (`exception.rs`).
 
 mod control;
+mod exception;
 mod stack;
+mod vector;
 
 use crate::ir::{Bulk, Call, Callee, Function, Inst, Kind, LabelInfo, Operand, Var};
-use crate::module::{Module, ValueType, constant};
+use crate::module::{Global, Module, constant};
 use crate::validate::SUPPORTED;
+use crate::{ValueType, slots};
 use anyhow::{Result, bail, ensure};
 use control::Frame;
+use exception::Handler;
 use gpuwasm_cl::{Class, Control, Op, Type};
 use std::ops::Range;
 use wasmparser::{BinaryReader, FunctionBody, Operator};
@@ -33,10 +38,13 @@ struct Lowering<'a> {
     /// What is left of the size that the function may have.
     room: usize,
     locals: Vec<Var>,
+    /// Which of those each of WebAssembly's locals is.
+    local_ranges: Vec<Range<usize>>,
     first_operand: usize,
     frame_slots: usize,
     stack: Vec<Operand>,
     frames: Vec<Frame>,
+    handlers: Vec<Handler>,
     /// In unreachable code: 1, plus the blocks that were opened within it.
     dead: u32,
     body: Vec<Inst>,
@@ -49,24 +57,27 @@ pub(crate) fn lower(module: &Module, wasm: &[u8], index: u32, range: Range<usize
     let signature = module.signature(index);
     let body =
         FunctionBody::new(BinaryReader::new_features(&wasm[range.clone()], range.start as _, SUPPORTED));
-    let mut locals: Vec<_> =
-        (0..).zip(&signature.params).map(|(slot, ty)| Var { slot, ty: ty.on_device() }).collect();
-    let mut slot = signature.link_slot() + 1;
+    let mut types = signature.params.clone();
     for group in body.get_locals_reader()? {
         let (count, ty) = group?;
-        let ty = ValueType::new(ty)?.on_device();
-        // Validation allows 50,000 locals and 1,000 results, so this cannot overflow.
-        locals.extend((slot..slot + count as u16).map(|slot| Var { slot, ty }));
-        slot += count as u16;
+        types.extend(std::iter::repeat_n(ValueType::new(ty)?, count as usize));
     }
+    let (param_slots, first_local) =
+        (slots(&signature.params).count(), usize::from(signature.link_slot()) + 1);
+    let first_operand = first_local + slots(&types).count() - param_slots;
+    let places = (0..param_slots).chain(first_local..);
+    let locals: Vec<_> = places.zip(slots(&types)).map(|(slot, ty)| Var { slot: slot as u16, ty }).collect();
+    let next = |end: &mut usize, ty: &ValueType| Some(std::mem::replace(end, *end + ty.slots().len())..*end);
     let mut lowering = Lowering {
         module,
         index,
         room: (4096 + MAX_SIZE_PER_BYTE * range.len()).min(MAX_SIZE),
         pending: (locals.len() / SLOTS_PER_FUEL) as u32,
         locals,
-        first_operand: slot.into(),
-        frame_slots: slot.into(),
+        local_ranges: types.iter().scan(0, next).collect(),
+        first_operand,
+        frame_slots: first_operand,
+        handlers: Vec::new(),
         stack: Vec::new(),
         frames: Vec::new(),
         dead: 0,
@@ -74,6 +85,7 @@ pub(crate) fn lower(module: &Module, wasm: &[u8], index: u32, range: Range<usize
         labels: Vec::new(),
         offset: range.start as u32,
     };
+    lowering.check_limits()?;
     lowering.open_function(signature);
     let mut operators = body.get_operators_reader()?;
     while !operators.eof() {
@@ -86,7 +98,7 @@ pub(crate) fn lower(module: &Module, wasm: &[u8], index: u32, range: Range<usize
         offset: range.start as u32,
         signature: signature.clone(),
         locals: lowering.locals,
-        first_operand: slot,
+        first_operand: first_operand as u16,
         frame_slots: lowering.frame_slots as u16,
         body: lowering.body,
         labels: lowering.labels,
@@ -134,9 +146,11 @@ impl Lowering<'_> {
     fn operator(&mut self, operator: Operator) -> Result<()> {
         use Operator as O;
         match operator {
-            O::Block { .. } | O::Loop { .. } | O::If { .. } if self.dead > 0 => self.dead += 1,
+            O::Block { .. } | O::Loop { .. } | O::If { .. } | O::TryTable { .. } if self.dead > 0 => {
+                self.dead += 1
+            }
             O::End if self.dead > 1 => self.dead -= 1,
-            O::End => self.end(),
+            O::End => self.end()?,
             O::Else if self.dead <= 1 => self.otherwise(),
             _ if self.dead > 0 => {}
             operator => {
@@ -149,6 +163,9 @@ impl Lowering<'_> {
 
     fn instruction(&mut self, operator: Operator) -> Result<()> {
         use Operator as O;
+        if self.vector_instruction(&operator) {
+            return Ok(());
+        }
         if let Some((op, offset)) = table_operator(&operator) {
             self.apply(op, offset);
             return Ok(());
@@ -159,23 +176,19 @@ impl Lowering<'_> {
         }
         match operator {
             O::Nop => {}
-            O::Drop => _ = self.pop(),
-            O::LocalGet { local_index } => self.push(Operand::Var(self.locals[local_index as usize])),
-            O::LocalSet { local_index } => self.assign(self.locals[local_index as usize]),
+            O::Drop => self.stack.truncate(self.stack.len() - self.top_slots()),
+            O::LocalGet { local_index } => self.local_get(local_index),
+            O::LocalSet { local_index } => self.local_set(local_index),
             O::LocalTee { local_index } => {
-                let local = self.locals[local_index as usize];
-                self.assign(local);
-                self.push(Operand::Var(local));
+                self.local_set(local_index);
+                self.local_get(local_index);
             }
             O::GlobalGet { global_index } => self.global_get(global_index),
             O::GlobalSet { global_index } => {
-                let from = self.pop_var();
-                self.emit(Kind::GlobalSet { global: global_index, from });
+                let global = &self.module.globals[global_index as usize];
+                self.pop_statics(global.slot, global.ty.slots().len());
             }
-            O::Select | O::TypedSelect { .. } => {
-                let (condition, b, a) = (self.pop_var(), self.pop_var(), self.pop_var());
-                self.produce(a.ty, |to| Kind::Select { to, a, b, condition });
-            }
+            O::Select | O::TypedSelect { .. } => self.select(),
 
             O::Block { blockty } => self.block(blockty)?,
             O::Loop { blockty } => self.repeat(blockty)?,
@@ -188,16 +201,15 @@ impl Lowering<'_> {
                 self.emit(Kind::Unreachable);
                 self.dead = 1;
             }
-            O::Call { function_index } => {
-                self.call(
-                    Callee::Direct(function_index),
-                    self.module.function_types[function_index as usize],
-                );
+            O::Call { function_index } => self.call_direct(function_index, false),
+            O::ReturnCall { function_index } => self.call_direct(function_index, true),
+            O::CallIndirect { type_index, table_index } => self.call_indirect(type_index, table_index, false),
+            O::ReturnCallIndirect { type_index, table_index } => {
+                self.call_indirect(type_index, table_index, true)
             }
-            O::CallIndirect { type_index, table_index } => {
-                let (signature, index) = (self.module.canonical[type_index as usize], self.pop_var());
-                self.call(Callee::Indirect { table: table_index, signature, index }, type_index);
-            }
+            O::TryTable { try_table } => self.try_table(try_table)?,
+            O::Throw { tag_index } => self.throw(tag_index),
+            O::ThrowRef => self.throw_ref(),
 
             O::MemorySize { .. } => self.produce(Type::I32, |to| Kind::MemorySize { to }),
             O::MemoryGrow { .. } => self.bulk(Control::MemoryGrow, [0, 0], 1, true),
@@ -249,24 +261,65 @@ impl Lowering<'_> {
         }
     }
 
-    fn global_get(&mut self, index: u32) {
-        let global = &self.module.globals[index as usize];
-        let ty = global.ty.on_device();
-        if global.mutable {
-            self.produce(ty, |to| Kind::GlobalGet { to, global: index });
-        } else {
-            self.push(Operand::Const(ty, global.initial));
+    fn local_get(&mut self, index: u32) {
+        for half in self.local_ranges[index as usize].clone() {
+            self.push(Operand::Var(self.locals[half]));
         }
     }
 
-    fn call(&mut self, callee: Callee, ty: u32) {
+    fn local_set(&mut self, index: u32) {
+        for half in self.local_ranges[index as usize].clone().rev() {
+            self.assign(self.locals[half]);
+        }
+    }
+
+    fn global_get(&mut self, index: u32) {
+        let Global { slot, ty, mutable, initial } = self.module.globals[index as usize];
+        if mutable {
+            return self.push_statics(slot, ty.slots().iter().copied());
+        }
+        ty.slots().iter().zip(ty.split(initial)).for_each(|(&ty, bits)| self.push(Operand::Const(ty, bits)));
+    }
+
+    fn push_statics(&mut self, first: u32, types: impl IntoIterator<Item = Type>) {
+        (first..).zip(types).for_each(|(global, ty)| self.produce(ty, |to| Kind::GlobalGet { to, global }));
+    }
+
+    fn pop_statics(&mut self, first: u32, count: usize) {
+        for global in (first..first + count as u32).rev() {
+            let from = self.pop_var();
+            self.emit(Kind::GlobalSet { global, from });
+        }
+    }
+
+    fn select(&mut self) {
+        let (condition, count) = (self.pop_var(), self.top_slots());
+        let (second, first) = (self.pop_vars(count), self.pop_vars(count));
+        for (a, b) in first.into_iter().zip(second) {
+            self.produce(a.ty, |to| Kind::Select { to, a, b, condition });
+        }
+    }
+
+    fn call_direct(&mut self, function: u32, tail: bool) {
+        self.call(Callee::Direct(function), self.module.function_types[function as usize], tail);
+    }
+
+    fn call_indirect(&mut self, ty: u32, table: u32, tail: bool) {
+        let (signature, index) = (self.module.canonical[ty as usize], self.pop_var());
+        self.call(Callee::Indirect { table, signature, index }, ty, tail);
+    }
+
+    fn call(&mut self, callee: Callee, ty: u32, tail: bool) {
         let signature = &self.module.signatures[ty as usize];
-        let args = self.pop_at_home(signature.params.len());
+        let args = self.pop_at_home(slots(&signature.params).count());
         let base = self.home(self.stack.len(), Type::I32).slot;
         let link = self.home(self.stack.len() + usize::from(signature.link_slot()), Type::I64).slot;
-        let results = self.push_at_home(signature.results.iter().map(|ty| ty.on_device()));
-        self.emit(Kind::Call(Box::new(Call { callee, base, link, args, results })));
-        self.pending = 0;
+        let results = self.push_at_home(slots(&signature.results).filter(|_| !tail));
+        self.emit(Kind::Call(Box::new(Call { callee, base, link, args, results, tail })));
+        (self.pending, self.dead) = (0, tail.into());
+        if !tail {
+            self.pass_exception_on();
+        }
     }
 
     fn bulk(&mut self, op: Control, indices: [u32; 2], operands: usize, has_result: bool) {

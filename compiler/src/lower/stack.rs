@@ -80,6 +80,17 @@ impl Lowering<'_> {
         var
     }
 
+    pub(super) fn pop_vars(&mut self, count: usize) -> Vec<Var> {
+        let mut vars: Vec<_> = (0..count).map(|_| self.pop_var()).collect();
+        vars.reverse();
+        vars
+    }
+
+    /// How many entries the value on top takes.
+    pub(super) fn top_slots(&self) -> usize {
+        1 + usize::from(self.stack.last().is_some_and(|top| top.ty() == Type::Upper))
+    }
+
     pub(super) fn pop_at_home(&mut self, count: usize) -> Vec<Var> {
         let first = self.stack.len() - count;
         let homes = (first..first + count).map(|height| self.move_home(height)).collect();

@@ -133,8 +133,9 @@ fn rank(info: &DeviceInfo) -> impl Ord + use<> {
     (info.unusable.is_some(), info.kind as u8, is_cuda, std::cmp::Reverse(info.memory))
 }
 
-pub(crate) fn open(threads: usize, choice: DeviceChoice) -> Result<Arc<dyn Device>> {
-    let Some(info) = candidates(choice).into_iter().next() else {
+/// `threads` is for the simulator. With `as_gpu`, any OpenCL device is treated as a GPU.
+pub(crate) fn open(choice: DeviceChoice, threads: usize, as_gpu: bool) -> Result<Arc<dyn Device>> {
+    let Some(mut info) = candidates(choice).into_iter().next() else {
         let why = if matches!(choice, DeviceChoice::Cuda(_)) { cuda::absence() } else { None };
         bail!(
             "there is no device {choice}: {}",
@@ -143,6 +144,9 @@ pub(crate) fn open(threads: usize, choice: DeviceChoice) -> Result<Arc<dyn Devic
     };
     if let Some(reason) = &info.unusable {
         bail!("device {info} is unusable: {reason}");
+    }
+    if as_gpu && info.kind == DeviceKind::Cpu {
+        info.kind = DeviceKind::Gpu;
     }
     match info.id {
         DeviceChoice::OpenCl(Some(number)) => Ok(Arc::new(opencl::OpenCl::open(number, info)?)),
@@ -160,6 +164,11 @@ impl Handle {
         Self(Arc::new(inner))
     }
 
+    #[cfg(test)]
+    pub fn is_shared(&self) -> bool {
+        Arc::strong_count(&self.0) > 1
+    }
+
     fn get<T: Any>(&self) -> &T {
         self.0.downcast_ref().expect("a handle goes back to the device that made it")
     }
@@ -174,8 +183,8 @@ pub(crate) trait Device: Send + Sync {
     /// Builds kernel source to a binary. This takes long, and much stack.
     fn build(&self, source: &str) -> Result<Vec<u8>>;
     fn load(&self, binary: &[u8]) -> Result<Handle>;
-    /// A buffer whose content is unknown.
-    fn allocate(&self, bytes: u64) -> Result<Handle>;
+    /// A buffer of zeroes. It is `dense` if most of it will be touched.
+    fn allocate(&self, bytes: u64, dense: bool) -> Result<Handle>;
     /// A buffer that kernels only read.
     fn upload(&self, content: &[u8]) -> Result<Handle>;
     fn queue(&self) -> Result<Box<dyn Queue>>;
@@ -192,13 +201,21 @@ pub(crate) trait Queue: Send {
     fn submit(&mut self, launch: Launch, done: Done) -> Result<()>;
     /// Takes the launch that has ended.
     fn collect(&mut self) -> Result<Completed>;
+
+    /// Submits a launch and waits for it.
+    fn run(&mut self, launch: Launch) -> Result<Completed> {
+        let (done, ended) = crossbeam_channel::bounded(1);
+        self.submit(launch, Box::new(move || _ = done.send(())))?;
+        ended.recv()?;
+        self.collect()
+    }
 }
 
 /// One round trip: the mailbox goes to the device, the kernels run, and it comes back.
 pub(crate) struct Launch {
     pub kernel: Handle,
-    /// The kernels' arguments after the mailbox: module, code, heaps, stacks and tables.
-    pub buffers: [Handle; 5],
+    /// The kernels' arguments after the mailbox: module, code, heaps, stacks, tables, maps and pool.
+    pub buffers: [Handle; 7],
     pub mailbox: Vec<u64>,
     /// The bytes of the mailbox that go to the device, and those that come back.
     pub upload: Range<usize>,
@@ -211,6 +228,11 @@ pub(crate) struct Launch {
 }
 
 impl Launch {
+    /// Puts the part that goes to the device into a copy of the mailbox.
+    fn send(&self, copy: &mut [u8]) {
+        copy[self.upload.clone()].copy_from_slice(&bytemuck::cast_slice(&self.mailbox)[self.upload.clone()]);
+    }
+
     /// Takes the part that came back from a copy of the mailbox.
     fn receive(&mut self, copy: &[u8]) {
         bytemuck::cast_slice_mut(&mut self.mailbox)[self.download.clone()]

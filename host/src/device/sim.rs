@@ -12,13 +12,14 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicPtr, Ordering};
 use std::time::Instant;
 
-type Kernel = unsafe extern "C" fn(*mut u8, *mut u8, *mut u8, *mut u8, *mut u8, *mut u8, u32);
+type Kernel =
+    unsafe extern "C" fn(*mut u8, *mut u8, *mut u8, *mut u8, *mut u8, *mut u8, *mut u8, *mut u8, u32);
 
 macro_rules! kernels {
     ($($name:ident),*) => {{
         unsafe extern "C" {
             $(fn $name(mailbox: *mut u8, module: *mut u8, code: *mut u8, heaps: *mut u8,
-                       stacks: *mut u8, tables: *mut u8, work_item: u32);)*
+                       stacks: *mut u8, tables: *mut u8, maps: *mut u8, pool: *mut u8, work_item: u32);)*
         }
         [$($name as Kernel),*]
     }};
@@ -59,6 +60,7 @@ impl Device for Sim {
 
     fn built_in(&self, target: Target) -> Option<Handle> {
         Some(Handle::new(match target.interleave {
+            _ if target.paged => kernels!(gpuwasm_paged_data_init, gpuwasm_paged_wasm_entry),
             1 => kernels!(gpuwasm_contiguous_data_init, gpuwasm_contiguous_wasm_entry),
             _ => kernels!(gpuwasm_interleaved_data_init, gpuwasm_interleaved_wasm_entry),
         }))
@@ -72,12 +74,12 @@ impl Device for Sim {
         bail!("the simulator has no compiler")
     }
 
-    fn allocate(&self, bytes: u64) -> Result<Handle> {
-        Ok(Handle::new(MmapRaw::from(map(bytes.try_into()?)?)))
+    fn allocate(&self, bytes: u64, dense: bool) -> Result<Handle> {
+        Ok(Handle::new(MmapRaw::from(map(bytes.try_into()?, dense)?)))
     }
 
     fn upload(&self, content: &[u8]) -> Result<Handle> {
-        let mut buffer = map(content.len())?;
+        let mut buffer = map(content.len(), true)?;
         buffer[..content.len()].copy_from_slice(content);
         Ok(Handle::new(MmapRaw::from(buffer)))
     }
@@ -141,12 +143,24 @@ fn run(mut launch: Launch) -> Completed {
     // A thread may run another launch's lanes in between, so each lane is timed by itself.
     let lane_seconds = (0..launch.records as u32).into_par_iter().with_max_len(1).map(|record| {
         let started = Instant::now();
-        let [module, code, heaps, stacks, tables] =
+        let [module, code, heaps, stacks, tables, maps, pool] =
             buffers.each_ref().map(|buffer| buffer.get::<MmapRaw>().as_mut_ptr());
         for kernel in initialises.then_some(data_init).into_iter().chain([wasm_entry]) {
             // SAFETY: the launch owns the buffers. The scheduler gives each record a lane and
             // parts of the mailbox of its own, and the kernel checks a guest's every access.
-            unsafe { kernel(mailbox.load(Ordering::Relaxed), module, code, heaps, stacks, tables, record) }
+            unsafe {
+                kernel(
+                    mailbox.load(Ordering::Relaxed),
+                    module,
+                    code,
+                    heaps,
+                    stacks,
+                    tables,
+                    maps,
+                    pool,
+                    record,
+                )
+            }
         }
         started.elapsed().as_secs_f64()
     });

@@ -75,7 +75,7 @@ struct Record {
     trap: Option<(String, Option<u64>)>,
     frames: Vec<(String, u32)>,
     message: Option<String>,
-    values: Vec<(usize, u64)>,
+    values: Vec<(usize, u128)>,
     streams: [Vec<u8>; 2],
     fuel: u64,
     seconds: f64,

@@ -1,53 +1,86 @@
 //! Lanes that share buffers and are launched together.
 
-use super::mailbox::{Mailbox, Manifest, Report};
+use super::mailbox::{MAX_LANE_BYTES, Mailbox, Terms};
+use super::manifest::{Manifest, Report};
+use super::orders::{Orders, Residue};
 use super::pace::Pace;
 use super::shape::Shape;
+use super::storage::Storage;
 use super::task::Task;
 use crate::Batch;
-use crate::device::{Completed, Handle, Launch, Queue};
-use crate::tiering::Tiers;
-use anyhow::{Context, Result};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use crate::device::{Completed, Launch, Queue};
+use crate::tiering::{Habits, SharedTiers};
+use anyhow::Result;
+use gpuwasm_cl::abi::{HYPERCALL_POOL, SPACE_HEAP};
+use std::ops::Range;
 use std::time::{Duration, Instant};
 
 /// A round trip takes longer than its commands do. Up to this much of that is its own latency,
 /// and the rest is waiting for the other group or the caller.
 const MAX_LATENCY_SECONDS: f64 = 100e-6;
-
 /// A job that has been parked for this long gives up its lane to one that can use it.
 const PATIENCE: Duration = Duration::from_millis(2);
 
 pub(super) struct Group {
-    pub shape: Shape,
+    pub home: Home,
     /// By place.
     pub tasks: Vec<Option<Box<Task>>>,
-    /// By space.
-    buffers: [Handle; 3],
-    tiers: Arc<Mutex<Tiers>>,
+    residues: Vec<Residue>,
     /// The warp that goes first in the next launch.
     next_warp: usize,
     running: Option<(Manifest, Instant)>,
     /// The last launch's mailbox, for its allocation.
     spare: Vec<u64>,
+    /// The frames that the last launch asked for, if the pool did not have them.
+    shortage: Option<u32>,
+}
+
+/// Where a group's jobs live, and what runs them.
+pub(super) struct Home {
+    storage: Storage,
+    tiers: SharedTiers,
+}
+
+impl Home {
+    /// Reads from a lane's heap at once, with a round trip of its own.
+    pub fn read(
+        &self,
+        batch: &Batch,
+        queue: &mut dyn Queue,
+        place: usize,
+        range: Range<u64>,
+    ) -> Result<Vec<u8>> {
+        let mut content = Vec::new();
+        for start in range.clone().step_by(MAX_LANE_BYTES as usize) {
+            let (mut orders, bytes) = (Orders::default(), (range.end - start).min(MAX_LANE_BYTES));
+            orders.read(SPACE_HEAP, start, bytes);
+            let mut mailbox =
+                Mailbox::new(Terms { batch, answerer: None, usual_window: 0 }, &self.storage, Vec::new());
+            mailbox.add_errand(place, &orders);
+            let (launch, manifest) = mailbox.seal(self.tiers.lock().kernel()?);
+            content.extend_from_slice(&manifest.outbox(&queue.run(launch)?)[..bytes as usize]);
+        }
+        Ok(content)
+    }
 }
 
 impl Group {
-    /// It has fewer lanes than `shape` if the device refuses that many.
-    pub fn new(batch: &Batch, mut shape: Shape) -> Result<Self> {
-        let device = &batch.module.0.engine.0.device;
-        let buffers = loop {
-            match shape.capacity.map(|bytes| device.allocate(bytes * shape.lanes as u64)) {
-                [Ok(heaps), Ok(stacks), Ok(tables)] => break [heaps, stacks, tables],
-                [Err(error), ..] | [_, Err(error), _] | [.., Err(error)] => {
-                    shape = shape.halved().ok_or(error).context("the device has no room for one job")?;
-                }
-            }
-        };
+    pub fn new(batch: &Batch, shape: Shape) -> Result<Self> {
+        let storage = Storage::new(&*batch.module.0.engine.0.device, shape)?;
         tracing::debug!("new group: {shape:?}");
-        let tasks = std::iter::repeat_with(|| None).take(shape.lanes).collect();
-        let tiers = batch.module.tiers(shape.target);
-        Ok(Self { shape, tasks, buffers, tiers, next_warp: 0, running: None, spare: Vec::new() })
+        Ok(Self {
+            home: Home { storage, tiers: batch.module.tiers(shape.target) },
+            tasks: std::iter::repeat_with(|| None).take(shape.lanes).collect(),
+            residues: vec![Residue::default(); shape.lanes],
+            next_warp: 0,
+            running: None,
+            spare: Vec::new(),
+            shortage: None,
+        })
+    }
+
+    pub fn shape(&self) -> Shape {
+        self.home.storage.shape
     }
 
     pub fn is_running(&self) -> bool {
@@ -58,14 +91,14 @@ impl Group {
         self.tasks.iter().flatten().count()
     }
 
-    fn tiers(&self) -> MutexGuard<'_, Tiers> {
-        self.tiers.lock().unwrap_or_else(PoisonError::into_inner)
+    pub fn is_empty(&self) -> bool {
+        self.tasks.iter().all(Option::is_none)
     }
 
     /// The place for a job, given the last that was filled in this round. The jobs of a warp start
     /// together, so a warp is opened only when all its lanes are free.
     pub fn vacancy(&self, last: Option<usize>, open_lanes: usize) -> Option<usize> {
-        let (warp, next) = (self.shape.target.warp as usize, last.map_or(0, |place| place + 1));
+        let (warp, next) = (self.shape().target.warp as usize, last.map_or(0, |place| place + 1));
         if next % warp != 0 {
             return (next < open_lanes).then_some(next);
         }
@@ -74,19 +107,20 @@ impl Group {
         Some(next + empty * warp)
     }
 
-    pub fn seat(&mut self, place: usize, task: Option<Box<Task>>) {
-        self.tasks[place] = task;
+    pub fn seat(&mut self, batch: &Batch, place: usize, mut task: Box<Task>) {
+        task.orders.set_up(batch.program(), self.residues[place]);
+        self.tasks[place] = Some(task);
     }
 
     /// Sends off the jobs that have nothing to do, and says when to try again for the rest of them.
     pub fn clear_resting(&mut self, batch: &Batch) -> Option<Instant> {
-        let (now, mut next) = (Instant::now(), None);
+        let (now, mut next, capacity) = (Instant::now(), None, self.shape().capacity);
         let others_work = batch.warm && self.tasks.iter().flatten().any(|task| task.has_work());
         for task in self.tasks.iter_mut().flatten().filter(|task| task.is_resting() && !task.has_work()) {
             match task.parked.as_ref().map(|parked| parked.since + PATIENCE) {
                 Some(due) if due > now => next = next.max(Some(due)),
                 None if others_work => {}
-                _ => task.leave(self.shape.capacity),
+                _ => task.leave(batch.program(), capacity),
             }
         }
         next
@@ -94,92 +128,109 @@ impl Group {
 
     /// The next launch, if any lane has something to do. Warps take turns when one launch has no
     /// time or room for all of them.
-    pub fn prepare(&mut self, batch: &Batch, pace: &Pace, interpret: bool) -> Result<Option<Launch>> {
-        let warp = self.shape.target.warp as usize;
-        let warps = self.tasks.len().div_ceil(warp);
-        let mut mailbox = Mailbox::new(batch, self.shape, std::mem::take(&mut self.spare));
+    pub fn prepare(&mut self, terms: Terms, pace: &Pace) -> Result<Option<Launch>> {
+        let (warp, lanes) = (self.shape().target.warp as usize, self.tasks.len());
+        let appetite = |lanes: &[Option<Box<Task>>]| {
+            lanes.iter().flatten().filter(|task| task.has_work()).map(|task| task.appetite.work).max()
+        };
+        let busy = self.tasks.chunks(warp).filter_map(appetite).count();
+        if busy == 0 {
+            return Ok(None);
+        }
+        let mut mailbox = Mailbox::new(terms, &self.home.storage, std::mem::take(&mut self.spare));
         let mut room = pace.launch_work();
-        for number in (self.next_warp..warps).chain(0..self.next_warp) {
+        for number in (self.next_warp..lanes.div_ceil(warp)).chain(0..self.next_warp) {
             let first = number * warp;
-            let lanes = &mut self.tasks[first..self.shape.lanes.min(first + warp)];
-            let Some(appetite) =
-                lanes.iter().flatten().filter(|task| task.has_work()).map(|task| task.appetite).max()
-            else {
-                continue;
-            };
-            if room <= 0.0 || mailbox.is_full() {
+            let lanes = &mut self.tasks[first..lanes.min(first + warp)];
+            let Some(appetite) = appetite(lanes) else { continue };
+            if !mailbox.is_empty() && (room <= 0.0 || mailbox.is_full()) {
                 self.next_warp = number;
                 break;
             }
-            let slice = pace.slice(appetite, warps);
+            let slice = pace.slice(appetite, busy);
             mailbox.add_warp(first, lanes, slice);
             room -= f64::from(slice);
         }
-        if mailbox.is_empty() {
-            return Ok(None);
-        }
-        let loaded = if interpret { self.tiers().interpreter() } else { self.tiers().kernel() }?;
-        let [heaps, stacks, tables] = self.buffers.clone();
-        let (launch, manifest) =
-            mailbox.seal(loaded.kernel, [loaded.data, loaded.code, heaps, stacks, tables]);
+        let mut tiers = self.home.tiers.lock();
+        let interpret = terms.batch.tuning.alternate_tiers && fastrand::bool();
+        let (launch, manifest) = mailbox.seal(if interpret { tiers.interpreter() } else { tiers.kernel() }?);
         self.running = Some((manifest, Instant::now()));
         Ok(Some(launch))
     }
 
     /// Brings the tasks up to date with a launch that has ended.
-    pub fn unpack(&mut self, batch: &Batch, mut completed: Completed) -> Report {
+    pub fn unpack(&mut self, batch: &Batch, habits: Option<Habits>, mut completed: Completed) -> Report {
         let (manifest, started) = self.running.take().expect("only a group that was launched completes");
         let unexplained =
             started.elapsed().as_secs_f64() - completed.kernel_seconds - completed.transfer_seconds;
         completed.transfer_seconds += unexplained.clamp(0.0, MAX_LATENCY_SECONDS);
-        let report = manifest.unpack(batch, &completed, &mut self.tasks);
+        let report = manifest.unpack(batch.module.0.engine.device(), &completed, &mut self.tasks);
+        for place in manifest.entries.iter().map(|entry| entry.place) {
+            let (Some(task), residue) = (&self.tasks[place], &mut self.residues[place]) else { continue };
+            *residue = match task.orders.is_set_up() {
+                true => Residue { bytes: task.heap_bytes(), marked: !task.unmarked },
+                false => Residue { bytes: task.heap_bytes().max(residue.bytes), marked: false },
+            };
+        }
+        let frames = self.shape().frames;
+        self.home.storage.frames_taken = report.frames_taken.min(frames);
+        self.shortage = Some(report.frames_taken).filter(|&taken| taken > frames);
         self.spare = completed.mailbox;
-        self.tiers().record(&report.activity);
+        let mut tiers = self.home.tiers.lock();
+        tiers.note_habits(habits);
+        tiers.record(&report.activity);
         report
     }
 
-    /// Makes room for the jobs that need more: by widening every lane if the device allows, or
-    /// else by sending those jobs off to a narrower group.
+    /// Makes room for the jobs that need more: by widening every lane, or the pool, if the device
+    /// allows, or else by sending those jobs off to a narrower group.
     pub fn grow(&mut self, batch: &Batch, queue: &mut dyn Queue) {
-        let shape = self.shape;
+        let shape = self.shape();
         let is_cramped = |task: &Task| !shape.holds(task.needs) && task.is_calling();
         let cramped = self.tasks.iter().flatten().filter(|task| is_cramped(task)).map(|task| task.needs);
-        let Some(needs) = cramped.reduce(|a, b| std::array::from_fn(|space| a[space].max(b[space]))) else {
-            return;
-        };
-        let occupied = self.tasks.iter().rposition(Option::is_some).map_or(0, |place| place + 1);
-        if let Some(wider) = shape.widened(batch, shape.next_capacity(batch, needs), occupied) {
-            match self.widen(batch, queue, wider, occupied) {
-                Ok(()) => return tracing::debug!("widened group: {wider:?}"),
-                Err(error) => tracing::debug!("cannot widen a group: {error:#}"),
+        if let Some(needs) = cramped.reduce(|a, b| std::array::from_fn(|space| a[space].max(b[space])))
+            && !self.widen(batch, queue, |occupied| {
+                shape.widened(batch, shape.next_capacity(batch, needs), occupied)
+            })
+        {
+            for task in self.tasks.iter_mut().flatten().filter(|task| is_cramped(task)) {
+                task.leave(batch.program(), shape.capacity);
             }
         }
-        for task in self.tasks.iter_mut().flatten().filter(|task| is_cramped(task)) {
-            task.needs = shape.next_capacity(batch, task.needs);
-            task.leave(shape.capacity);
+        let shape = self.shape();
+        if let Some(asked) = self.shortage.take()
+            && !self.widen(batch, queue, |_| shape.with_more_frames(batch, asked))
+        {
+            // Frames stay with their rows, so only a new group gets them back.
+            self.home.storage.shape.narrowed = true;
+            for task in self.tasks.iter_mut().flatten() {
+                if std::mem::take(&mut task.lane.hypercall_num) == HYPERCALL_POOL {
+                    task.needs_flat = true;
+                    task.leave(batch.program(), shape.capacity);
+                }
+            }
         }
     }
 
-    fn widen(&mut self, batch: &Batch, queue: &mut dyn Queue, wider: Shape, occupied: usize) -> Result<()> {
-        let row = u64::from(wider.target.interleave);
-        let mut buffers = self.buffers.clone();
-        for ((buffer, old), new) in buffers.iter_mut().zip(self.shape.capacity).zip(wider.capacity) {
-            if new > old {
-                let replacement = batch.module.0.engine.0.device.allocate(new * wider.lanes as u64)?;
-                if old > 0 {
-                    queue.spread(
-                        buffer,
-                        old * row,
-                        &replacement,
-                        new * row,
-                        (occupied as u64).div_ceil(row),
-                    )?;
-                }
-                *buffer = replacement;
-            }
+    /// `choose` is told how many of the first lanes have jobs.
+    fn widen(
+        &mut self,
+        batch: &Batch,
+        queue: &mut dyn Queue,
+        choose: impl Fn(usize) -> Option<Shape>,
+    ) -> bool {
+        let occupied = self.tasks.iter().rposition(Option::is_some).map_or(0, |place| place + 1);
+        let Some(wider) = choose(occupied) else { return false };
+        let used = self.residues.iter().rposition(|residue| residue.bytes > 0).map_or(0, |place| place + 1);
+        let (device, kept) = (&*batch.module.0.engine.0.device, used.clamp(occupied, wider.lanes));
+        if let Err(error) = self.home.storage.widen(device, queue, wider, kept) {
+            tracing::debug!("cannot widen a group: {error:#}");
+            return false;
         }
-        (self.buffers, self.shape, self.next_warp) = (buffers, wider, 0);
+        tracing::debug!("widened group: {wider:?}");
         self.tasks.truncate(wider.lanes);
-        Ok(())
+        self.residues.truncate(wider.lanes);
+        self.next_warp = 0;
+        true
     }
 }

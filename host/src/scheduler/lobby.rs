@@ -24,7 +24,7 @@ pub(super) struct Lobby {
     /// Jobs that were moved off their lanes. They go before new ones.
     pub evicted: VecDeque<Box<Task>>,
     /// Parked jobs and idle instances.
-    pub resting: Vec<Box<Task>>,
+    pub resting: VecDeque<Box<Task>>,
     resting_bytes: u64,
     /// A new job that has not found a lane yet.
     fresh: Option<Box<Task>>,
@@ -71,8 +71,8 @@ impl Lobby {
     /// Takes a job that has left its lane.
     pub fn admit(&mut self, task: Box<Task>) {
         if task.is_resting() {
-            self.resting_bytes += resting_bytes(&task);
-            self.resting.push(task);
+            self.resting_bytes += BYTES_PER_JOB + task.orders.held_bytes();
+            self.resting.push_back(task);
         } else {
             self.evicted.push_back(task);
         }
@@ -83,14 +83,9 @@ impl Lobby {
         batch.warm || self.resting_bytes < MAX_RESTING_BYTES
     }
 
-    /// Shows each resting job to `visit`, which says whether it has ended.
-    pub fn visit_resting(&mut self, mut visit: impl FnMut(&mut Task) -> bool) {
+    pub fn take_resting(&mut self) -> impl Iterator<Item = Box<Task>> + use<> {
         self.resting_bytes = 0;
-        for mut task in std::mem::take(&mut self.resting) {
-            if !visit(&mut task) {
-                self.admit(task);
-            }
-        }
+        std::mem::take(&mut self.resting).into_iter()
     }
 
     /// Gives up every job, and takes no more.
@@ -98,8 +93,4 @@ impl Lobby {
         (self.exhausted, self.pending) = (true, false);
         self.evicted.drain(..).chain(self.resting.drain(..)).chain(self.fresh.take())
     }
-}
-
-fn resting_bytes(task: &Task) -> u64 {
-    BYTES_PER_JOB + task.orders.iter().map(|order| order.data.len() as u64).sum::<u64>()
 }

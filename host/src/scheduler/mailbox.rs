@@ -1,71 +1,83 @@
-//! Packs all that a launch needs into one buffer, and unpacks what comes back in it.
+//! Packs all that a launch needs into one buffer.
 //!
 //! ```text
-//! | Launch | transfers and their data | Lane records | outbox: reads and requests |
-//! |<---------------- goes to the device ------------>|
-//!                                     |<---------------- comes back ------------->|
+//! | Launch | transfers, data, answers | frames taken | Lane records | outbox: reads, logs, requests |
+//! |<------------------- goes to the device ------------------------>|
+//!                                     |<------------------------ comes back ----------------------->|
 //! ```
 
-use super::pace::{MAX_APPETITE, WORK_PER_BYTE};
-use super::shape::Shape;
+use super::answers::Answerer;
+use super::manifest::{Entry, Manifest};
+use super::orders::{Order, Orders};
+use super::storage::Storage;
 use super::task::Task;
 use crate::Batch;
-use crate::device::{Completed, DeviceKind, Handle, Launch};
-use crate::tiering::Activity;
+use crate::device::Launch;
+use crate::tiering::Loaded;
 use bytemuck::{Pod, bytes_of, cast_slice, cast_slice_mut};
 use gpuwasm_cl::abi::{
-    self, BLOCK_BYTES, INTERPRETER_WEIGHT, Lane, MAX_SAMPLES, SLOT_BYTES, SPACE_STACK, Transfer,
+    self, BLOCK_BYTES, INTERPRETER_WEIGHT, Lane, MAX_SAMPLES, SLOT_BYTES, SPACE_HEAP, SPACE_STACK, Transfer,
+    WORK_PER_BYTE,
 };
-use std::ops::Range;
 
 /// Once a mailbox holds this much data, further warps wait for the next.
 const FULL_BYTES: u64 = 64 << 20;
 /// The most that one lane moves in a launch, which keeps offsets within 32 bits.
-const MAX_LANE_BYTES: u64 = 16 << 20;
-/// Room for a request that has given no sign of its size. A C library's buffer is 1 KiB.
-const GPU_WINDOW: u64 = 256;
-const CPU_WINDOW: u64 = 2048;
+pub(super) const MAX_LANE_BYTES: u64 = 16 << 20;
+/// Going through the map of this many bytes of heap is as much work as moving one.
+const BYTES_PER_MAPPED_BYTE: u64 = 128;
+const MIN_WINDOW: u64 = 256;
 /// Launches without a turn after which a lane goes first in its warp.
 const PATIENCE: u32 = 2;
 
-/// A write may be cut short here, but only past the limit on output or where there is none.
-pub(super) fn max_gather(batch: &Batch) -> u32 {
-    (batch.max_output.clamp(64 << 20, 1 << 30) + 1) as u32
+/// A buffer whose every part is 8-byte aligned.
+pub(super) struct Words(Vec<u64>);
+
+impl Words {
+    /// Says at which byte the items start.
+    pub fn append(&mut self, items: &[impl Pod]) -> u32 {
+        let (start, (whole, rest)) = (self.0.len(), cast_slice::<_, u8>(items).as_chunks());
+        self.0.extend(whole.iter().map(|&word| u64::from_le_bytes(word)));
+        if !rest.is_empty() {
+            self.0.push(rest.iter().rev().fold(0, |word, &byte| word << 8 | u64::from(byte)));
+        }
+        8 * start as u32
+    }
 }
 
-pub(super) fn max_stack_bytes(batch: &Batch) -> u64 {
-    batch.program().initial_bytes()[SPACE_STACK as usize] + batch.max_stack
-}
-
-/// One task's part in a launch.
-struct Entry {
-    place: usize,
-    record: usize,
-    /// Where its reads land in the outbox.
-    reads: Vec<Range<usize>>,
-    transfer_work: u64,
+/// What holds for the lanes of one launch.
+#[derive(Clone, Copy)]
+pub(super) struct Terms<'a> {
+    pub batch: &'a Batch,
+    pub answerer: Option<&'a Answerer>,
+    /// Room for a job that has given no sign of how much it writes.
+    pub usual_window: u64,
 }
 
 pub(super) struct Mailbox<'a> {
-    batch: &'a Batch,
-    shape: Shape,
-    words: Vec<u64>,
+    terms: Terms<'a>,
+    storage: &'a Storage,
+    words: Words,
     lanes: Vec<Lane>,
     entries: Vec<Entry>,
+    transfers: Vec<Transfer>,
     outbox_bytes: u64,
     initialises: bool,
 }
 
 impl<'a> Mailbox<'a> {
-    pub fn new(batch: &'a Batch, shape: Shape, mut words: Vec<u64>) -> Self {
+    /// `words` is only for its allocation.
+    pub fn new(terms: Terms<'a>, storage: &'a Storage, mut words: Vec<u64>) -> Self {
         words.clear();
         words.resize(size_of::<abi::Launch>() / 8, 0);
+        let (lanes, entries, transfers) = Default::default();
         Self {
-            batch,
-            shape,
-            words,
-            lanes: Vec::new(),
-            entries: Vec::new(),
+            terms,
+            storage,
+            words: Words(words),
+            lanes,
+            entries,
+            transfers,
             outbox_bytes: 0,
             initialises: false,
         }
@@ -76,14 +88,7 @@ impl<'a> Mailbox<'a> {
     }
 
     pub fn is_full(&self) -> bool {
-        8 * self.words.len() as u64 + self.outbox_bytes > FULL_BYTES
-    }
-
-    fn append(&mut self, items: &[impl Pod]) -> u32 {
-        let (start, bytes) = (self.words.len(), cast_slice::<_, u8>(items));
-        self.words.resize(start + bytes.len().div_ceil(8), 0);
-        cast_slice_mut(&mut self.words[start..])[..bytes.len()].copy_from_slice(bytes);
-        8 * start as u32
+        8 * self.words.0.len() as u64 + self.outbox_bytes > FULL_BYTES
     }
 
     fn reserve_outbox(&mut self, bytes: u64) -> u32 {
@@ -96,7 +101,7 @@ impl<'a> Mailbox<'a> {
     pub fn add_warp(&mut self, first: usize, tasks: &mut [Option<Box<Task>>], slice: u32) {
         let waits = tasks.iter().map(|task| task.as_ref().map_or(0, |task| task.passed_over)).zip(0..);
         let favoured = waits.max().filter(|&(wait, _)| wait >= PATIENCE).map(|(_, lane)| lane);
-        for lane in 0..self.shape.target.warp as usize {
+        for lane in 0..self.storage.shape.target.warp as usize {
             let record = match tasks.get_mut(lane).and_then(Option::as_mut).filter(|task| task.has_work()) {
                 Some(task) => self.add_task(first + lane, task, slice, favoured == Some(lane)),
                 None => Lane { slice, ..Lane::default() },
@@ -105,196 +110,131 @@ impl<'a> Mailbox<'a> {
         }
     }
 
+    /// Adds a warp in which one lane carries out `orders`, and none runs.
+    pub fn add_errand(&mut self, place: usize, orders: &Orders) {
+        let mut lane = Lane { place: place as u32, ..Lane::default() };
+        self.add_orders(orders, MAX_LANE_BYTES, &mut lane);
+        self.lanes.push(lane);
+        self.lanes.resize(self.storage.shape.target.warp as usize, Lane::default());
+    }
+
     fn add_task(&mut self, place: usize, task: &mut Task, slice: u32, favoured: bool) -> Lane {
         let block = u64::from(BLOCK_BYTES);
-        let allowance = (u64::from(slice) / WORK_PER_BYTE).clamp(block, MAX_LANE_BYTES) / block * block;
-        let mut entry = Entry { place, record: self.lanes.len(), reads: Vec::new(), transfer_work: 0 };
-        let transfers = self.take_orders(task, allowance, &mut entry);
-        self.entries.push(entry);
+        let allowance = u64::from(slice / WORK_PER_BYTE).clamp(block, MAX_LANE_BYTES) / block * block;
+        self.entries.push(Entry { place, record: self.lanes.len() });
         let sample_period = (slice / INTERPRETER_WEIGHT / MAX_SAMPLES).max(1);
         let mut lane = Lane {
             place: place as u32,
-            flags: task.lane.flags & abi::FLAG_GROWTH_REFUSED,
-            hypercall_num: abi::HYPERCALL_NONE,
             slice,
-            transfers: self.append(&transfers),
-            transfer_count: transfers.len() as u32,
             sample_period,
             sample_phase: fastrand::u32(..sample_period),
-            samples: Default::default(),
-            ..task.lane
+            ..task.continuation()
         };
-        if task.orders.is_empty() && task.is_calling() {
-            let on_gpu = self.batch.module.0.engine.device().kind == DeviceKind::Gpu;
-            let window = task
-                .window
-                .clamp(if on_gpu { GPU_WINDOW } else { CPU_WINDOW }, allowance)
-                .next_multiple_of(8);
+        if self.add_orders(&task.orders, allowance, &mut lane) && task.is_calling() {
+            let window = task.appetite.window.unwrap_or(self.terms.usual_window);
+            let window = window.clamp(MIN_WINDOW, allowance).next_multiple_of(8);
             (lane.window, lane.window_bytes) = (self.reserve_outbox(window), window as u32);
             lane.flags |= abi::FLAG_RUN | if favoured { abi::FLAG_FAVOURED } else { 0 };
+            let answers = self
+                .terms
+                .answerer
+                .map(|answerer| answerer.prepare(&mut self.words, task, window, allowance));
+            lane.answers = answers.unwrap_or(0);
         }
         lane
     }
 
-    /// Turns the task's first orders into transfers, of `allowance` bytes in all.
-    fn take_orders(&mut self, task: &mut Task, allowance: u64, entry: &mut Entry) -> Vec<Transfer> {
-        let (mut transfers, mut room) = (Vec::new(), allowance);
-        while let Some(order) = task.orders.front_mut() {
+    /// Turns the first orders into transfers that are as much work as moving `allowance` bytes, and
+    /// says whether that was all of them.
+    fn add_orders(&mut self, orders: &Orders, allowance: u64, lane: &mut Lane) -> bool {
+        let (mut room, mut whole) = (allowance, 0);
+        for order in &orders.0 {
+            let (left, rate) = (order.bytes - order.done, self.bytes_per_allowance(order));
             // An order is cut only between blocks, which keeps its next part aligned.
-            let left = order.bytes - order.sent;
-            let bytes = if left <= room { left } else { room - room % u64::from(BLOCK_BYTES) };
-            if bytes == 0 {
+            let bytes = if left <= room * rate {
+                left
+            } else {
+                room * rate / u64::from(BLOCK_BYTES) * u64::from(BLOCK_BYTES)
+            };
+            if bytes > 0 {
+                let transfer = self.transfer(order, bytes, allowance);
+                self.transfers.push(transfer);
+            }
+            if bytes < left {
                 break;
             }
-            let address = order.address + order.sent;
-            assert!(
-                address + bytes <= self.shape.capacity[order.space as usize],
-                "a transfer stays in its lane"
-            );
-            let mut data = 0;
-            match order.kind {
-                abi::TRANSFER_WRITE => {
-                    data = self.append(&order.data[order.sent as usize..][..bytes as usize])
-                }
-                abi::TRANSFER_READ => {
-                    data = self.reserve_outbox(bytes);
-                    entry.reads.push(data as usize..data as usize + bytes as usize);
-                }
-                _ => self.initialises = true,
-            }
-            let (kind, space) = (order.kind, order.space);
-            transfers.push(Transfer {
-                kind,
-                space,
-                address: address as u32,
-                bytes: bytes as u32,
-                data,
-                padding: 0,
-            });
-            order.sent += bytes;
-            room -= bytes;
-            task.orders.pop_front_if(|order| order.sent == order.bytes);
+            (room, whole) = (room - bytes / rate, whole + 1);
         }
-        entry.transfer_work = (allowance - room) * WORK_PER_BYTE;
-        transfers
+        (lane.transfers, lane.transfer_count) =
+            (self.words.append(&self.transfers), self.transfers.len() as u32);
+        self.transfers.clear();
+        whole == orders.0.len()
     }
 
-    pub fn seal(mut self, kernel: Handle, buffers: [Handle; 5]) -> (Launch, Manifest) {
-        let records = std::mem::take(&mut self.lanes);
-        let (lanes, outbox) = (self.append(&records) as usize, 8 * self.words.len());
-        let stack_bytes = self.shape.capacity[SPACE_STACK as usize].min(max_stack_bytes(self.batch));
+    fn bytes_per_allowance(&self, order: &Order) -> u64 {
+        let paged = self.storage.shape.target.paged && order.space == SPACE_HEAP;
+        match order.kind {
+            abi::TRANSFER_RESET | abi::TRANSFER_SURVEY => BYTES_PER_MAPPED_BYTE,
+            abi::TRANSFER_INIT | abi::TRANSFER_RESTORE if paged => BYTES_PER_MAPPED_BYTE,
+            _ => 1,
+        }
+    }
+
+    fn transfer(&mut self, order: &Order, bytes: u64, allowance: u64) -> Transfer {
+        let Order { kind, space, .. } = *order;
+        let address = order.address + order.done;
+        assert!(
+            address + bytes <= self.storage.shape.capacity[space as usize],
+            "a transfer stays in its lane"
+        );
+        self.initialises |= kind == abi::TRANSFER_INIT;
+        let data = match kind {
+            abi::TRANSFER_WRITE => self.words.append(&order.data[order.done as usize..][..bytes as usize]),
+            abi::TRANSFER_READ => self.reserve_outbox(bytes),
+            abi::TRANSFER_SURVEY => self.reserve_outbox(bytes / u64::from(BLOCK_BYTES)),
+            _ => allowance as u32 * WORK_PER_BYTE,
+        };
+        Transfer { kind, space, address: address as u32, bytes: bytes as u32, data, padding: 0 }
+    }
+
+    pub fn seal(mut self, loaded: Loaded) -> (Launch, Manifest) {
+        let (batch, shape) = (self.terms.batch, self.storage.shape);
+        let stock = self.words.append(self.terms.answerer.map_or(&[][..], |answerer| &answerer.stock));
+        let frames_taken = self.words.append(&[self.storage.frames_taken]);
+        let (lanes, mut words) = (self.words.append(&self.lanes), self.words.0);
+        let (outbox, stack_bytes) =
+            (8 * words.len(), shape.capacity[SPACE_STACK as usize].min(batch.max_stack_bytes()));
         let header = abi::Launch {
-            capacity: self.shape.capacity,
+            capacity: shape.capacity,
+            pitch: shape.pitches(),
+            max_fuel: batch.fuel.map_or(i64::MAX, |fuel| fuel.try_into().unwrap_or(i64::MAX)),
+            frames: shape.frames,
+            frames_taken,
+            stock,
+            padding: 0,
             stack_slots: (stack_bytes / u64::from(SLOT_BYTES)) as u32,
-            max_pages: self.batch.max_pages(),
-            max_gather: max_gather(self.batch),
-            lanes: lanes as u32,
+            max_pages: batch.max_pages(),
+            max_gather: batch.max_gather(),
+            lanes,
             outbox: outbox as u64,
         };
-        cast_slice_mut(&mut self.words)[..size_of_val(&header)].copy_from_slice(bytes_of(&header));
+        cast_slice_mut(&mut words)[..size_of_val(&header)].copy_from_slice(bytes_of(&header));
         let end = outbox + self.outbox_bytes as usize;
-        self.words.resize(end / 8, 0);
-        let warp = self.shape.target.warp as usize;
+        words.resize(end / 8, 0);
+        let [heaps, stacks, tables, maps, pool] = self.storage.buffers.clone();
         let launch = Launch {
-            kernel,
-            buffers,
-            mailbox: self.words,
+            kernel: loaded.kernel,
+            buffers: [loaded.data, loaded.code, heaps, stacks, tables, maps, pool],
+            mailbox: words,
             upload: 0..outbox,
-            download: lanes..end,
-            records: records.len(),
-            warp,
+            download: frames_taken as usize..end,
+            records: self.lanes.len(),
+            warp: shape.target.warp as usize,
             initialises: self.initialises,
         };
-        (launch, Manifest { entries: self.entries, lanes: lanes..outbox, warp })
+        (
+            launch,
+            Manifest { entries: self.entries, header, warp: shape.target.warp as usize, marks: loaded.marks },
+        )
     }
-}
-
-/// What went into a mailbox.
-pub(super) struct Manifest {
-    entries: Vec<Entry>,
-    lanes: Range<usize>,
-    warp: usize,
-}
-
-/// What a launch did.
-#[derive(Default)]
-pub(super) struct Report {
-    /// The lanes that took part.
-    pub places: Vec<usize>,
-    pub activity: Activity,
-    /// The work of all warps together and of the longest, transfers included.
-    pub work: u64,
-    pub longest_work: u64,
-    /// The work that lanes did, and that they would have done had none waited for its warp.
-    pub active_work: u64,
-    pub possible_work: u64,
-    pub kernel_seconds: f64,
-    pub transfer_seconds: f64,
-}
-
-impl Manifest {
-    pub fn unpack(self, batch: &Batch, completed: &Completed, tasks: &mut [Option<Box<Task>>]) -> Report {
-        let Completed { kernel_seconds, transfer_seconds, ref mailbox } = *completed;
-        let bytes: &[u8] = cast_slice(mailbox);
-        let (lanes, outbox): (&[Lane], _) =
-            (cast_slice(&bytes[self.lanes.clone()]), &bytes[self.lanes.end..]);
-        let mut report = Report { kernel_seconds, transfer_seconds, ..Report::default() };
-        for warp in self.entries.chunk_by(|a, b| a.record / self.warp == b.record / self.warp) {
-            let longest =
-                warp.iter().map(|entry| entry.transfer_work + u64::from(lanes[entry.record].slice)).max();
-            report.work += longest.unwrap_or(0);
-            report.longest_work = report.longest_work.max(longest.unwrap_or(0));
-        }
-
-        let device = batch.module.0.engine.device();
-        let whole = kernel_seconds + transfer_seconds;
-        let cores = if device.kind == DeviceKind::Gpu {
-            1
-        } else {
-            (lanes.len() / self.warp).min(device.compute_units as usize)
-        };
-        report.activity.seconds = kernel_seconds * cores as f64;
-        let own_work = |entry: &Entry| (1 + entry.transfer_work + u64::from(lanes[entry.record].work)) as f64;
-        let seconds_per_work =
-            (report.activity.seconds + transfer_seconds) / self.entries.iter().map(own_work).sum::<f64>();
-        for entry in &self.entries {
-            let Some(task) = &mut tasks[entry.place] else { continue };
-            task.seconds += if device.kind == DeviceKind::Gpu {
-                whole
-            } else {
-                whole.min(own_work(entry) * seconds_per_work)
-            };
-            report.add(entry.place, &task.lane, &lanes[entry.record]);
-            receive(task, entry, lanes[entry.record], outbox);
-        }
-        report
-    }
-}
-
-impl Report {
-    fn add(&mut self, place: usize, before: &Lane, after: &Lane) {
-        self.places.push(place);
-        self.active_work += u64::from(after.work);
-        self.possible_work += u64::from(after.slice);
-        self.activity.fuel += after.fuel - before.fuel;
-        self.activity.interpreted += after.interpreted - before.interpreted;
-        let samples = after.samples.iter().filter(|&&pc| pc != 0);
-        self.activity.samples.extend(samples.map(|&pc| (pc, after.sample_period)));
-    }
-}
-
-fn receive(task: &mut Task, entry: &Entry, mut lane: Lane, outbox: &[u8]) {
-    for read in &entry.reads {
-        task.inbound.extend_from_slice(&outbox[read.clone()]);
-    }
-    if lane.hypercall_num >= abi::HYPERCALL_WASI {
-        let posted = (lane.request_bytes - lane.request_posted).min(lane.window_bytes.into());
-        task.inbound.extend_from_slice(&outbox[lane.window as usize..][..posted as usize]);
-        lane.request_posted += posted;
-    }
-    let passed_over = lane.flags & abi::FLAG_RUN != 0 && lane.work == 0;
-    task.passed_over = if passed_over { task.passed_over + 1 } else { 0 };
-    let used = entry.transfer_work + u64::from(lane.slice) + lane.request_posted * WORK_PER_BYTE;
-    task.appetite = (4 * used).min(MAX_APPETITE) as u32;
-    task.lane = lane;
 }

@@ -4,29 +4,41 @@
 //! while the device runs the other. A group goes round: free lanes take jobs, a mailbox is packed
 //! and launched, its completion wakes the scheduler, and each lane that stopped is serviced.
 
+mod answers;
+mod crew;
 mod events;
 mod group;
+mod import;
 mod lobby;
 mod mailbox;
+mod manifest;
+mod orders;
 mod pace;
+mod seating;
 mod service;
 mod shape;
+mod snapshot;
+mod storage;
 mod tally;
 mod task;
+#[cfg(test)]
+mod tests;
 
 pub(crate) use lobby::{Arrival, Source};
 pub(crate) use task::{Call, Task};
 
 use crate::device::Queue;
 use crate::{Batch, Outcome, Stats, Status};
+use answers::Answerer;
 use anyhow::{Context, Result};
+use crew::Crew;
 use events::{Event, Events};
 use group::Group;
 use lobby::Lobby;
+use mailbox::Terms;
 use pace::Pace;
-use service::Service;
-use shape::Shape;
-use std::time::Instant;
+use service::{Service, Verdict};
+use std::time::{Duration, Instant};
 use tally::Tally;
 
 const GROUPS: usize = 2;
@@ -40,20 +52,28 @@ pub(crate) struct Tuning {
     pub alternate_tiers: bool,
     /// The device memory that a group may take.
     pub group_bytes: Option<u64>,
+    /// Have the host take every WASI call.
+    pub no_replay: bool,
 }
 
 pub(crate) struct Scheduler {
     batch: Batch,
-    /// Dropped before the groups, since that waits for their launches.
     queues: [Option<Box<dyn Queue>>; GROUPS],
     groups: [Option<Group>; GROUPS],
     lobby: Lobby,
-    expected_jobs: Option<usize>,
+    /// The most that there will be.
+    expected_jobs: u64,
+    /// The frames that a row of a paged group is expected to take.
+    frames: u32,
     events: Events,
+    /// Whether any job is parked, and when the first of them is due.
+    alarm: Option<Option<Instant>>,
     /// When a parked job that holds up another should give up its lane.
     next_clearing: Option<Instant>,
     pace: Pace,
+    answerer: Option<Answerer>,
     service: Service,
+    crew: Crew,
     tally: Tally,
     outcomes: Vec<Outcome>,
     halting: bool,
@@ -62,15 +82,20 @@ pub(crate) struct Scheduler {
 impl Scheduler {
     /// `expected_jobs` is the most that there will be, if that is known.
     pub fn new(batch: Batch, expected_jobs: Option<usize>) -> Self {
+        batch.module.0.engine.keep_cache_out_of(batch.wasi.writable_mounts());
         let events = Events::new();
         Self {
             queues: Default::default(),
             groups: Default::default(),
             lobby: Lobby::default(),
-            expected_jobs,
+            expected_jobs: expected_jobs.map_or(u64::MAX, |jobs| jobs as u64),
+            frames: shape::FIRST_FRAMES,
+            alarm: None,
+            answerer: Answerer::new(&batch),
+            crew: Crew::default(),
             next_clearing: None,
             pace: Pace::new(&batch),
-            service: Service::new(events.parked.waker.clone()),
+            service: Service::new(batch.clone(), events.parked.waker.clone()),
             events,
             tally: Tally::new(&batch),
             outcomes: Vec::new(),
@@ -82,12 +107,13 @@ impl Scheduler {
     /// Waits for one event and deals with it. `false` means that there was nothing left to run.
     /// `idle` is called before a wait.
     pub fn advance(&mut self, source: &mut Source, idle: &mut dyn FnMut() -> Result<()>) -> Result<bool> {
+        self.tally.resume();
         self.launch_idle(source)?;
         if !self.outcomes.is_empty() && !self.batch.warm {
             return Ok(true);
         }
         let running = self.groups.iter().flatten().any(Group::is_running);
-        if !running && !self.lobby.pending && !self.service.has_parked() {
+        if !running && !self.lobby.pending && self.alarm.is_none() {
             self.tally.pause();
             return Ok(false);
         }
@@ -95,14 +121,14 @@ impl Scheduler {
             Some(event) => Some(event),
             None => {
                 idle()?;
-                self.events.wait(self.service.next_wake().into_iter().chain(self.next_clearing).min())
+                self.events.wait(self.alarm.flatten().into_iter().chain(self.next_clearing).min())
             }
         };
         if let Some(Event::Completed(number)) = event {
             self.absorb(number)?;
         }
         self.lobby.pending &= !self.events.source.answer();
-        if self.events.parked.answer() | self.service.next_wake().is_some_and(|due| due <= Instant::now()) {
+        if self.events.parked.answer() | self.alarm.flatten().is_some_and(|due| due <= Instant::now()) {
             self.rouse();
         }
         // The device has work while the caller deals with the outcomes.
@@ -116,7 +142,20 @@ impl Scheduler {
     }
 
     pub fn stats(&self) -> Stats {
-        self.tally.stats()
+        Stats { host_seconds: self.crew.seconds, ..self.tally.stats() }
+    }
+
+    /// Leaves the builds so far out of the statistics.
+    pub fn forget_builds(&mut self) {
+        self.tally.forget_builds();
+    }
+
+    /// The statistics since this was last called.
+    pub fn take_stats(&mut self) -> Stats {
+        let stats = self.stats();
+        self.tally.restart();
+        self.crew.seconds = 0.0;
+        stats
     }
 
     fn launch_idle(&mut self, source: &mut Source) -> Result<()> {
@@ -141,7 +180,7 @@ impl Scheduler {
         self.halting |= self.batch.halt && !outcome.ok();
         self.lobby.exhausted |= self.halting;
         self.lobby.ended += u64::from(!self.batch.warm);
-        self.tally.stats.jobs += 1;
+        self.tally.stats.jobs += u64::from(!self.batch.warm || outcome.fuel > 0);
         self.outcomes.push(outcome);
     }
 
@@ -153,64 +192,18 @@ impl Scheduler {
             let outcome = task.end(&self.batch, Outcome::limit(Status::Cancelled));
             self.report(outcome);
         }
-        self.service.forget_parked();
-    }
-
-    /// A job that does not fit holds up those behind it, so some group soon empties and is made
-    /// anew for it.
-    fn refill(&mut self, number: usize, source: &mut Source) -> Result<()> {
-        let (mut place, size_is_known) = (None, self.tally.usual_pages().is_some());
-        while let Some((task, evicted)) = self.lobby.peek(&self.batch, source, &self.events.source.waker) {
-            let needs = task.needs;
-            if let Some(group) = &mut self.groups[number] {
-                place = group.vacancy(place, group.shape.open_lanes(&self.batch, size_is_known));
-                if let Some(place) = place.filter(|_| group.shape.admits(needs, evicted)) {
-                    group.seat(place, self.lobby.pop());
-                    continue;
-                }
-                if group.residents() > 0 {
-                    if self.lobby.has_room(&self.batch) {
-                        let next = group.clear_resting(&self.batch);
-                        self.next_clearing = self.next_clearing.into_iter().chain(next).min();
-                    }
-                    return Ok(());
-                }
-            }
-            place = None;
-            self.reshape(number, needs, evicted)?;
-        }
-        Ok(())
-    }
-
-    fn reshape(&mut self, number: usize, needs: [u64; 3], for_evicted: bool) -> Result<()> {
-        self.groups[number] = None;
-        let shape = if for_evicted {
-            Shape::for_evicted(&self.batch, needs, self.lobby.evicted.len())
-        } else {
-            // The job in hand has been counted already.
-            let left = self.expected_jobs.map(|jobs| (jobs as u64 + 1).saturating_sub(self.lobby.taken));
-            let jobs = left.unwrap_or(u64::MAX).clamp(1, self.batch.lanes) as usize;
-            let idle_groups = self.groups.iter().filter(|group| group.is_none()).count();
-            Shape::for_new(&self.batch, needs, self.tally.usual_pages().unwrap_or(0), Some(jobs), idle_groups)
-        };
-        match Group::new(&self.batch, shape) {
-            Ok(group) => self.groups[number] = Some(group),
-            Err(error) => match self.lobby.evicted.pop_front() {
-                Some(mut task) => self.report(task.end(&self.batch, Outcome::error(&error))),
-                None => return Err(error),
-            },
-        }
-        Ok(())
+        self.alarm = None;
     }
 
     fn launch(&mut self, number: usize) -> Result<()> {
         let Some(group) = &mut self.groups[number] else { return Ok(()) };
-        let interpret = self.batch.tuning.alternate_tiers && fastrand::bool();
-        let Some(launch) = group.prepare(&self.batch, &self.pace, interpret)? else { return Ok(()) };
+        let usual_window = self.tally.habits.unwrap_or_default().window();
+        let terms = Terms { batch: &self.batch, answerer: self.answerer.as_ref(), usual_window };
+        let Some(launch) = group.prepare(terms, &self.pace)? else { return Ok(()) };
         self.tally.stats.launches += 1 + u64::from(launch.initialises);
         let queue = match &mut self.queues[number] {
             Some(queue) => queue,
-            none => none.insert(self.batch.module.0.engine.0.device.queue()?),
+            none => none.insert(self.batch.module.0.engine.take_queue()?),
         };
         let events = self.events.sender.clone();
         queue
@@ -221,43 +214,91 @@ impl Scheduler {
     }
 
     fn absorb(&mut self, number: usize) -> Result<()> {
-        let (Some(group), Some(queue)) = (&mut self.groups[number], &mut self.queues[number]) else {
+        let (Some(mut group), Some(mut queue)) = (self.groups[number].take(), self.queues[number].take())
+        else {
             unreachable!("only a group that was launched completes")
         };
-        let report = group.unpack(&self.batch, queue.collect()?);
+        let report = group.unpack(&self.batch, self.tally.habits, queue.collect()?);
         self.pace.adapt(&report);
         self.tally.launch(&report);
-        let stopped = self.service.group(&self.batch, group, &report.places, &mut self.tally);
-        group.grow(&self.batch, &mut **queue);
-        self.tally.stats.evictions += stopped.evicted.len() as u64;
-        stopped.evicted.into_iter().for_each(|task| self.lobby.admit(task));
-        stopped.outcomes.into_iter().for_each(|outcome| self.report(outcome));
+        for (place, verdict) in self.crew.service(&self.batch, &self.service, &mut group, &mut *queue) {
+            let seat = &mut group.tasks[place];
+            self.tally.stats.hypercalls += u64::from(matches!(verdict, Verdict::Serviced));
+            if let Some(task) = seat.take_if(|_| matches!(verdict, Verdict::Left)) {
+                self.tally.stats.evictions += 1;
+                task.parked.iter().for_each(|_| self.events.parked.waker.wake_by_ref());
+                self.lobby.admit(task);
+            } else {
+                seat.take_if(|task| self.follow(task, verdict));
+            }
+        }
+        group.grow(&self.batch, &mut *queue);
+        (self.groups[number], self.queues[number]) = (Some(group), Some(queue));
         Ok(())
+    }
+
+    /// Acts on a verdict, and says whether the task is finished with.
+    fn follow(&mut self, task: &Task, verdict: Verdict) -> bool {
+        if let Verdict::Ended(outcome) = verdict {
+            if outcome.status == Status::Exit && outcome.fuel > 0 {
+                self.tally.job_exited(task.lane.pages, &outcome);
+            }
+            self.report(outcome);
+            return !self.batch.warm;
+        }
+        if let Some(parked) = task.parked.as_ref().filter(|_| !task.is_leaving()) {
+            let left = self
+                .batch
+                .timeout
+                .map(|timeout| timeout.saturating_sub(Duration::from_secs_f64(task.seconds)));
+            let late = parked.counted.zip(left).and_then(|(counted, left)| counted.checked_add(left));
+            self.alarm = Some([self.alarm.flatten(), parked.until, late].into_iter().flatten().min());
+        }
+        false
     }
 
     /// Tries the call of each parked job again.
     fn rouse(&mut self) {
-        self.service.forget_parked();
-        let mut outcomes = Vec::new();
-        let mut ends = |task: &mut Task| {
-            let outcome = self.service.rouse(&self.batch, task, &mut self.tally);
-            outcome.map(|outcome| outcomes.push(outcome)).is_some() && !self.batch.warm
-        };
-        for seat in self.groups.iter_mut().flatten().flat_map(|group| &mut group.tasks) {
-            seat.take_if(|task| ends(task));
-        }
-        self.lobby.visit_resting(ends);
-        outcomes.into_iter().for_each(|outcome| self.report(outcome));
+        self.alarm = None;
+        self.sift(|scheduler, task| {
+            let verdict = scheduler.service.rouse(task);
+            scheduler.follow(task, verdict)
+        });
     }
 
     /// Shows each instance to `visit`, which may give it work.
-    #[cfg(feature = "unstable")]
     pub fn visit(&mut self, mut visit: impl FnMut(&mut Task)) {
-        let seated = self.groups.iter_mut().flatten().flat_map(|group| group.tasks.iter_mut().flatten());
-        seated.for_each(|task| visit(task));
-        self.lobby.visit_resting(|task| {
+        self.sift(|_, task| {
             visit(task);
             false
         });
+    }
+
+    /// Shows each job that is seated or resting to `is_finished`, and drops those that are.
+    fn sift(&mut self, mut is_finished: impl FnMut(&mut Self, &mut Task) -> bool) {
+        let mut groups = std::mem::take(&mut self.groups);
+        for seat in groups.iter_mut().flatten().flat_map(|group| &mut group.tasks) {
+            seat.take_if(|task| is_finished(self, task));
+        }
+        self.groups = groups;
+        for mut task in self.lobby.take_resting() {
+            if !is_finished(self, &mut task) {
+                self.lobby.admit(task);
+            }
+        }
+    }
+}
+
+impl Drop for Scheduler {
+    /// Idle queues go back to the engine. Dropping the others waits for their launches.
+    fn drop(&mut self) {
+        for (queue, group) in self.queues.iter_mut().zip(&self.groups) {
+            let is_running = group.as_ref().is_some_and(Group::is_running);
+            queue
+                .take()
+                .filter(|_| !is_running)
+                .into_iter()
+                .for_each(|queue| self.batch.module.0.engine.keep_queue(queue));
+        }
     }
 }

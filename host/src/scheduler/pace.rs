@@ -4,13 +4,11 @@
 //! a launch shares it out: a little to each of many jobs that are short, and much to a few that
 //! have proved long, whose memory then stays in the cache.
 
-use super::mailbox::Report;
+use super::manifest::Report;
 use crate::Batch;
 use crate::device::DeviceKind;
 
 const TARGET_SECONDS: f64 = 0.02;
-/// Work that moving a byte to or from a lane counts as.
-pub(super) const WORK_PER_BYTE: u64 = 2;
 /// Fuel says little of time in code that misses the cache, so no slice is larger than this.
 pub(super) const MAX_APPETITE: u64 = 128 << 20;
 const MIN_WORK: f64 = 20_000.0;
@@ -38,7 +36,7 @@ impl Pace {
         self.cores.map_or(f64::INFINITY, |cores| cores * self.work)
     }
 
-    /// The slice of a warp that would like `appetite`, in a group of `warps`.
+    /// The slice of a warp that would like `appetite`, among `warps` that have work.
     pub fn slice(&self, appetite: u32, warps: usize) -> u32 {
         let slice = match self.cores {
             Some(_) => f64::from(appetite).max(self.launch_work() / warps as f64).min(self.work / 2.0),

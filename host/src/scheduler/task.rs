@@ -1,20 +1,23 @@
 //! A job while it runs: a series of calls on one instance.
 //!
-//! The host holds its continuation. Its memory is on the device, and the host reaches that only
-//! by queueing orders, which travel in the next mailboxes. A lane runs once it has none left.
+//! The host holds its continuation, and its memory is on the device. A lane runs once it has no
+//! orders left.
 
+use super::import::Fetching;
+use super::orders::Orders;
+use super::snapshot::Leaving;
 use crate::outcome::{Status, Trap};
 use crate::wasi::Context;
 use crate::{Batch, Outcome};
 use gpuwasm_cl::abi::{self, Lane, PAGE_BYTES, SLOT_BYTES, SPACE_HEAP, SPACE_STACK};
-use gpuwasm_compiler::{Program, ValueType};
-use std::collections::VecDeque;
+use gpuwasm_compiler::{Program, slots};
 use std::time::Instant;
 
-const SLOT: u64 = SLOT_BYTES as u64;
+pub(super) const SLOT: u64 = SLOT_BYTES as u64;
 
 pub(crate) struct Call {
     pub function: u32,
+    /// As slots.
     pub args: Vec<u64>,
     pub wants_results: bool,
 }
@@ -25,25 +28,14 @@ impl Call {
     }
 }
 
-/// A transfer of any length.
-pub(super) struct Order {
-    pub kind: u32,
-    pub space: u32,
-    pub address: u64,
-    pub bytes: u64,
-    /// For a write.
-    pub data: Vec<u8>,
-    /// How many of its bytes earlier launches took.
-    pub sent: u64,
-}
-
 pub(super) enum State {
-    /// In a call, whose results of these types are wanted.
-    Calling(Vec<ValueType>),
-    /// Reading values of these types, which end the job.
-    Returning(Vec<ValueType>),
-    /// Reading this much of each space, to leave its lane.
-    Leaving([u64; 3], Box<State>),
+    /// In a call to this function.
+    Calling(u32),
+    /// Reading the memory that a host function is likely to ask for.
+    Fetching(Box<Fetching>),
+    Leaving(Box<Leaving>),
+    /// An instance that has orders and no call. It has an outcome once they are done.
+    Starting,
     /// A warm instance between calls.
     Idle,
 }
@@ -57,109 +49,142 @@ pub(super) struct Parked {
     pub until: Option<Instant>,
 }
 
+/// What a job would like in its next launch.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Appetite {
+    pub work: u32,
+    /// Bytes of outbox and of stdin. `None` is what is usual.
+    pub window: Option<u64>,
+    pub stdin: Option<u64>,
+}
+
 pub(crate) struct Task {
     pub index: u64,
     /// How many jobs were given before it.
     position: u64,
-    pub(super) parked: Option<Parked>,
     pub(super) wasi: Context,
     pub(super) lane: Lane,
     pub(super) state: State,
-    calls: VecDeque<Call>,
-    pub(super) orders: VecDeque<Order>,
+    pub(super) parked: Option<Box<Parked>>,
+    /// Those still to make, last first.
+    calls: Vec<Call>,
+    pub(super) orders: Orders,
     /// What has come so far of its reads, or of its request.
     pub(super) inbound: Vec<u8>,
     /// By space, the capacity that its lane must have.
     pub(super) needs: [u64; 3],
+    /// Whether a pool has run dry for it, so that it needs a heap of its own.
+    pub(super) needs_flat: bool,
+    /// Whether it has run in a kernel that does not mark what it writes.
+    pub(super) unmarked: bool,
     pub(super) seconds: f64,
-    /// The work and the window that it would like in its next launch.
-    pub(super) appetite: u32,
-    pub(super) window: u64,
+    /// The fuel of a warm instance's earlier calls.
+    pub(super) earlier_fuel: u64,
+    pub(super) appetite: Appetite,
     /// Launches in a row in which its warp gave it no turn.
     pub(super) passed_over: u32,
+    /// Whether a launch has touched it since it was last serviced.
+    pub(super) is_due: bool,
 }
 
 impl Task {
-    pub fn new(
-        program: &Program,
+    /// Starts the first of its calls, or gives the outcome of a job that ends without one.
+    pub fn begin(
+        batch: &Batch,
         (index, position): (u64, u64),
-        calls: VecDeque<Call>,
+        mut calls: impl DoubleEndedIterator<Item = Call>,
         wasi: Context,
-    ) -> Self {
-        let initial = program.initial_bytes();
-        let init = |(space, bytes)| Order {
-            kind: abi::TRANSFER_INIT,
-            space,
-            address: 0,
-            bytes,
-            data: Vec::new(),
-            sent: 0,
-        };
-        let link_slot = calls.iter().map(|call| program.signature(call.function).link_slot()).max();
-        let mut needs = initial;
-        needs[SPACE_STACK as usize] += (u64::from(link_slot.unwrap_or(0)) + 1) * SLOT;
-        Self {
+    ) -> super::Arrival {
+        let (program, first) = (batch.program(), calls.next());
+        let needs = program.initial_bytes();
+        let mut task = Box::new(Self {
             index,
             position,
-            parked: None,
             wasi,
             lane: Lane {
-                pages: (initial[SPACE_HEAP as usize] / u64::from(PAGE_BYTES)) as u32,
+                pages: (needs[SPACE_HEAP as usize] / u64::from(PAGE_BYTES)) as u32,
                 ..Lane::default()
             },
-            state: State::Idle,
-            calls,
-            orders: (0..).zip(initial).filter(|&(_, bytes)| bytes > 0).map(init).collect(),
+            state: State::Starting,
+            parked: None,
+            calls: calls.rev().collect(),
+            orders: Orders::default(),
             inbound: Vec::new(),
             needs,
+            needs_flat: false,
+            unmarked: false,
             seconds: 0.0,
-            appetite: 0,
-            window: 0,
+            earlier_fuel: 0,
+            appetite: Appetite::default(),
             passed_over: 0,
-        }
-    }
-
-    /// Keeps the instance after its calls, with room for one of as many parameters as are valid.
-    #[cfg(feature = "unstable")]
-    pub fn warm(mut self) -> Self {
-        self.needs[SPACE_STACK as usize] += 1000 * SLOT;
-        self
-    }
-
-    /// Sets up the first call, or gives the outcome of a job that has ended without one.
-    pub fn begin(mut self, batch: &Batch) -> super::Arrival {
-        if let Some(code) = batch.program().instantiation_trap() {
+            is_due: false,
+        });
+        if let Some(code) = program.instantiation_trap() {
             let trap = Trap { kind: code.message(), address: None, frames: Vec::new() };
-            return Err(Box::new(self.end(batch, Outcome::trapped(trap))));
+            return Err(Box::new(task.end(batch, Outcome::trapped(trap))));
         }
-        self.next_call(batch.program());
-        Ok(Box::new(self))
+        task.needs[SPACE_STACK as usize] += u64::from(program.largest_link() + 1) * SLOT;
+        first.into_iter().for_each(|call| task.call(program, call));
+        Ok(task)
     }
 
     /// Starts the next of its calls, and says whether there was one.
     pub(super) fn next_call(&mut self, program: &Program) -> bool {
-        self.calls.pop_front().map(|call| self.call(program, call)).is_some()
+        self.calls.pop().map(|call| self.call(program, call)).is_some()
     }
 
-    pub fn call(&mut self, program: &Program, call: Call) {
+    fn call(&mut self, program: &Program, call: Call) {
         let signature = program.signature(call.function);
         let mut frame = call.args;
         frame.resize(signature.link_slot().into(), 0);
         frame.push(abi::frame_link(0, 0));
-        self.lane.pc = program.entry(call.function);
-        self.lane.sp = first_frame(program);
-        self.write_slots(self.lane.sp, &frame);
-        self.state = State::Calling(if call.wants_results { signature.results.clone() } else { Vec::new() });
+        (self.lane.pc, self.lane.sp) = (program.entry(call.function), program.first_frame());
+        self.lane.result_slots =
+            if call.wants_results { slots(&signature.results).count() as u32 } else { 0 };
+        self.write_slots(&frame);
+        self.state = State::Calling(call.function);
     }
 
-    /// Makes these slots the job's values, and ends it.
-    pub fn read_values(&mut self, slot: u32, types: Vec<ValueType>) {
-        self.read(SPACE_STACK, u64::from(slot) * SLOT, types.len() as u64 * SLOT);
-        self.state = State::Returning(types);
+    /// Starts a call on a warm instance, which has limits and an outcome of its own.
+    pub fn call_again(&mut self, program: &Program, call: Call) {
+        self.rest();
+        self.call(program, call);
     }
 
-    pub(super) fn heap_bytes(&self) -> u64 {
+    /// Forgets how a warm instance's last call ended.
+    fn rest(&mut self) {
+        self.earlier_fuel += self.fuel();
+        (self.lane, self.seconds) = (Lane { pages: self.lane.pages, ..Lane::default() }, 0.0);
+        self.inbound.clear();
+        self.calls.clear();
+    }
+
+    /// What its lane's record carries from one launch to the next.
+    pub(super) fn continuation(&self) -> Lane {
+        let lane = &self.lane;
+        Lane {
+            fuel: lane.fuel,
+            interpreted: lane.interpreted,
+            request_bytes: lane.request_bytes,
+            request_posted: lane.request_posted,
+            flags: lane.flags & abi::FLAG_GROWTH_REFUSED,
+            pc: lane.pc,
+            sp: lane.sp,
+            // A call that is still to be serviced is known by this.
+            hypercall_num: if self.is_calling() { abi::HYPERCALL_NONE } else { lane.hypercall_num },
+            pages: lane.pages,
+            progress: lane.progress,
+            result_slots: lane.result_slots,
+            ..Lane::default()
+        }
+    }
+
+    pub fn heap_bytes(&self) -> u64 {
         u64::from(self.lane.pages) * u64::from(PAGE_BYTES)
+    }
+
+    pub(super) fn fuel(&self) -> u64 {
+        self.lane.fuel.max(0) as u64
     }
 
     pub(super) fn has_work(&self) -> bool {
@@ -170,66 +195,44 @@ impl Task {
         matches!(self.state, State::Calling(_)) && self.parked.is_none()
     }
 
+    pub(super) fn is_leaving(&self) -> bool {
+        matches!(self.state, State::Leaving(_))
+    }
+
     /// Whether it waits for something other than the device.
     pub(super) fn is_resting(&self) -> bool {
         self.parked.is_some() || matches!(self.state, State::Idle)
     }
 
-    pub(super) fn write_slots(&mut self, slot: u32, values: &[u64]) {
-        self.write(SPACE_STACK, u64::from(slot) * SLOT, bytemuck::cast_slice(values).to_vec());
+    /// Writes to the start of the innermost frame.
+    pub(super) fn write_slots(&mut self, values: &[u64]) {
+        self.orders.write(SPACE_STACK, u64::from(self.lane.sp) * SLOT, bytemuck::cast_slice(values).to_vec());
     }
 
-    pub(super) fn write(&mut self, space: u32, address: u64, data: Vec<u8>) {
-        self.order(abi::TRANSFER_WRITE, space, address, data.len() as u64, data);
+    pub fn write(&mut self, address: u64, data: Vec<u8>) {
+        self.orders.write(SPACE_HEAP, address, data);
     }
 
-    fn read(&mut self, space: u32, address: u64, bytes: u64) {
-        self.order(abi::TRANSFER_READ, space, address, bytes, Vec::new());
+    /// Has a warm instance read a range of a space, for [`Task::take_read`].
+    pub fn read(&mut self, space: u32, address: u64, bytes: u64) {
+        self.rest();
+        self.orders.read(space, address, bytes);
+        self.state = State::Starting;
     }
 
-    fn order(&mut self, kind: u32, space: u32, address: u64, bytes: u64, data: Vec<u8>) {
-        if bytes > 0 {
-            self.orders.push_back(Order { kind, space, address, bytes, data, sent: 0 });
-        }
-    }
-
-    /// Starts to take a snapshot from a lane of this capacity. A snapshot knows no layout.
-    pub(super) fn leave(&mut self, capacity: [u64; 3]) {
-        let mut sizes = capacity;
-        sizes[SPACE_HEAP as usize] = self.heap_bytes();
-        for (space, bytes) in (0..).zip(sizes) {
-            self.read(space, 0, bytes);
-            self.needs[space as usize] = self.needs[space as usize].max(bytes);
-        }
-        self.state = State::Leaving(sizes, Box::new(std::mem::replace(&mut self.state, State::Idle)));
-    }
-
-    /// Turns a finished snapshot into the orders that put it on another lane.
-    pub(super) fn pack(&mut self) {
-        let State::Leaving(sizes, state) = std::mem::replace(&mut self.state, State::Idle) else { return };
-        let mut rest = std::mem::take(&mut self.inbound);
-        for space in [abi::SPACE_TABLES, SPACE_STACK] {
-            let tail = rest.split_off(rest.len() - sizes[space as usize] as usize);
-            self.write(space, 0, tail);
-        }
-        self.write(SPACE_HEAP, 0, rest);
-        self.state = *state;
+    pub fn take_read(&mut self) -> Vec<u8> {
+        std::mem::take(&mut self.inbound)
     }
 
     /// Completes `outcome` with what is known of every job.
     pub(super) fn end(&mut self, batch: &Batch, mut outcome: Outcome) -> Outcome {
-        (outcome.index, outcome.position) = (self.index, self.position);
-        outcome.seconds = self.seconds;
+        (outcome.index, outcome.position, outcome.seconds) = (self.index, self.position, self.seconds);
         // How far past its limit a lane ran depends on its slices, so none of that may show.
-        outcome.fuel = (self.lane.fuel.max(0) as u64).min(batch.fuel.unwrap_or(u64::MAX));
+        outcome.fuel = self.fuel().min(batch.fuel.unwrap_or(u64::MAX));
         outcome.memory_limit_hit =
             self.lane.flags & abi::FLAG_GROWTH_REFUSED != 0 && outcome.status != Status::OutOfFuel;
         self.wasi.take_output(&mut outcome);
+        (self.state, self.parked) = (State::Idle, None);
         outcome
     }
-}
-
-/// The `sp` of an outermost call.
-pub(super) fn first_frame(program: &Program) -> u32 {
-    (program.initial_bytes()[SPACE_STACK as usize] / SLOT) as u32
 }

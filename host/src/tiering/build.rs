@@ -21,7 +21,7 @@ pub(super) fn key(device: &DeviceInfo, source: &str) -> String {
 }
 
 pub(super) fn load_cached(engine: &Engine, source: &str) -> Option<Handle> {
-    let (cache, key) = (engine.0.cache.as_ref()?, key(engine.device(), source));
+    let (cache, key) = (engine.cache()?, key(engine.device(), source));
     let loaded = engine.0.device.load(&cache.read(&key)?).inspect_err(|error| {
         tracing::info!("the driver refuses cached {key}: {error:#}");
         cache.remove(&key);
@@ -56,7 +56,7 @@ impl Build {
     /// A build that has failed lately is tried again only if `insist` is set.
     pub fn start(engine: &Engine, source: &str, insist: bool) -> Self {
         let (started, key) = (Instant::now(), key(engine.device(), source));
-        let by_helper = match (&engine.0.helper, &engine.0.cache) {
+        let by_helper = match (&engine.0.helper, &engine.cache()) {
             (Some(program), Some(cache)) => {
                 helper::start(program, cache, engine.device().id, &key, source, insist)
                     .inspect_err(|error| tracing::info!("building without a helper: {error:#}"))
@@ -104,7 +104,7 @@ impl Drop for Build {
 
 fn build_here(engine: &Engine, key: &str, source: &str) -> Result<Vec<u8>> {
     let binary = engine.0.device.build(source)?;
-    if let Some(Err(error)) = engine.0.cache.as_ref().map(|cache| cache.write(key, &binary)) {
+    if let Some(Err(error)) = engine.cache().map(|cache| cache.write(key, &binary)) {
         tracing::warn!("the kernel was not cached: {error:#}");
     }
     Ok(binary)

@@ -100,7 +100,9 @@ pub fn serve_build(words: &[OsString]) -> Result<()> {
 
     let (choice, source) = (device.to_string_lossy().parse()?, io::read_to_string(io::stdin())?);
     let (sender, receiver) = crossbeam_channel::bounded(1);
-    build::spawn(move || sender.send(device::open(1, choice).and_then(|device| device.build(&source))))?;
+    build::spawn(move || {
+        sender.send(device::open(choice, 1, false).and_then(|device| device.build(&source)))
+    })?;
     let binary = receiver.recv_timeout(TIME_LIMIT).context("the driver's compiler did not finish")??;
     cache.write(&key, &binary)?;
     for extension in ["log", "cl"] {

@@ -5,27 +5,31 @@
 //! is built in the background (`build.rs`) and swapped in between two launches.
 
 mod build;
+mod habits;
 mod helper;
 mod profile;
 
+pub(crate) use habits::Habits;
 pub use helper::serve_build;
 pub(crate) use profile::Activity;
 
-use crate::cache;
 use crate::device::Handle;
 use crate::engine::{Engine, Tier};
+use crate::{cache, lock};
 use anyhow::Result;
 use build::Build;
 use gpuwasm_cl::abi::Instruction;
-use gpuwasm_cl::{Target, kernel_source};
-use gpuwasm_compiler::Program;
+use gpuwasm_cl::{Code, Target, kernel_source};
+use gpuwasm_compiler::{Program, Stores};
 use profile::{HotSet, Profile};
-use std::sync::{Arc, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Instant;
 
 /// Interpreted time that earns a first build: in mid-run, and at the end of a run, for the next.
 const EARNS_BUILD: f64 = 0.1;
 const EARNS_BUILD_FOR_LATER: f64 = 0.01;
+/// Marks that would gain this much earn a build by themselves.
+const MARKS_EARN_BUILD: f64 = 16.0;
 
 /// A kernel and the buffers of the module that go with it.
 #[derive(Clone)]
@@ -33,15 +37,31 @@ pub(crate) struct Loaded {
     pub kernel: Handle,
     pub data: Handle,
     pub code: Handle,
+    /// Whether it marks all that it writes to a heap.
+    pub marks: bool,
 }
 
 /// A hot set, ready to be built or loaded.
 struct Candidate {
     set: HotSet,
+    marks: bool,
     /// How many of them could be compiled.
     functions: usize,
     source: String,
     code: Vec<Instruction>,
+}
+
+#[derive(Clone)]
+pub(crate) struct SharedTiers(Arc<Mutex<Tiers>>);
+
+impl SharedTiers {
+    pub fn new(engine: Engine, program: Arc<Program>, module: &blake3::Hash, target: Target) -> Self {
+        Self(Arc::new(Mutex::new(Tiers::new(engine, program, module, target))))
+    }
+
+    pub fn lock(&self) -> MutexGuard<'_, Tiers> {
+        lock(&self.0)
+    }
 }
 
 pub(crate) struct Tiers {
@@ -51,6 +71,7 @@ pub(crate) struct Tiers {
     profile_key: String,
     profile: Profile,
     loaded: Option<Loaded>,
+    interpreter: Option<Loaded>,
     /// The set that `loaded` has compiled.
     compiled: HotSet,
     compiled_functions: usize,
@@ -61,10 +82,10 @@ pub(crate) struct Tiers {
 }
 
 impl Tiers {
-    pub fn new(engine: Engine, program: Arc<Program>, module: &blake3::Hash, target: Target) -> Self {
+    fn new(engine: Engine, program: Arc<Program>, module: &blake3::Hash, target: Target) -> Self {
         let place = format!("{} {target:?}", build::identity(engine.device()));
         let profile_key = cache::key("profile", &[module.as_bytes(), place.as_bytes()]);
-        let saved = engine.0.cache.as_ref().and_then(|cache| cache.read(&profile_key));
+        let saved = engine.cache().and_then(|cache| cache.read(&profile_key));
         let profile = saved.and_then(|json| serde_json::from_slice(&json).ok()).unwrap_or_default();
         let gave_up = engine.0.tier == Tier::Interpret;
         let compiled = HotSet::new();
@@ -75,6 +96,7 @@ impl Tiers {
             profile_key,
             profile,
             loaded: None,
+            interpreter: None,
             compiled,
             compiled_functions: 0,
             building: None,
@@ -100,16 +122,23 @@ impl Tiers {
 
     /// The kernel with no compiled code, which all modules share.
     pub fn interpreter(&mut self) -> Result<Loaded> {
-        let (engine, started) = (self.engine.clone(), Instant::now());
-        let mut interpreters = engine.0.interpreters.lock().unwrap_or_else(PoisonError::into_inner);
-        let kernel =
-            match interpreters.get(&self.target).cloned().or_else(|| engine.0.device.built_in(self.target)) {
-                Some(kernel) => kernel,
-                None => build::load_or_build(&engine, &kernel_source(self.target, None))?,
-            };
-        interpreters.insert(self.target, kernel.clone());
+        if let Some(loaded) = &self.interpreter {
+            return Ok(loaded.clone());
+        }
+        let (engine, started, vectors) =
+            (self.engine.clone(), Instant::now(), !self.program.vector_ops().is_empty());
+        let mut interpreters = lock(&engine.0.interpreters);
+        let known = interpreters.get(&(self.target, vectors)).cloned();
+        let kernel = match known.or_else(|| engine.0.device.built_in(self.target)) {
+            Some(kernel) => kernel,
+            None => {
+                build::load_or_build(&engine, &kernel_source(self.target, Code::Interpreter { vectors }))?
+            }
+        };
+        interpreters.insert((self.target, vectors), kernel.clone());
         self.build_seconds += started.elapsed().as_secs_f64();
-        self.with_module(kernel, self.program.code())
+        let loaded = self.with_module(kernel, self.program.code(), true)?;
+        Ok(self.interpreter.insert(loaded).clone())
     }
 
     /// Takes in what a launch did.
@@ -120,15 +149,19 @@ impl Tiers {
         }
     }
 
-    /// The memory that a job of this module ended with, on average, when it last ran.
-    pub fn usual_pages(&self) -> Option<u32> {
-        self.profile.usual_pages
+    pub fn habits(&self) -> Option<Habits> {
+        self.profile.habits
     }
 
-    pub fn end_run(&mut self, usual_pages: Option<u32>) {
-        self.profile.usual_pages = usual_pages;
+    /// Takes in what is known of the jobs of the run that is going on.
+    pub fn note_habits(&mut self, habits: Option<Habits>) {
+        self.profile.habits = habits;
+    }
+
+    pub fn end_run(&mut self, habits: Option<Habits>) {
+        self.note_habits(habits);
         // Only a child process can finish a build after this one has gone.
-        if self.engine.0.tier == Tier::Auto && self.engine.0.helper.is_some() && self.engine.0.cache.is_some()
+        if self.engine.0.tier == Tier::Auto && self.engine.0.helper.is_some() && self.engine.cache().is_some()
         {
             self.consider(EARNS_BUILD_FOR_LATER);
         }
@@ -148,13 +181,25 @@ impl Tiers {
             self.interpreter()?;
         } else if set != self.compiled {
             let started = Instant::now();
-            let candidate = self.candidate(set);
+            let candidate = self.candidate(set, true);
             let kernel = build::load_or_build(&self.engine, &candidate.source);
             self.build_seconds += started.elapsed().as_secs_f64();
-            self.profile.want(&candidate.set);
+            self.want(&candidate);
             self.swap_in(kernel?, candidate)?;
         }
         Ok(self.compiled_functions())
+    }
+
+    /// Waits until all that is known to be hot is compiled, or all that fits if nothing is.
+    pub fn settle(&mut self) -> Result<()> {
+        self.kernel()?;
+        self.finish_build(true);
+        self.consider(0.0);
+        self.finish_build(true);
+        if self.compiled.is_empty() && !self.gave_up {
+            self.compile_now()?;
+        }
+        Ok(())
     }
 
     pub fn compiled_functions(&self) -> usize {
@@ -163,7 +208,7 @@ impl Tiers {
 
     /// The source of that kernel.
     pub fn source(&self) -> String {
-        self.candidate(self.profile.all_that_fits(&self.program, EARNS_BUILD_FOR_LATER)).source
+        self.candidate(self.profile.all_that_fits(&self.program, EARNS_BUILD_FOR_LATER), true).source
     }
 
     fn start_compiled(&mut self) {
@@ -174,11 +219,13 @@ impl Tiers {
             return;
         }
         let started = Instant::now();
-        for set in [self.profile.wanted.clone(), self.profile.built.clone()] {
+        for (set, marks) in
+            [self.profile.wanted.clone(), self.profile.built.clone()].into_iter().zip(self.profile.marks)
+        {
             if set.is_empty() || self.loaded.is_some() {
                 continue;
             }
-            let candidate = self.candidate(set);
+            let candidate = self.candidate(set, marks);
             match build::load_cached(&self.engine, &candidate.source) {
                 Some(kernel) => self.swap_in(kernel, candidate).unwrap_or_else(|error| self.give_up(&error)),
                 None if self.building.is_none() => self.start_build(candidate),
@@ -189,23 +236,40 @@ impl Tiers {
     }
 
     fn consider(&mut self, earned: f64) {
-        if self.building.is_none()
-            && !self.gave_up
-            && let Some(set) = self.profile.next_set(&self.program, earned)
-        {
-            self.profile.want(&set);
+        if self.building.is_some() || self.gave_up {
+            return;
+        }
+        let waits = self.engine.0.tier == Tier::Compile;
+        let gain = self.profile.habits.map_or(0.0, |habits| habits.gain_from_marks());
+        let needs_marks =
+            gain > MARKS_EARN_BUILD && !self.profile.marks[0] && !self.profile.wanted.is_empty();
+        let next = self.profile.next_set(&self.program, earned);
+        if let Some(set) = next.or_else(|| needs_marks.then(|| self.profile.wanted.clone())) {
+            let candidate = self.candidate(set, gain > 1.0 || waits || self.target.paged);
+            self.want(&candidate);
             self.save_profile();
-            self.start_build(self.candidate(set));
-            self.finish_build(self.engine.0.tier == Tier::Compile);
+            self.start_build(candidate);
+            self.finish_build(waits);
         }
     }
 
-    fn candidate(&self, set: HotSet) -> Candidate {
-        let hot = self.program.compile(set.iter().copied());
+    fn want(&mut self, candidate: &Candidate) {
+        self.profile.want(&candidate.set);
+        self.profile.marks[0] = candidate.marks;
+    }
+
+    fn candidate(&self, set: HotSet, marks: bool) -> Candidate {
+        let stores = match (self.target.paged, marks) {
+            (true, _) => Stores::Paged,
+            (_, true) => Stores::Marked,
+            _ => Stores::Unmarked,
+        };
+        let hot = self.program.compile(set.iter().copied(), stores);
         Candidate {
             set,
+            marks,
             functions: hot.functions,
-            source: kernel_source(self.target, Some(&hot.compiled)),
+            source: kernel_source(self.target, Code::Compiled(&hot.compiled)),
             code: hot.code,
         }
     }
@@ -235,26 +299,26 @@ impl Tiers {
 
     fn swap_in(&mut self, kernel: Handle, candidate: Candidate) -> Result<()> {
         tracing::info!("running with {} compiled functions", candidate.functions);
-        self.loaded = Some(self.with_module(kernel, &candidate.code)?);
+        self.loaded = Some(self.with_module(kernel, &candidate.code, candidate.marks)?);
         (self.compiled, self.compiled_functions) = (candidate.set, candidate.functions);
-        if self.profile.built != self.compiled {
-            self.profile.built = self.compiled.clone();
+        if self.profile.built != self.compiled || self.profile.marks[1] != candidate.marks {
+            (self.profile.built, self.profile.marks[1]) = (self.compiled.clone(), candidate.marks);
             self.save_profile();
         }
         Ok(())
     }
 
-    fn with_module(&self, kernel: Handle, code: &[Instruction]) -> Result<Loaded> {
+    fn with_module(&self, kernel: Handle, code: &[Instruction], marks: bool) -> Result<Loaded> {
         let device = &self.engine.0.device;
-        let data = match &self.loaded {
+        let data = match self.loaded.as_ref().or(self.interpreter.as_ref()) {
             Some(loaded) => loaded.data.clone(),
             None => device.upload(bytemuck::cast_slice(self.program.data()))?,
         };
-        Ok(Loaded { kernel, data, code: device.upload(bytemuck::cast_slice(code))? })
+        Ok(Loaded { kernel, data, marks, code: device.upload(bytemuck::cast_slice(code))? })
     }
 
     fn save_profile(&self) {
-        let Some(cache) = &self.engine.0.cache else { return };
+        let Some(cache) = self.engine.cache() else { return };
         let json = serde_json::to_vec(&self.profile).map_err(anyhow::Error::from);
         if let Err(error) = json.and_then(|json| cache.write(&self.profile_key, &json)) {
             tracing::info!("the profile was not saved: {error:#}");

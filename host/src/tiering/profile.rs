@@ -1,5 +1,6 @@
 //! Where the interpreter spends a module's fuel, and what is worth compiling because of it.
 
+use super::Habits;
 use gpuwasm_cl::abi::INTERPRETER_WEIGHT;
 use gpuwasm_compiler::{MAX_HOT_FUNCTION_SIZE, Program};
 use serde::{Deserialize, Serialize};
@@ -39,7 +40,9 @@ pub(super) struct Profile {
     /// The last set that was asked for, and the last whose kernel was loaded.
     pub wanted: HotSet,
     pub built: HotSet,
-    pub usual_pages: Option<u32>,
+    /// Whether the stores of each mark what they write.
+    pub marks: [bool; 2],
+    pub habits: Option<Habits>,
     /// Interpreted fuel and time of the functions outside `wanted`.
     cold: BTreeMap<u32, (f64, f64)>,
     /// All the fuel that was used meanwhile.

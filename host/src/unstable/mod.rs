@@ -4,13 +4,11 @@ mod straight;
 
 pub use straight::StraightKernel;
 
-use crate::scheduler::{Call, Scheduler, Task};
-use crate::wasi::Context;
-use crate::{Batch, Engine, Job, Module, Outcome, Value};
-use anyhow::{Context as _, Result};
-use gpuwasm_compiler::{Export, Import, Linked, Program, Signature};
+use crate::{Batch, Caller, Engine, EngineBuilder, Instances, Module, Outcome, Value};
+use anyhow::Result;
+use gpuwasm_cl::abi::{SLOT_BYTES, SPACE_STACK};
+use gpuwasm_compiler::{Import, Linked, Program, Signature, ValueType};
 use std::sync::Arc;
-use std::task::{Poll, Waker};
 
 /// A module whose imported globals, tables and memory `link` supplies.
 pub fn module(
@@ -28,7 +26,7 @@ pub fn program(module: &Module) -> &Program {
 
 /// How many of a module's functions its kernel has compiled.
 pub fn compiled_functions(module: &Module) -> usize {
-    module.tiers(module.0.engine.0.target).lock().map_or(0, |tiers| tiers.compiled_functions())
+    module.usual_tiers().lock().compiled_functions()
 }
 
 /// What NVRTC says of the registers of CUDA source, for an architecture such as 90.
@@ -36,8 +34,8 @@ pub fn cuda_build_log(source: &str, architecture: i32) -> Result<String> {
     Ok(crate::device::nvrtc::compile(source, architecture)?.1)
 }
 
-/// A value as a slot holds it.
-pub fn bits(value: Value) -> u64 {
+/// A value as its slots hold it.
+pub fn bits(value: Value) -> u128 {
     value.bits()
 }
 
@@ -50,7 +48,8 @@ where
     F: Fn(&[Value]) -> Result<Vec<Value>> + Send + Sync + 'static,
 {
     for (import, function) in batch.module.0.host_imports.iter().zip(&mut batch.host_functions) {
-        *function = Some(Arc::new(supply(&import.module, &import.name, &import.signature)?));
+        let supplied = supply(&import.module, &import.name, &import.signature)?;
+        *function = Some(Arc::new(move |_: &mut Caller, args: &[Value]| supplied(args)));
     }
     Ok(batch)
 }
@@ -73,56 +72,26 @@ pub fn group_bytes(mut batch: Batch, bytes: u64) -> Batch {
     batch
 }
 
-/// Instances that stay on their lanes, so that one call sees what the last left.
-pub struct Instances {
-    scheduler: Scheduler,
-    module: Module,
+/// Has the host take every WASI call.
+pub fn no_replay(mut batch: Batch) -> Batch {
+    batch.tuning.no_replay = true;
+    batch
 }
 
-impl Instances {
-    /// Also gives the outcome of making each, which includes its start function.
-    pub fn new(mut batch: Batch, count: usize) -> Result<(Self, Vec<Outcome>)> {
-        batch.check_instantiation()?;
-        batch.warm = true;
-        let module = batch.module.clone();
-        let mut instances = Self { scheduler: Scheduler::new(batch, Some(count)), module };
-        let mut source = |batch: &Batch, index, _: &Waker| {
-            Poll::Ready((index < count as u64).then(|| match warm_task(batch, index) {
-                Ok(task) => task.begin(batch),
-                Err(error) => Err(Box::new(Outcome::error(&error))),
-            }))
-        };
-        while instances.scheduler.advance(&mut source, &mut || Ok(()))? {}
-        let outcomes = instances.finish()?;
-        Ok((instances, outcomes))
-    }
-
-    /// Calls an exported function, or reads an exported global, on each instance.
-    pub fn call(&mut self, export: &str, args: &[Value]) -> Result<Vec<Outcome>> {
-        let program = program(&self.module);
-        let item = program.export(export).with_context(|| format!("there is no export {export:?}"))?;
-        self.scheduler.visit(|task| match item {
-            Export::Function(function) => {
-                task.call(
-                    program,
-                    Call { function, args: args.iter().map(|arg| arg.bits()).collect(), wants_results: true },
-                );
-            }
-            Export::Global(slot, ty) => task.read_values(slot, vec![ty]),
-            Export::Memory | Export::Table => {}
-        });
-        self.finish()
-    }
-
-    fn finish(&mut self) -> Result<Vec<Outcome>> {
-        while self.scheduler.advance(&mut |_, _, _| Poll::Ready(None), &mut || Ok(()))? {}
-        let mut outcomes: Vec<_> = self.scheduler.take_outcomes().collect();
-        outcomes.sort_by_key(|outcome| outcome.index);
-        Ok(outcomes)
-    }
+/// Treats an OpenCL CPU as a GPU in every way. So does the variable `GPUWASM_TEST_AS_GPU`.
+pub fn as_gpu(mut builder: EngineBuilder) -> EngineBuilder {
+    builder.as_gpu = true;
+    builder
 }
 
-fn warm_task(batch: &Batch, index: u64) -> Result<Task> {
-    let calls = batch.program().start().map(Call::plain).into_iter().collect();
-    Ok(Task::new(batch.program(), (index, index), calls, Context::new(batch, index, Job::new())?).warm())
+/// As [`Batch::instantiate`], with the outcome of making each instance.
+pub fn instantiate(batch: Batch, count: usize) -> Result<(Instances, Vec<Outcome>)> {
+    Instances::new(batch, count)
+}
+
+/// The value of each instance's global in this static slot.
+pub fn globals(instances: &mut Instances, slot: u32, ty: ValueType) -> Result<Vec<Value>> {
+    let [start, end] = [slot, slot + ty.slots().len() as u32].map(|slot| u64::from(slot * SLOT_BYTES));
+    instances.fetch(SPACE_STACK, start..end, 0..instances.len())?;
+    Ok(instances.take_fetched().flat_map(|slots| Value::from_slots(&[ty], &slots)).collect())
 }

@@ -5,7 +5,8 @@ use crate::device::{Handle, Launch, Queue};
 use anyhow::Result;
 
 const KERNELS: &str = "
-#define BUFFERS GLOBAL f64 *results, GLOBAL u8 *a, GLOBAL u8 *b, GLOBAL u8 *c, GLOBAL u8 *d, GLOBAL u8 *e
+#define BUFFERS GLOBAL f64 *results, GLOBAL u8 *a, GLOBAL u8 *b, GLOBAL u8 *c, GLOBAL u8 *d, GLOBAL u8 *e, \\
+  GLOBAL u8 *f, GLOBAL u8 *g
 KERNEL(data_init, BUFFERS) {}
 KERNEL(wasm_entry, BUFFERS) { results[WORK_ITEM] = straight(WORK_ITEM); }
 ";
@@ -24,12 +25,17 @@ impl StraightKernel {
         let (device, target) = (&engine.0.device, engine.0.target);
         let kernel =
             device.load(&device.build(&[&gpuwasm_cl::prelude(target), source, KERNELS].concat())?)?;
-        Ok(Self { queue: device.queue()?, kernel, unused: device.allocate(0)?, warp: target.warp as usize })
+        Ok(Self {
+            queue: device.queue()?,
+            kernel,
+            unused: device.allocate(0, true)?,
+            warp: target.warp as usize,
+        })
     }
 
     /// What the function gives for each index below `jobs`, from one launch.
     pub fn run(&mut self, jobs: usize) -> Result<Vec<f64>> {
-        let (records, (done, ended)) = (jobs.next_multiple_of(self.warp), crossbeam_channel::bounded(1));
+        let records = jobs.next_multiple_of(self.warp);
         let launch = Launch {
             kernel: self.kernel.clone(),
             buffers: std::array::from_fn(|_| self.unused.clone()),
@@ -40,8 +46,6 @@ impl StraightKernel {
             warp: self.warp,
             initialises: false,
         };
-        self.queue.submit(launch, Box::new(move || _ = done.send(())))?;
-        ended.recv()?;
-        Ok(self.queue.collect()?.mailbox.into_iter().take(jobs).map(f64::from_bits).collect())
+        Ok(self.queue.run(launch)?.mailbox.into_iter().take(jobs).map(f64::from_bits).collect())
     }
 }

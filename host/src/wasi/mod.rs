@@ -20,7 +20,7 @@ pub use input::SharedInput;
 pub(crate) use options::Options;
 pub(crate) use stdio::Stdio;
 
-use crate::{Batch, Job, Outcome};
+use crate::{Batch, Job, Outcome, lock};
 use anyhow::Result;
 use clock::Clock;
 use descriptors::Descriptors;
@@ -30,7 +30,6 @@ use gpuwasm_cl::hypercall::Wasi;
 use guest::{Guest, Step, Stop};
 use random::Random;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::task::Waker;
 use std::time::Instant;
 use stdio::Streams;
@@ -133,7 +132,6 @@ impl Context {
 }
 
 /// What a device needs in order to answer the commonest calls itself.
-#[allow(dead_code)]
 impl Context {
     /// How many arguments there are, and their bytes with a NUL after each.
     pub fn args(&self) -> (u32, &[u8]) {
@@ -191,10 +189,6 @@ impl Context {
 fn ticket() -> u64 {
     static NEXT: AtomicU64 = AtomicU64::new(0);
     NEXT.fetch_add(1, Ordering::Relaxed)
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 #[cfg(test)]

@@ -22,7 +22,6 @@ impl Options {
     }
 
     /// The host's folders that guests can write in, with no symbolic link in their paths.
-    #[allow(dead_code)]
     pub fn writable_mounts(&self) -> impl Iterator<Item = &Path> {
         self.mounts.iter().filter_map(|mount| mount.writable_path())
     }

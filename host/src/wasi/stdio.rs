@@ -108,7 +108,9 @@ impl Log {
         admitted.len() < bytes.len()
     }
 
+    /// A warm instance's next call has all the room again.
     pub fn take(&mut self, outcome: &mut Outcome) {
+        self.room += (self.stdout.len() + self.stderr.len()) as u64;
         outcome.stdout = std::mem::take(&mut self.stdout);
         outcome.stderr = std::mem::take(&mut self.stderr);
         outcome.interruptions = std::mem::take(&mut self.interruptions);

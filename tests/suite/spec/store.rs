@@ -3,12 +3,12 @@
 
 use super::script::Setup;
 use anyhow::{Context, Result, bail, ensure};
-use gpuwasm::unstable::{self, Instances};
-use gpuwasm::{Batch, Outcome, Tier, Value};
+use gpuwasm::unstable;
+use gpuwasm::{Batch, Instances, Outcome, Tier, Value};
 use gpuwasm_compiler::{Export, Import, ImportKind, Limits, Linked, Signature, ValueType};
 use std::collections::{BTreeSet, HashMap};
 use std::sync::{Arc, Mutex};
-use wasmparser::{ExternalKind, Parser, Payload, RefType, TypeRef};
+use wasmparser::{Parser, Payload, RefType, TypeRef};
 
 const SPECTEST: &str = r#"(module
   (global (export "global_i32") i32 (i32.const 666))
@@ -52,7 +52,7 @@ impl Instance {
     fn with<T>(&self, action: impl FnOnce(&mut Instances) -> Result<T>) -> Result<T> {
         let mut running = self.running.lock().unwrap();
         if running.is_none() {
-            let (instances, outcomes) = Instances::new(self.batch.clone(), self.lanes)?;
+            let (instances, outcomes) = unstable::instantiate(self.batch.clone(), self.lanes)?;
             self.agreed(outcomes)?;
             *running = Some(instances);
         }
@@ -60,7 +60,12 @@ impl Instance {
     }
 
     fn call(&self, export: &str, args: &[Value]) -> Result<Vec<Value>> {
-        self.agreed(self.with(|instances| instances.call(export, args))?)
+        match unstable::program(&self.module).export(export) {
+            Some(Export::Global(slot, ty)) => {
+                self.with(|instances| Ok(unstable::globals(instances, slot, ty)?[..1].to_vec()))
+            }
+            _ => self.agreed(self.with(|instances| instances.call(export, |_| args))?),
+        }
     }
 
     fn agreed(&self, outcomes: Vec<Outcome>) -> Result<Vec<Value>> {
@@ -85,7 +90,8 @@ impl Instance {
 struct Surface {
     mutable_globals: Vec<bool>,
     tables: Vec<(bool, Limits)>,
-    exported_tables: HashMap<String, usize>,
+    /// The index of each export.
+    exported: HashMap<String, usize>,
     instructions: BTreeSet<String>,
 }
 
@@ -114,11 +120,12 @@ impl Surface {
                     surface.tables.extend(tables.into_iter().flatten().map(|defined| table(defined.ty)))
                 }
                 Payload::ExportSection(exports) => {
-                    let tables =
-                        exports.into_iter().flatten().filter(|export| export.kind == ExternalKind::Table);
-                    surface
-                        .exported_tables
-                        .extend(tables.map(|export| (export.name.into(), export.index as usize)));
+                    surface.exported.extend(
+                        exports
+                            .into_iter()
+                            .flatten()
+                            .map(|export| (export.name.into(), export.index as usize)),
+                    );
                 }
                 Payload::CodeSectionEntry(body) => {
                     let names = body
@@ -237,8 +244,15 @@ impl Store {
     fn copy(&self, import: Import) -> Result<Linked> {
         let (exporter, export) = self.exporter(import.module, import.name)?;
         let (offered, wanted) = match (import.kind, export) {
-            (ImportKind::Global { ty, mutable }, Export::Global(index, offered))
-                if ty == offered && mutable == exporter.surface.mutable_globals[index as usize] =>
+            (ImportKind::Tag(wanted), Export::Tag(tag))
+                if unstable::program(&exporter.module).tag_signature(tag) == wanted =>
+            {
+                return Ok(Linked::Tag);
+            }
+            (ImportKind::Global { ty, mutable }, Export::Global(_, offered))
+                if ty == offered
+                    && mutable
+                        == exporter.surface.mutable_globals[exporter.surface.exported[import.name]] =>
             {
                 return Ok(Linked::Global(unstable::bits(exporter.call(import.name, &[])?[0])));
             }
@@ -246,8 +260,7 @@ impl Store {
                 (unstable::program(&exporter.module).memory().unwrap(), wanted)
             }
             (ImportKind::Table { element, limits }, Export::Table) => {
-                let (of_functions, offered) =
-                    exporter.surface.tables[exporter.surface.exported_tables[import.name]];
+                let (of_functions, offered) = exporter.surface.tables[exporter.surface.exported[import.name]];
                 ensure!(of_functions == (element == ValueType::FuncRef), "incompatible import type");
                 (offered, limits)
             }

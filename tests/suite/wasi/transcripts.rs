@@ -56,11 +56,12 @@ impl Folders {
     }
 }
 
-fn in_gpuwasm(config: Config, calls: &[&str]) -> Vec<String> {
+fn in_gpuwasm((config, replays): (Config, bool), calls: &[&str]) -> Vec<String> {
     let folders = Folders::new();
     let before = folders.outside_rw();
-    let outcome =
-        run_one(folders.mount(config.module(script::module(calls)).batch()), Job::new().stdin("input"));
+    let batch = folders.mount(config.module(script::module(calls)).batch());
+    let batch = if replays { batch } else { gpuwasm::unstable::no_replay(batch) };
+    let outcome = run_one(batch, Job::new().stdin("input"));
     assert_eq!(folders.outside_rw(), before, "{calls:?}");
     answers_of(calls, &outcome)
 }
@@ -101,7 +102,8 @@ fn check(family: &str) {
         expected = answered(&expected, in_wasmtime);
         fs::write(&path, &expected).unwrap();
     }
-    for config in INTERPRETERS {
+    // Each with the device answering what it can, and one with the host taking every call.
+    for config in INTERPRETERS.map(|config| (config, true)).into_iter().chain([(SIM, false)]) {
         let seen = answered(&expected, |calls| in_gpuwasm(config, calls));
         let wrong = seen.lines().zip(expected.lines()).filter(|(seen, expected)| seen != expected);
         let wrong: String =

@@ -188,8 +188,15 @@ impl Device for Cuda {
         Ok(Handle::new(kernels))
     }
 
-    fn allocate(&self, bytes: u64) -> Result<Handle> {
-        Ok(Handle::new(Buffer::new(&self.context()?, bytes.try_into()?)?))
+    fn allocate(&self, bytes: u64, _dense: bool) -> Result<Handle> {
+        let buffer = Buffer::new(&self.context()?, bytes.try_into()?)?;
+        // SAFETY: the range is the buffer. A memset of device memory returns at once, and our
+        // streams do not wait for the default one, so we do.
+        unsafe {
+            result::memset_d8_sync(buffer.address, 0, bytes as usize)?;
+            result::stream::synchronize(null_mut())?;
+        }
+        Ok(Handle::new(buffer))
     }
 
     fn upload(&self, content: &[u8]) -> Result<Handle> {

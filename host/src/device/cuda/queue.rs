@@ -127,8 +127,7 @@ impl Queue for Stream {
             Some(staging) => staging,
             none => none.insert(Staging::new(&self.context, download.end.next_power_of_two())?),
         };
-        staging.host()[upload.clone()]
-            .copy_from_slice(&bytemuck::cast_slice(&launch.mailbox)[upload.clone()]);
+        launch.send(staging.host());
         let mailbox = staging.device.address;
         let buffers = launch.buffers.iter().map(|buffer| buffer.get::<Buffer>().address);
         let mut addresses: Vec<_> = [mailbox].into_iter().chain(buffers).collect();
@@ -136,7 +135,7 @@ impl Queue for Stream {
             addresses.iter_mut().map(|address| std::ptr::from_mut(address).cast()).collect();
         let (grid, block) = (((launch.records / launch.warp) as u32, 1, 1), (launch.warp as u32, 1, 1));
         // SAFETY: the ranges are within both mailboxes, and `self` holds those and the launch's
-        // handles until `collect` or `drop` has waited. Each kernel takes six pointers, which the
+        // handles until `collect` or `drop` has waited. Each kernel takes eight pointers, which the
         // driver copies at once, and the mailbox has a record for each thread.
         unsafe {
             event::record(self.marks[0].0, raw)?;

@@ -6,6 +6,7 @@ mod queue;
 use super::{Device, DeviceChoice, DeviceInfo, DeviceKind, Handle, Queue, host_memory};
 use anyhow::{Context as _, Result, anyhow};
 use memmap2::MmapMut;
+use opencl3::command_queue::CommandQueue;
 use opencl3::context::Context;
 use opencl3::device::{self, CL_DEVICE_TYPE_ALL, CL_DEVICE_TYPE_CPU};
 use opencl3::kernel::Kernel;
@@ -78,6 +79,7 @@ fn describe(number: usize, platform: &Platform, device: &device::Device) -> Resu
 pub(super) struct OpenCl {
     info: DeviceInfo,
     context: Arc<Context>,
+    filler: CommandQueue,
     build_options: String,
 }
 
@@ -87,7 +89,23 @@ impl OpenCl {
             Context::from_device(&FOUND[number].1).with_context(|| format!("cannot open device {info}"))?;
         let exact = FOUND[number].1.single_fp_config()? & device::CL_FP_CORRECTLY_ROUNDED_DIVIDE_SQRT != 0;
         let build_options = [BUILD_OPTIONS, if exact { EXACT_OPTIONS } else { "" }].concat();
-        Ok(Self { info, context: Arc::new(context), build_options })
+        Ok(Self {
+            info,
+            filler: CommandQueue::create_default(&context, 0)?,
+            context: Arc::new(context),
+            build_options,
+        })
+    }
+
+    /// A driver may commit a buffer only at its first use, so the fill also shows whether it has room.
+    fn allocate_zeroes(&self, bytes: usize) -> Result<Handle> {
+        let mut buffer = allocate(&self.context, bytes)?;
+        // SAFETY: the range is the buffer, and the driver has copied the pattern when the call returns.
+        let filled = unsafe { self.filler.enqueue_fill_buffer(&mut buffer, &[0; 4], 0, bytes, &[]) };
+        filled
+            .and_then(|event| event.wait())
+            .with_context(|| format!("the device cannot allocate {bytes} bytes"))?;
+        Ok(Handle::new(Allocation { buffer, _backing: None }))
     }
 
     fn finish_program(&self, mut program: Program) -> Result<Program> {
@@ -140,14 +158,11 @@ impl Device for OpenCl {
         Ok(Handle::new(Kernels(Mutex::new(kernels))))
     }
 
-    fn allocate(&self, bytes: u64) -> Result<Handle> {
+    fn allocate(&self, bytes: u64, dense: bool) -> Result<Handle> {
         if self.info.kind != DeviceKind::Cpu {
-            return Ok(Handle::new(Allocation {
-                buffer: allocate(&self.context, bytes.try_into()?)?,
-                _backing: None,
-            }));
+            return self.allocate_zeroes(bytes.next_multiple_of(4).max(4).try_into()?);
         }
-        let mut memory = host_memory::map(bytes.try_into()?)?;
+        let mut memory = host_memory::map(bytes.try_into()?, dense)?;
         let flags = CL_MEM_READ_WRITE | CL_MEM_USE_HOST_PTR;
         // SAFETY: the memory outlives the buffer, and whoever enqueues a command holds both until it ends.
         let buffer =

@@ -133,7 +133,6 @@ impl Queue for OpenClQueue {
 
     fn submit(&mut self, launch: Launch, done: Done) -> Result<()> {
         let launch = self.running.insert(launch);
-        let mut bytes: &mut [u8] = bytemuck::cast_slice_mut(&mut launch.mailbox);
         let (upload, download) = (launch.upload.clone(), launch.download.clone());
         if download.end > self.mailbox_bytes {
             let room = download.end.next_power_of_two();
@@ -142,10 +141,13 @@ impl Queue for OpenClQueue {
                 (launch.warp > 1).then(|| Pinned::new(&self.context, &self.queue, room)).transpose()?;
             (self.mailbox, self.mailbox_bytes) = (allocate(&self.context, room)?, room);
         }
-        if let Some(pinned) = &mut self.pinned {
-            pinned.bytes()[upload.clone()].copy_from_slice(&bytes[upload.clone()]);
-            bytes = pinned.bytes();
-        }
+        let bytes: &mut [u8] = match &mut self.pinned {
+            Some(pinned) => {
+                launch.send(pinned.bytes());
+                pinned.bytes()
+            }
+            None => bytemuck::cast_slice_mut(&mut launch.mailbox),
+        };
         // SAFETY: `self` keeps the bytes in place until `collect` or `drop` has waited.
         self.transfers.push(unsafe {
             self.queue.enqueue_write_buffer(

@@ -1,13 +1,23 @@
 //! Writes one hot function as C: a line for each instruction, and `goto` for control flow.
 
+macro_rules! line {
+    ($writer:expr, $($format:tt)*) => {{
+        let text = format!($($format)*);
+        $writer.line(&text)
+    }};
+}
+
+mod access;
+mod call;
+
 use super::Hot;
 use super::bounds;
-use super::calls::{self, Route};
+use super::calls;
 use super::resume::{self, Landing};
 use crate::Program;
-use crate::ir::{Bulk, Call, Callee, Inst, Kind, Label, Operand, Var};
-use gpuwasm_cl::abi::{PAGE_BYTES, SPACE_HEAP};
-use gpuwasm_cl::{Class, Control, Op, Type};
+use crate::ir::{Inst, Kind, Label, Var, Vector};
+use gpuwasm_cl::abi::PAGE_BYTES;
+use gpuwasm_cl::{Class, Op, Type};
 use std::fmt::{Result, Write};
 
 struct Writer<'a> {
@@ -23,14 +33,7 @@ struct Writer<'a> {
     detour: u32,
 }
 
-macro_rules! line {
-    ($writer:expr, $($format:tt)*) => {{
-        let text = format!($($format)*);
-        $writer.line(&text)
-    }};
-}
-
-pub(super) fn write(
+pub(super) fn function(
     out: &mut String,
     program: &Program,
     function: &Hot,
@@ -43,7 +46,7 @@ pub(super) fn write(
     writer.prologue()?;
     for (position, inst) in function.ir.body.iter().enumerate() {
         writer.position = position;
-        writer.check_cluster()?;
+        writer.checks_ahead()?;
         writer.instruction(inst)?;
     }
     writeln!(out, "  EPILOGUE\n}}")?;
@@ -90,7 +93,7 @@ impl Writer<'_> {
         let Hot { ir, flow, entry, .. } = self.function;
         let head = if self.calls.inlined { "INLINE Exit inline" } else { "NOINLINE Exit function" };
         writeln!(self.out, "\n{head}_{}{} {{\n  PROLOGUE", ir.index, parameter_list(ir.params()))?;
-        for ty in [Type::I32, Type::I64, Type::F32, Type::F64] {
+        for ty in [Type::I32, Type::I64, Type::F32, Type::F64, Type::Upper] {
             let vars = flow.vars.iter().filter(|var| var.ty == ty && !ir.params().contains(var));
             let names: Vec<_> = vars.map(ToString::to_string).collect();
             if !names.is_empty() {
@@ -138,14 +141,9 @@ impl Writer<'_> {
             Kind::Unary { op, to, a } => self.operator(op, to, &a.to_string()),
             Kind::Binary { op, to, a, b } => self.operator(op, to, &format!("{a}, {b}")),
             Kind::Select { to, a, b, condition } => line!(self, "{to} = {condition} ? {a} : {b};"),
-            Kind::Load { op, to, address, offset } => {
-                let at = self.check_access(op, address, offset)?;
-                line!(self, "{to} = {op:?}(heap, {at});")
-            }
-            Kind::Store { op, address, offset, value } => {
-                let at = self.check_access(op, address, offset)?;
-                line!(self, "{op:?}(heap, {at}, {value});")
-            }
+            Kind::Load { op, to, address, offset } => self.load(op, to, address, offset),
+            Kind::Store { op, address, offset, value } => self.store(op, address, offset, value),
+            Kind::Vector(ref vector) => self.vector(vector),
             Kind::GlobalGet { to, global } => line!(self, "{to} = {}_from(STATIC({global}));", to.ty.name()),
             Kind::GlobalSet { global, from } => {
                 line!(self, "STATIC({global}) = {}_bits({from});", from.ty.name())
@@ -182,42 +180,17 @@ impl Writer<'_> {
         line!(self, "{to} = {op:?}({operands});")
     }
 
-    fn check_cluster(&mut self) -> Result {
-        let Some(&bounds::Cluster { anchor: (base, addend), below, bytes }) =
-            self.bounds.clusters.get(&self.position)
-        else {
-            return Ok(());
+    fn vector(&mut self, vector: &Vector) -> Result {
+        let operand = |vars: &[Var]| match vars {
+            [lower, upper] => format!("v128_of({lower}, {upper})"),
+            _ => vars[0].to_string(),
         };
-        let (range, addend) = (self.position, addend.map_or(String::new(), |addend| format!(" + {addend}")));
-        let below = if below > 0 { format!(" - {below}u") } else { String::new() };
-        line!(self, "range_{range} = {base}{addend}{below};")?;
-        let (detour, leave) = (self.detour, self.leave_here());
-        line!(
-            self,
-            "if (OUT_OF_BOUNDS(range_{range}, {bytes}ul, heap_bytes)) {{ vm->detour = {detour}; {leave} }}"
-        )
-    }
-
-    /// Checks an access unless it is known to be in bounds, and gives its address.
-    fn check_access(
-        &mut self,
-        op: Op,
-        address: Operand,
-        offset: u32,
-    ) -> std::result::Result<String, std::fmt::Error> {
-        let (Class::Load(bytes) | Class::Store(bytes)) = op.class() else {
-            unreachable!("{op:?} is no access")
-        };
-        if let Some((cluster, distance)) = self.bounds.covered.get(&self.position) {
-            return Ok(format!("range_{cluster} + {distance}"));
+        let value =
+            format!("{:?}({})", vector.op, vector.operands().map(operand).collect::<Vec<_>>().join(", "));
+        match vector.results[..] {
+            [lower, upper] => line!(self, "SPLIT({lower}, {upper}, {value})"),
+            _ => line!(self, "{} = {value};", vector.results[0]),
         }
-        let initial = self.program.initial_bytes()[SPACE_HEAP as usize];
-        let known = matches!(address, Operand::Const(_, base) if base + u64::from(offset) + u64::from(bytes) <= initial);
-        let at = format!("AT({address}, {offset}u)");
-        if !known {
-            line!(self, "CHECK_ACCESS({}, {at}, {bytes})", self.pc())?;
-        }
-        Ok(at)
     }
 
     fn leave_here(&self) -> String {
@@ -226,21 +199,6 @@ impl Writer<'_> {
             each("SAVE", self.function.flow.live_before(self.position)),
             self.pc()
         )
-    }
-
-    fn bulk(&mut self, bulk: &Bulk) -> Result {
-        let (condition, action) = match (bulk.op, &bulk.args[..]) {
-            (Control::MemoryFill, [to, value, bytes]) => {
-                (format!("SHORT_RANGE({to}, {bytes})"), format!("FILL_SHORT({to}, {value}, {bytes})"))
-            }
-            (Control::MemoryCopy, [to, from, bytes]) => (
-                format!("SHORT_RANGE(MAX({to}, {from}), {bytes})"),
-                format!("MOVE_SHORT({to}, {from}, {bytes})"),
-            ),
-            _ => return line!(self, "{}", self.leave_here()),
-        };
-        line!(self, "if (UNLIKELY(!{condition})) {}", self.leave_here())?;
-        self.line(&action)
     }
 
     /// Jumps back to the loop may pause. The way in does not, so a resumed lane makes progress.
@@ -266,51 +224,5 @@ impl Writer<'_> {
         }
         line!(self, "  default: {}", self.jump(inst, default))?;
         self.line("}")
-    }
-
-    fn call(&mut self, call: &Call, pending: u32) -> Result {
-        let Call { base, link, args, results, .. } = call;
-        let (site, back, charge) = (self.calls.sites[&self.position], self.pc() + 1, charge(pending));
-        let saves =
-            each("SAVE", self.function.flow.live_before(self.position + 1).filter(|var| var.slot < *base));
-        let push = format!("{saves}PUSH_FRAME({base}, {link}, {back}) {charge}");
-        match site.route {
-            Route::Direct { callee, inline } => {
-                let (form, args) = (if inline { "inline" } else { "function" }, more_arguments(args));
-                line!(self, "exit = {form}_{callee}(vm, fuel - {pending}, sp + {base}, 0{args});")?;
-                line!(self, "if (HAS_LEFT(exit)) {{ {saves}UNWIND({link}, {back}) }}")?;
-                self.line("fuel = exit.fuel;")?;
-                if let Some((first, others)) = results.split_first() {
-                    let others = each("RESTORE", others.iter().copied());
-                    line!(self, "{first} = {}_from(exit.value); {others}", first.ty.name())?;
-                }
-            }
-            Route::Recursive => {
-                let params = self.function.ir.params().iter().zip(args);
-                let params: String = params.map(|(param, arg)| format!("{param} = {arg}; ")).collect();
-                line!(self, "{push}{params}resume = 0; goto top;")?;
-            }
-            Route::Dispatched => {
-                match call.callee {
-                    Callee::Direct(callee) => line!(self, "pc = {};", self.program.entry(callee))?,
-                    Callee::Indirect { table, signature, index } => {
-                        line!(self, "pc = indirect_target(vm, {table}, {signature}, {index});")?;
-                        line!(self, "if (UNLIKELY(!pc)) LEAVE_AT({})", self.pc())?;
-                    }
-                }
-                line!(self, "{}{push}goto leave;", each("SAVE", args.iter().copied()))?;
-            }
-        }
-        if site.resumes { line!(self, "R{back}:;") } else { Ok(()) }
-    }
-
-    fn finish(&mut self, results: &[Var], pending: u32) -> Result {
-        let value = results.first().map_or("0".into(), |first| format!("{}_bits({first})", first.ty.name()));
-        let mut text = each("SAVE", results.iter().skip(1).copied()) + &charge(pending);
-        if self.calls.sites.values().any(|site| site.route == Route::Recursive) {
-            let link = self.function.ir.signature.link_slot();
-            write!(text, "RETURN_TO_SELF({link}, {}, {value}) ", u8::from(!results.is_empty()))?;
-        }
-        line!(self, "{text}return exit_with({value}, fuel);")
     }
 }

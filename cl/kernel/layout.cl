@@ -1,0 +1,71 @@
+/* How a lane's spaces lie in its group's buffers.
+ *
+ * INTERLEAVE lanes share a row of a buffer, in which their cells alternate, so that lanes at
+ * equal addresses touch neighbouring cells. A cell is 8 bytes in the stack and 4 elsewhere.
+ * With INTERLEAVE 1 a row is one lane's space, in one piece.
+ *
+ * The heap has a *map*, which says of each block whether the lane has written it. Where the heap
+ * is a space like the others, that is a byte. Where it is PAGED, it is a word: an odd one holds
+ * the number of a frame of the pool, which is a row of one block, and an even one where the
+ * module's data has the block's initial content. A map of zeroes is a heap of zeroes. */
+
+/* Byte 0 of a lane's space. */
+typedef GLOBAL u8 *Space;
+typedef u64 MAY_ALIAS Slot;
+typedef u32 MAY_ALIAS Word;
+/* A slot of a lane's stack, from which others are reached with SLOT. */
+typedef GLOBAL Slot *Slots;
+#define SLOT(slots, index) (slots)[(u64)(index) * INTERLEAVE]
+#define WORD(space, index) ((GLOBAL Word *)(space))[(u64)(index) * INTERLEAVE]
+
+INLINE Space lane_space(GLOBAL u8 *buffer, u64 pitch, u32 place, u32 cell) {
+  return buffer + (u64)(place / INTERLEAVE) * INTERLEAVE * pitch + place % INTERLEAVE * cell;
+}
+
+INLINE GLOBAL u8 *locate(Space space, u64 address, u32 cell) {
+  if (INTERLEAVE == 1) return space + address;
+  return space + (address & ~(u64)(cell - 1)) * INTERLEAVE + (address & (cell - 1));
+}
+
+typedef struct {
+  /* The lane's heap, or its part of the pool. */
+  Space bytes;
+  Space map;
+#if PAGED
+  GLOBAL u8 *zeroes;
+#endif
+} Heap;
+
+#if PAGED
+
+#define ENTRY(heap, at) WORD((heap).map, (at) / BLOCK_BYTES)
+
+INLINE int is_written(Heap heap, u64 at) { return ENTRY(heap, at) & 1; }
+
+/* The block must be the lane's own. */
+INLINE GLOBAL u8 *to_write(Heap heap, u64 at) {
+  return locate(heap.bytes, (u64)(ENTRY(heap, at) / 2) * BLOCK_BYTES + at % BLOCK_BYTES, 4);
+}
+
+INLINE GLOBAL u8 *to_read(Heap heap, u64 at) {
+  if (is_written(heap, at)) return to_write(heap, at);
+  return heap.zeroes + (u64)ENTRY(heap, at) * 2 + at % BLOCK_BYTES;
+}
+
+/* Whether a store that is in bounds can go ahead. If not, `make_writable` must come first. */
+INLINE int may_store(Heap heap, u64 at, u32 bytes) {
+  return is_written(heap, at) && (at % BLOCK_BYTES + bytes <= BLOCK_BYTES || is_written(heap, at + bytes - 1));
+}
+
+#else
+
+#define MARK(heap, at) (*locate((heap).map, (at) / BLOCK_BYTES, 4))
+
+INLINE int is_written(Heap heap, u64 at) { return MARK(heap, at); }
+INLINE GLOBAL u8 *to_write(Heap heap, u64 at) { return locate(heap.bytes, at, 4); }
+INLINE GLOBAL u8 *to_read(Heap heap, u64 at) { return to_write(heap, at); }
+
+/* Only the block in which a store starts is marked. A mark covers SPILL_BYTES of the next too. */
+INLINE int may_store(Heap heap, u64 at, u32 bytes) { return MARK(heap, at) = 1; }
+
+#endif

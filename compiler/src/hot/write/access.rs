@@ -1,0 +1,89 @@
+//! Writes loads, stores and bulk instructions, with their checks.
+
+use super::Writer;
+use crate::hot::Stores;
+use crate::hot::bounds::{Cluster, Guard};
+use crate::ir::{Bulk, Operand, Var};
+use gpuwasm_cl::abi::SPACE_HEAP;
+use gpuwasm_cl::{Class, Control, Op};
+use std::fmt::Result;
+
+fn sum((base, addend): (Operand, Option<Operand>)) -> String {
+    addend.map_or(base.to_string(), |addend| format!("{base} + {addend}"))
+}
+
+impl Writer<'_> {
+    /// Those checks that stand ahead of this instruction, and that leave it to the interpreter if they fail.
+    pub(super) fn checks_ahead(&mut self) -> Result {
+        let failure =
+            if let Some(&Cluster { anchor, below, bytes }) = self.bounds.clusters.get(&self.position) {
+                let (range, below) =
+                    (self.position, if below > 0 { format!(" - {below}u") } else { String::new() });
+                line!(self, "range_{range} = {}{below};", sum(anchor))?;
+                format!("OUT_OF_BOUNDS(range_{range}, {bytes}ul, heap_bytes)")
+            } else if let Some(&Guard { anchor, offset, bytes }) = self.bounds.guards.get(&self.position) {
+                format!("UNLIKELY(!CAN_STORE(AT({}, {offset}u), {bytes}))", sum(anchor))
+            } else {
+                return Ok(());
+            };
+        line!(self, "if ({failure}) {{ vm->detour = {}; {} }}", self.detour, self.leave_here())
+    }
+
+    pub(super) fn load(&mut self, op: Op, to: Var, address: Operand, offset: u32) -> Result {
+        let at = self.check_access(op, address, offset)?;
+        line!(self, "{to} = {op:?}(heap, {at});")
+    }
+
+    pub(super) fn store(&mut self, op: Op, address: Operand, offset: u32, value: Operand) -> Result {
+        let at = match self.function.stores {
+            Stores::Paged => format!("AT({address}, {offset}u)"),
+            _ => self.check_access(op, address, offset)?,
+        };
+        match self.function.stores {
+            Stores::Marked => line!(self, "{op:?}(heap, {at}, {value}); MARK(heap, {at}) = 1;"),
+            _ => line!(self, "{op:?}(heap, {at}, {value});"),
+        }
+    }
+
+    /// Checks an access unless it is known to be in bounds, and gives its address.
+    fn check_access(
+        &mut self,
+        op: Op,
+        address: Operand,
+        offset: u32,
+    ) -> std::result::Result<String, std::fmt::Error> {
+        let (Class::Load(bytes) | Class::Store(bytes)) = op.class() else {
+            unreachable!("{op:?} is no access")
+        };
+        if let Some((cluster, distance)) = self.bounds.covered.get(&self.position) {
+            return Ok(format!("range_{cluster} + {distance}"));
+        }
+        let initial = self.program.initial_bytes()[SPACE_HEAP as usize];
+        let known = matches!(address, Operand::Const(_, base) if base + u64::from(offset) + u64::from(bytes) <= initial);
+        let at = format!("AT({address}, {offset}u)");
+        if !known {
+            line!(self, "CHECK_ACCESS({}, {at}, {bytes})", self.pc())?;
+        }
+        Ok(at)
+    }
+
+    pub(super) fn bulk(&mut self, bulk: &Bulk) -> Result {
+        let (condition, action) = match (bulk.op, &bulk.args[..]) {
+            (Control::MemoryFill, [to, value, bytes]) => {
+                (format!("SHORT_RANGE({to}, {bytes})"), format!("FILL_SHORT({to}, {value}, {bytes})"))
+            }
+            (Control::MemoryCopy, [to, from, bytes]) => (
+                format!("SHORT_RANGE(MAX({to}, {from}), {bytes})"),
+                format!("MOVE_SHORT({to}, {from}, {bytes})"),
+            ),
+            _ => return line!(self, "{}", self.leave_here()),
+        };
+        let (to, bytes) = (bulk.args[0], bulk.args[2]);
+        line!(
+            self,
+            "if (UNLIKELY(!{condition} || !may_write_short(heap, {to}, {bytes}))) {}",
+            self.leave_here()
+        )?;
+        self.line(&action)
+    }
+}

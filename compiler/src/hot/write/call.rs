@@ -1,0 +1,71 @@
+//! Writes calls and returns.
+
+use super::{Writer, charge, each, more_arguments};
+use crate::hot::calls::Route;
+use crate::ir::{Call, Callee, Var};
+use std::fmt::{Result, Write};
+
+impl Writer<'_> {
+    pub(super) fn call(&mut self, call: &Call, pending: u32) -> Result {
+        let Call { base, link, args, results, .. } = call;
+        let (site, back, charge) = (self.calls.sites[&self.position], self.pc() + 1, charge(pending));
+        let saves =
+            each("SAVE", self.function.flow.live_before(self.position + 1).filter(|var| var.slot < *base));
+        let push = format!("{saves}PUSH_FRAME({base}, {link}, {back}) {charge}");
+        match site.route {
+            Route::Direct { callee, inline, links_first } => {
+                let set_link = format!("SET_LINK({link}, {back}) ");
+                let (early, late) = if links_first { (&*set_link, "") } else { ("", &*set_link) };
+                let (form, args) = (if inline { "inline" } else { "function" }, more_arguments(args));
+                line!(self, "{early}exit = {form}_{callee}(vm, fuel - {pending}, sp + {base}, 0{args});")?;
+                line!(self, "if (HAS_LEFT(exit)) {{ {saves}{late}goto unwind; }}")?;
+                self.line("fuel = exit.fuel;")?;
+                if let Some((first, others)) = results.split_first() {
+                    let others = each("RESTORE", others.iter().copied());
+                    line!(self, "{first} = {}_from(exit.value); {others}", first.ty.name())?;
+                }
+            }
+            Route::Recursive => line!(self, "{push}{}", self.restart(args))?,
+            Route::Dispatched => {
+                self.find_callee(call.callee)?;
+                line!(self, "{}{push}goto leave;", each("SAVE", args.iter().copied()))?;
+            }
+            Route::Tail { to_self: true } => line!(self, "{charge}{}", self.restart(args))?,
+            Route::Tail { to_self: false } => {
+                self.find_callee(call.callee)?;
+                let moved =
+                    |(slot, arg): (u16, &Var)| format!("FRAME({slot}) = {}_bits({arg}); ", arg.ty.name());
+                let moves: String = (0..).zip(args).map(moved).collect();
+                let (ours, theirs) = (self.function.ir.signature.link_slot(), link - base);
+                line!(self, "FRAME({theirs}) = FRAME({ours}); {moves}{charge}goto leave;")?;
+            }
+        }
+        if site.resumes { line!(self, "R{back}:;") } else { Ok(()) }
+    }
+
+    /// Jumps to the function's top with these arguments.
+    fn restart(&self, args: &[Var]) -> String {
+        let params = self.function.ir.params().iter().zip(args);
+        params.map(|(param, arg)| format!("{param} = {arg}; ")).collect::<String>() + "resume = 0; goto top;"
+    }
+
+    fn find_callee(&mut self, callee: Callee) -> Result {
+        match callee {
+            Callee::Direct(callee) => line!(self, "pc = {};", self.program.entry(callee)),
+            Callee::Indirect { table, signature, index } => {
+                line!(self, "pc = indirect_target(vm, {table}, {signature}, {index});")?;
+                line!(self, "if (UNLIKELY(!pc)) LEAVE_AT({})", self.pc())
+            }
+        }
+    }
+
+    pub(super) fn finish(&mut self, results: &[Var], pending: u32) -> Result {
+        let value = results.first().map_or("0".into(), |first| format!("{}_bits({first})", first.ty.name()));
+        let mut text = each("SAVE", results.iter().skip(1).copied()) + &charge(pending);
+        if self.calls.sites.values().any(|site| site.route == Route::Recursive) {
+            let link = self.function.ir.signature.link_slot();
+            write!(text, "RETURN_TO_SELF({link}, {}, {value}) ", u8::from(!results.is_empty()))?;
+        }
+        line!(self, "{text}return exit_with({value}, fuel);")
+    }
+}

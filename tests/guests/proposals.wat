@@ -1,0 +1,80 @@
+;; `mix` keeps vectors and exceptions alive across calls, loops, tail calls and unwinding, so that a
+;; lane can stop in the middle of each. Its parameter changes the paths that it takes.
+(module
+  (type $turn (func (param i32 v128) (result v128)))
+  (memory 1)
+  (table funcref (elem $spin $twist))
+  (tag $small (param i32))
+  (tag $wide (param v128 f64))
+  (global $salt (mut v128) (v128.const i32x4 1 2 3 4))
+  (global $kept (mut exnref) (ref.null exn))
+  (global $base i32 (i32.add (i32.const 4000) (i32.mul (i32.const 8) (i32.const 11))))
+
+  ;; The three have frames of different shapes, and call each other in a ring.
+  (func $spin (type $turn)
+    (if (i32.eqz (local.get 0)) (then (return (local.get 1))))
+    (return_call $widen (i32.sub (local.get 0) (i32.const 1)) (local.get 1) (global.get $salt) (f32.const 1.5)))
+  (func $widen (param i32 v128 v128 f32) (result v128)
+    (return_call_indirect (type $turn) (local.get 0)
+      (i32x4.add (i16x8.mul (local.get 1) (local.get 2)) (f32x4.splat (local.get 3)))
+      (i32.and (local.get 0) (i32.const 1))))
+  (func $twist (type $turn)
+    (local.set 1 (i8x16.shuffle 3 18 1 16 7 6 21 4 11 10 9 8 31 14 13 12 (local.get 1) (global.get $salt)))
+    (if (i32.gt_u (local.get 0) (i32.const 4)) (then (return_call $twist (i32.sub (local.get 0) (i32.const 2)) (local.get 1))))
+    (return_call $spin (local.get 0) (local.get 1)))
+
+  ;; Throws from some depth, through frames that tidy up and throw the same again.
+  (func $dive (param $depth i32) (param $v v128) (result i32 v128)
+    (if (i32.eqz (local.get $depth))
+      (then
+        (if (i32.and (i8x16.extract_lane_u 0 (local.get $v)) (i32.const 2))
+          (then (throw $wide (local.get $v) (f64.convert_i32_s (i32x4.extract_lane 2 (local.get $v))))))
+        (if (i32.and (i8x16.extract_lane_u 0 (local.get $v)) (i32.const 1))
+          (then (throw $small (i16x8.extract_lane_s 3 (local.get $v)))))
+        (return (i32.const 7) (local.get $v))))
+    (block $tidy (result exnref)
+      (try_table (result i32 v128) (catch_all_ref $tidy)
+        (call $dive (i32.sub (local.get $depth) (i32.const 1)) (i8x16.add (local.get $v) (global.get $salt))))
+      (return))
+    (global.set $salt (i32x4.sub (global.get $salt) (i32x4.shr_u (local.get $v) (local.get $depth))))
+    (global.set $kept)
+    (throw_ref (global.get $kept)))
+
+  (func (export "mix") (param $seed i32) (result i64 i64 f64) (local $v v128) (local $round i32) (local $sum f64)
+    (local.set $v (i8x16.splat (local.get $seed)))
+    (loop $rounds
+      ;; This store lies across two blocks of memory.
+      (v128.store (i32.add (global.get $base) (local.get $round)) (call $spin (i32.add (local.get $seed) (local.get $round)) (local.get $v)))
+      (local.get $v)
+      (block $caught (result v128)
+        (block $wide (result v128 f64)
+          (block $small (result i32)
+            (try_table (result i32 v128) (catch $small $small) (catch $wide $wide)
+              (call $dive (i32.and (local.get $round) (i32.const 3)) (v128.load (i32.add (global.get $base) (i32.const 3)))))
+            (local.set $v)
+            (br $caught (v128.load16_lane 5 (i32.add (i32.const 4090)) (local.get $v))))
+          (br $caught (i16x8.splat)))
+        (local.set $sum (f64.add (local.get $sum))))
+      (local.set $v (select (v128.xor) (global.get $salt) (i32.rem_u (local.get $round) (i32.const 5))))
+      (br_if $rounds (i32.lt_u (local.tee $round (i32.add (local.get $round) (i32.const 1))) (i32.const 12))))
+    (i64x2.extract_lane 0 (local.get $v)) (i64x2.extract_lane 1 (local.get $v)) (local.get $sum))
+
+  (func $count (export "count") (param $n i32) (result i32)
+    (if (result i32) (local.get $n) (then (return_call $other (i64.const 0) (local.get $n))) (else (i32.const 9))))
+  (func $other (param i64 i32) (result i32) (return_call $count (i32.sub (local.get 1) (i32.const 1))))
+
+  (func $thrower (param i32) (throw $small (local.get 0)))
+  (func (export "uncaught") (call $thrower (i32.const 1)))
+  (func (export "catch_often") (param $n i32)
+    (loop $again
+      (drop (block $h (result exnref)
+        (try_table (catch_all_ref $h) (call $thrower (i32.and (local.get $n) (i32.const 3))))
+        (unreachable)))
+      (br_if $again (local.tee $n (i32.sub (local.get $n) (i32.const 1))))))
+
+  (func (export "relaxed") (param $x i32) (result v128 v128 v128 v128) (local $v v128)
+    (local.set $v (i8x16.splat (local.get $x)))
+    (f32x4.relaxed_madd (v128.const f32x4 0x1.000002p0 0 inf 1) (v128.const f32x4 0x1.000002p0 0 0 1) (v128.const f32x4 -1 -0 1 nan:0x1))
+    (i8x16.relaxed_swizzle (v128.const i64x2 -1 -1) (i8x16.shr_u (local.get $v) (i32.const 3)))
+    (i32x4.relaxed_dot_i8x16_i7x16_add_s (local.get $v) (local.get $v) (v128.const i32x4 1 2 3 4))
+    (i32x4.relaxed_trunc_f32x4_s (v128.const f32x4 nan 1e30 -1e30 -1.5))))
