@@ -111,7 +111,9 @@ gpuwasm: job 3 exited with code 3
 gpuwasm: 2 jobs (5, 8) trapped: unreachable, in \\u{1b}[31m\\n at 0x108
 gpuwasm: job 7 ran out of fuel (--fuel)
 ";
-    assert_eq!(finished.parts(), (2, "012345678", report));
+    let (causes, rerun) = finished.stderr.split_once("gpuwasm: to rerun job 2 alone:\n").unwrap();
+    assert_eq!((finished.code, &*finished.stdout, causes), (2, "012345678", report));
+    assert!(rerun.ends_with(" run --only 2 tests/guests/by_index.wat --lanes 9 --fuel 9999\n"), "{rerun}");
 }
 
 #[test]

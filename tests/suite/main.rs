@@ -3,6 +3,7 @@
 //! Those marked `#[ignore]` are slow, and run under `make test-full`.
 
 mod bad_input;
+mod batch;
 mod cases;
 mod cli;
 mod corpus;

@@ -1,11 +1,13 @@
 //! Exit codes.
 
+use crate::results::Ending;
 use crate::terminal::say;
-use gpuwasm::{Outcome, Status};
+use gpuwasm::Status;
 use std::fmt;
 use std::io;
 use std::process::ExitCode;
 
+pub const SOME_FAILED: u8 = 1;
 const USAGE: u8 = 2;
 const LIMIT: u8 = 124;
 const FATAL: u8 = 125;
@@ -42,11 +44,12 @@ pub fn stdout_error(error: io::Error) -> anyhow::Error {
     }
 }
 
-pub fn of_job(outcome: &Outcome) -> u8 {
-    match (outcome.status, outcome.exit_code) {
-        (_, Some(code)) => code.try_into().unwrap_or(u8::MAX),
-        (Status::Trap, _) => TRAP,
-        (Status::Timeout | Status::OutOfFuel | Status::OutputLimit, _) => LIMIT,
+pub fn of_job(ending: &Ending) -> u8 {
+    let limits = [Status::Timeout, Status::OutOfFuel, Status::OutputLimit];
+    match ending.exit_code {
+        Some(code) => code.try_into().unwrap_or(u8::MAX),
+        _ if ending.is(Status::Trap) => TRAP,
+        _ if limits.into_iter().any(|limit| ending.is(limit)) => LIMIT,
         _ => FATAL,
     }
 }

@@ -2,17 +2,25 @@
 
 mod args;
 mod devices;
+mod execute;
 mod exit;
-mod failures;
+mod interrupt;
+mod jobs;
+mod output;
+mod plan;
+mod replace;
 mod results;
-mod run;
 mod self_test;
+mod source;
+mod spool;
 mod terminal;
 
 use anyhow::Result;
 use args::{CacheAction, Command, Compile};
 use gpuwasm::{DeviceChoice, DeviceKind, Engine, Module};
+use std::path::Path;
 use std::process::ExitCode;
+use std::sync::{Mutex, MutexGuard, PoisonError};
 use terminal::{print, say};
 
 fn main() -> ExitCode {
@@ -22,7 +30,8 @@ fn main() -> ExitCode {
     let command = args::parse();
     terminal::start_logging();
     let result = match command {
-        Command::Run(run) => return run::run(&run).unwrap_or_else(|error| exit::report(&error)),
+        Command::Run(run) => return jobs::run(&run).unwrap_or_else(|error| exit::report(&error)),
+        Command::Batch(batch) => return jobs::batch(&batch).unwrap_or_else(|error| exit::report(&error)),
         Command::Devices { test: true, engine, .. } => {
             return self_test::run(&engine).unwrap_or_else(|error| exit::report(&error));
         }
@@ -58,4 +67,13 @@ fn notice_fallback(engine: &Engine, asked: Option<DeviceChoice>) {
     if engine.device().kind == DeviceKind::Simulator && asked != Some(DeviceChoice::Sim) {
         say("no usable OpenCL or CUDA device, so the simulator (sim) interprets on host threads");
     }
+}
+
+/// Whether a path stands for stdin or stdout.
+fn is_standard_stream(path: &Path) -> bool {
+    path == Path::new("-")
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -28,16 +28,20 @@ impl Write for Stderr {
 
 /// Control characters, which may have come from a module or a file's name, are spelled out.
 pub fn say(message: impl Display) {
-    let mut line = String::from("gpuwasm: ");
-    for character in message.to_string().chars() {
-        match character {
-            '\n' | '\t' => line.push(character),
-            _ if character.is_control() => line.extend(character.escape_debug()),
-            _ => line.push(character),
+    let line = format!("gpuwasm: {}\n", spell_out(&message.to_string(), &['\n', '\t']));
+    _ = Stderr.write_all(line.as_bytes());
+}
+
+/// Escapes control characters, but for those that are `allowed`.
+pub fn spell_out(text: &str, allowed: &[char]) -> String {
+    let mut spelled = String::with_capacity(text.len());
+    for character in text.chars() {
+        match character.is_control() && !allowed.contains(&character) {
+            true => spelled.extend(character.escape_debug()),
+            false => spelled.push(character),
         }
     }
-    line.push('\n');
-    _ = Stderr.write_all(line.as_bytes());
+    spelled
 }
 
 pub fn start_logging() {

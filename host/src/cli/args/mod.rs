@@ -1,0 +1,146 @@
+//! The command line.
+
+mod jobs;
+mod values;
+
+pub use jobs::{Batch, Options, Output, Run, Sources};
+pub use values::Mount;
+
+use clap::{Args, Parser, Subcommand, ValueEnum};
+use gpuwasm::{DeviceChoice, Engine, EngineBuilder};
+use std::ffi::OsString;
+use std::path::PathBuf;
+
+/// The hidden command with which the binary is its own build helper.
+const BUILD_KERNEL: &str = "build-kernel";
+/// No real argument can hold this, so it can mark those that clap would take for flags.
+const NUMBER_MARK: char = '\0';
+/// Starts a list of inputs.
+pub const LIST_MARK: &str = ":::";
+
+/// Runs many copies of one WASI program on an OpenCL or CUDA device.
+#[derive(Parser)]
+#[command(
+    name = "gpuwasm",
+    version,
+    after_help = "\
+Examples:
+  gpuwasm run prog.wasm --lanes 16
+  gpuwasm run prog.wasm --env K=V -- -v <input
+  gpuwasm run math.wat --invoke fib 30
+  gpuwasm batch mc.wasm {1} {2} --repeat 100 --seed 42 ::: 0.1 0.2 ::: 90 100
+  gpuwasm batch pbkdf2.wasm salt --stdin-lines passwords.txt"
+)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Run jobs that have the same arguments and stdin, and print their outputs in order
+    Run(Box<Run>),
+    /// Run a job for each input: each line, row, file or combination of values
+    Batch(Box<Batch>),
+    /// List the devices, the default, and why any is unusable
+    Devices {
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
+        /// Check that each usable device gives exact results, and print a report
+        #[arg(long, conflicts_with = "json")]
+        test: bool,
+        #[command(flatten)]
+        engine: EngineOptions,
+    },
+    /// Build a module's kernel into the cache, or print a stage of that
+    Compile(Compile),
+    /// Find or clear the cache of built kernels
+    Cache {
+        #[command(subcommand)]
+        action: CacheAction,
+    },
+    #[command(name = BUILD_KERNEL, hide = true)]
+    BuildKernel { words: Vec<OsString> },
+}
+
+#[derive(Subcommand)]
+pub enum CacheAction {
+    /// Print its folder
+    Dir,
+    /// Delete all that it holds
+    Clear,
+}
+
+#[derive(Args)]
+pub struct EngineOptions {
+    /// auto, opencl[:N], cuda[:N] or sim
+    #[arg(long, env = "GPUWASM_DEVICE", value_parser = values::device)]
+    pub device: Option<DeviceChoice>,
+    /// How lanes' memories lie on the device; for tests and measurement
+    #[arg(long, value_enum, default_value_t, ignore_case = true)]
+    layout: Layout,
+}
+
+impl EngineOptions {
+    pub fn builder(&self) -> EngineBuilder {
+        let builder = Engine::builder().device(self.device.unwrap_or_default()).layout(self.layout.into());
+        match std::env::current_exe() {
+            Ok(program) => builder.build_helper(program, [BUILD_KERNEL]),
+            Err(_) => builder,
+        }
+    }
+}
+
+#[derive(Args)]
+pub struct Compile {
+    /// A .wasm or .wat file
+    pub module: PathBuf,
+    /// Print this stage and build nothing
+    #[arg(long, value_enum, value_name = "STAGE", ignore_case = true)]
+    pub emit: Option<Stage>,
+    #[command(flatten)]
+    pub engine: EngineOptions,
+}
+
+/// Declares clap's view of one of the library's enums.
+macro_rules! choices {
+    ($name:ident { $($(#[$attribute:meta])* $variant:ident),* }) => {
+        #[derive(Clone, Copy, Default, ValueEnum)]
+        #[value(rename_all = "lower")]
+        pub enum $name { #[default] $($(#[$attribute])* $variant),* }
+
+        impl From<$name> for gpuwasm::$name {
+            fn from(choice: $name) -> Self {
+                match choice { $($name::$variant => Self::$variant),* }
+            }
+        }
+    };
+}
+choices!(Tier { Auto, Interpret, Compile });
+choices!(Layout { Auto, Contiguous, Interleaved });
+choices!(Stage { Ir, Bytecode, OpenCl, Cuda });
+
+/// Exits with code 2 on wrong usage.
+pub fn parse() -> Command {
+    let mut takes_null = std::env::args_os().nth(1).is_some_and(|command| command == "batch");
+    let words = std::env::args_os().map(|word| {
+        takes_null &= word != "--" && word != LIST_MARK;
+        match word.to_str() {
+            Some("-0") if takes_null => "--null".into(),
+            Some(text) if is_odd_number(text) => format!("{NUMBER_MARK}{text}").into(),
+            _ => word,
+        }
+    });
+    Cli::parse_from(words).command
+}
+
+/// clap knows -1 and -2.5 for numbers, but not -1e-3, -.5, -inf or -0x10, and -0 is also a flag.
+fn is_odd_number(word: &str) -> bool {
+    word.strip_prefix('-').is_some_and(|rest| {
+        let hexadecimal =
+            rest.strip_prefix("0x").is_some_and(|digits| u64::from_str_radix(digits, 16).is_ok());
+        let is_plain = rest != "0" && rest.bytes().all(|byte| byte.is_ascii_digit());
+        (hexadecimal || rest.parse::<f64>().is_ok()) && !is_plain
+    })
+}

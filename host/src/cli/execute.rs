@@ -1,0 +1,237 @@
+//! Runs the jobs of `run` and `batch`: from a planner, through the library, into a sink.
+
+use crate::args::Options;
+use crate::exit::Usage;
+use crate::interrupt::Interrupt;
+use crate::output::{Progress, Sink, rerun};
+use crate::plan::{Feed, Keys, Plan, Planner, Plans};
+use crate::results::{Earlier, Matcher, ResultsFile};
+use crate::terminal::{print_stats, say};
+use crate::{is_standard_stream, lock};
+use anyhow::{Context, Result};
+use gpuwasm::{Batch, Job, Module, Stats};
+use std::cell::{Cell, RefCell};
+use std::fs::File;
+use std::io::Write;
+use std::sync::{Arc, Mutex};
+use std::task::{Poll, Waker, ready};
+
+/// How many jobs there are.
+pub enum Total {
+    Known(u64),
+    /// It takes a while to find out.
+    Countable(Box<dyn FnOnce() -> Option<u64> + Send>),
+    /// They come through a pipe, which may make us wait.
+    Streamed,
+}
+
+/// What `run` and `batch` differ in.
+pub struct Work<'a> {
+    pub planner: Planner,
+    /// What each job starts as, and how it is told its index.
+    pub blank: Job,
+    pub number: &'a dyn Fn(Job, u64) -> Job,
+    /// A job that stands for all, so that it is wrong usage if it cannot start.
+    pub sample: Option<Job>,
+    pub total: Total,
+    pub lanes: Option<u64>,
+    /// Whether the one job has our stdin, stdout and stderr.
+    pub is_live: bool,
+    pub shows_progress: bool,
+}
+
+/// Gives the exit code of the failed job with the lowest index, if any failed.
+pub fn execute(options: &Options, work: Work, interrupt: &Interrupt) -> Result<Option<u8>> {
+    let Work { planner, blank, number, sample, total, lanes, is_live, shows_progress } = work;
+    let builder = options.engine.builder().tier(options.tier.into());
+    let engine = builder.threads(options.threads.map_or(0, usize::from)).build()?;
+    let module = Module::from_file(&engine, &options.module)?;
+    let batch = set(batch(options, &module), lanes, Batch::lanes);
+    batch.check()?;
+    sample.map_or(Ok(()), |job| batch.check_job(&job)).map_err(|error| Usage(format!("{error:#}")))?;
+    let reads_stdin = planner.source.file.as_deref().is_some_and(is_standard_stream);
+    let (shape, mut plans) = (planner.source.shape.clone(), planner.select(options.only)?);
+    let total = if options.only.is_some() { Total::Known(1) } else { total };
+    let create = |path| {
+        File::create(path).with_context(|| format!("cannot create {}", std::path::Path::display(path)))
+    };
+    let stats_file = options.output.stats_json.as_deref().map(create).transpose()?;
+    // Last, so that a command that is refused leaves no file to refuse the corrected one.
+    let (results, earlier);
+    (plans, results, earlier) = open_results(options, &module, plans)?;
+    crate::notice_fallback(&engine, options.engine.device);
+
+    let sink = Arc::new(Mutex::new(Sink::new(options, shape, results, earlier)));
+    interrupt.protect(&sink);
+    let expected = if let Total::Known(count) = total { count.try_into().ok() } else { None };
+    let feed = RefCell::new(Feed::new(plans, matches!(total, Total::Streamed)));
+    if shows_progress {
+        show_progress(&sink, total);
+    }
+    let flow = Flow {
+        sink: &sink,
+        feed,
+        blank,
+        number,
+        halts: options.halt,
+        end: Cell::new(None),
+        trouble: Cell::new(None),
+    };
+    let stats = flow.run(batch, expected);
+    interrupt.check();
+    let sink = &mut *lock(&sink);
+    sink.progress = None;
+    let flushed = sink.flush();
+    let (stats, end) = (stats.and_then(|stats| flushed.map(|()| stats))?, flow.end.take());
+
+    settle(options, sink, matches!(end, Some(Ok(()))))?;
+    // A live guest that exits has said all that there is to say, as under wasmtime.
+    if !is_live || sink.failures.is_abrupt {
+        report(sink, reads_stdin);
+    }
+    write_stats(options, &stats, stats_file)?;
+    end.transpose()?;
+    Ok(sink.failures.first.map(|(_, code)| code))
+}
+
+fn set<T>(batch: Batch, option: Option<T>, method: fn(Batch, T) -> Batch) -> Batch {
+    option.into_iter().fold(batch, method)
+}
+
+fn batch(options: &Options, module: &Module) -> Batch {
+    let (guest, limits) = (&options.guest, &options.limits);
+    let mut batch = module.batch().halt(options.halt).trap_unknown_imports(guest.trap_unknown_imports);
+    batch = set(batch.virtual_clock(guest.virtual_clock), guest.seed, Batch::seed);
+    batch = set(batch, guest.invoke.clone(), Batch::invoke);
+    batch = set(batch, limits.max_memory, Batch::max_memory);
+    batch = set(batch, limits.max_stack, Batch::max_stack);
+    batch = set(batch, limits.max_output, Batch::max_output);
+    batch = set(batch, limits.timeout, Batch::timeout);
+    batch = set(batch, limits.fuel, Batch::fuel);
+    batch = guest.dir.iter().fold(batch, |batch, mount| batch.dir(&mount.host, &mount.guest));
+    batch = guest.dir_ro.iter().fold(batch, |batch, mount| batch.dir_ro(&mount.host, &mount.guest));
+    guest.env().fold(batch, |batch, (name, value)| batch.env(name, value))
+}
+
+/// Under `--results`, gives each plan its key, and the row that an earlier run left for it.
+fn open_results(
+    options: &Options,
+    module: &Module,
+    plans: Plans,
+) -> Result<(Plans, Option<ResultsFile>, Option<Earlier>)> {
+    let output = &options.output;
+    let Some(path) = &output.results else { return Ok((plans, None, None)) };
+    let mut keys = Keys::new(options, module);
+    let plans =
+        Box::new(plans.map(move |plan| plan.and_then(|plan| Ok(Plan { key: keys.of(&plan)?, ..plan }))));
+    let mut results = ResultsFile::open(path, output)?;
+    let Some(file) = results.as_mut().filter(|_| output.resumes()) else { return Ok((plans, results, None)) };
+    let (earlier, entries) = Earlier::load(path, file, output.retry_failed)
+        .with_context(|| format!("cannot resume from {}", path.display()))?;
+    let matcher = Matcher::new(plans, entries);
+    let plans = if options.only.is_some() { matcher.at_same_index_only() } else { Box::new(matcher) };
+    Ok((plans, results, Some(earlier)))
+}
+
+fn show_progress(sink: &Arc<Mutex<Sink>>, total: Total) {
+    let Some(progress) = Progress::new() else { return };
+    lock(sink).progress = Some(progress);
+    let (counted, drawn) = (sink.clone(), sink.clone());
+    match total {
+        Total::Known(count) => lock(sink).counts.total = Some(count),
+        Total::Countable(count) => {
+            _ = std::thread::spawn(move || count().map(|count| lock(&counted).counts.total = Some(count)))
+        }
+        Total::Streamed => {}
+    }
+    lock(sink).draw_progress();
+    std::thread::spawn(move || {
+        std::thread::sleep(Progress::PERIOD);
+        while lock(&drawn).draw_progress() {
+            std::thread::sleep(Progress::PERIOD);
+        }
+    });
+}
+
+/// What the library's callbacks share.
+struct Flow<'a> {
+    sink: &'a Mutex<Sink>,
+    feed: RefCell<Feed>,
+    blank: Job,
+    number: &'a dyn Fn(Job, u64) -> Job,
+    halts: bool,
+    /// How the source ended, if it has. The jobs before a bad line still run to their ends.
+    end: Cell<Option<Result<()>>>,
+    /// What went wrong in the sink while the library asked for a job, when it could not be told.
+    trouble: Cell<Option<anyhow::Error>>,
+}
+
+impl Flow<'_> {
+    fn run(&self, batch: Batch, expected: Option<usize>) -> Result<Stats> {
+        let is_ordered = lock(self.sink).is_ordered();
+        let check = || self.trouble.take().map_or(Ok(()), Err);
+        let next = |waker: &Waker| {
+            self.next_job(waker).map(|job| job.map_err(|error| self.trouble.set(Some(error))).unwrap_or(None))
+        };
+        let mut outcomes = (batch.unordered(!is_ordered).run_polled(next, expected))
+            .on_finish(|outcome| lock(self.sink).finish(outcome))
+            .on_idle(|| check().and_then(|()| lock(self.sink).flush()));
+        for outcome in &mut outcomes {
+            let outcome = outcome?;
+            if is_ordered {
+                lock(self.sink).print(&outcome)?;
+            }
+        }
+        check().map(|()| outcomes.stats())
+    }
+
+    fn next_job(&self, waker: &Waker) -> Poll<Result<Option<Job>>> {
+        loop {
+            let plan = ready!(self.feed.borrow_mut().poll(waker));
+            let sink = &mut *lock(self.sink);
+            let mut plan = match plan {
+                // The library cannot halt at a file that could not be written, since it never hears of it.
+                _ if self.halts && sink.has_lost_output => return Poll::Ready(Ok(None)),
+                Some(Ok(plan)) => plan,
+                end => {
+                    self.end.set(Some(end.transpose().map(drop)));
+                    sink.counts.total = Some(sink.counts.admitted);
+                    return Poll::Ready(Ok(None));
+                }
+            };
+            if sink.admit(&plan)? {
+                let job = (self.number)(plan.job(self.blank.clone(), sink.has_rows), plan.index);
+                sink.start(plan);
+                return Poll::Ready(Ok(Some(job)));
+            }
+        }
+    }
+}
+
+/// Leaves a resumed file with a row for each job. One that no job matched may still be that of a
+/// job that was not reached, and an empty source is more likely a slip than a new batch.
+fn settle(options: &Options, sink: &mut Sink, saw_every_job: bool) -> Result<()> {
+    let Some(earlier) = &mut sink.earlier else { return Ok(()) };
+    let is_whole = saw_every_job && sink.counts.admitted > 0;
+    let stale = earlier.settle(|index| options.only.map_or(is_whole, |only| only == index))?;
+    if stale > 0 {
+        say(format!("removed {stale} row(s) of earlier results that match none of these jobs"));
+    }
+    Ok(())
+}
+
+fn report(sink: &Sink, reads_stdin: bool) {
+    sink.failures.report();
+    if let Some((index, _)) = sink.failures.first.filter(|_| sink.counts.admitted > 1) {
+        let condition = if reads_stdin { ", with the same stdin" } else { "" };
+        say(format!("to rerun job {index} alone{condition}:\n  {}", rerun::command(index)));
+    }
+}
+
+fn write_stats(options: &Options, stats: &Stats, file: Option<File>) -> Result<()> {
+    if options.output.stats {
+        print_stats(stats);
+    }
+    let Some(mut file) = file else { return Ok(()) };
+    writeln!(file, "{}", serde_json::to_string(stats)?).context("cannot write the statistics")
+}

@@ -1,0 +1,102 @@
+//! `gpuwasm run` and `gpuwasm batch`: the jobs that each asks for. `execute.rs` runs them.
+
+use crate::args::{Batch, LIST_MARK, Run, Sources};
+use crate::execute::{Total, Work, execute};
+use crate::exit::{SOME_FAILED, stdout_error};
+use crate::interrupt::Interrupt;
+use crate::is_standard_stream;
+use crate::plan::{Arguments, Planner, Plans};
+use crate::source::{Entry, Source};
+use crate::terminal::say;
+use anyhow::Result;
+use gpuwasm::{Job, SharedInput};
+use std::io::{self, BufWriter, IsTerminal, Write};
+use std::path::Path;
+use std::process::ExitCode;
+
+const INDEX: &str = "GPUWASM_INDEX";
+/// A job file up to this size is counted before the first job, so that few jobs get few lanes.
+const MAX_BYTES_COUNTED_FIRST: u64 = 64 << 10;
+
+pub fn run(run: &Run) -> Result<ExitCode> {
+    let interrupt = Interrupt::watch()?;
+    let (options, output, count) = (&run.options, &run.options.output, run.lanes.unwrap_or(1));
+    let is_live = count == 1 && output.results.is_none() && output.stdout_file.is_none() && !output.tag;
+    let job = match is_live {
+        true => Job::new().inherit_stdio(),
+        false => Job::new().shared_stdin(&SharedInput::new(io::stdin())),
+    };
+    let work = Work {
+        planner: Planner::new(options, Source::nothing(count), Arguments::literal(&options.args), 1)?,
+        blank: job,
+        number: &|job, index| match run.lanes {
+            Some(_) => job.env(INDEX, index.to_string()).env("GPUWASM_COUNT", count.to_string()),
+            None => job,
+        },
+        sample: Some(Job::new().args(&options.args)),
+        total: Total::Known(count),
+        lanes: None,
+        is_live,
+        shows_progress: count > 1,
+    };
+    Ok(execute(options, work, &interrupt)?.unwrap_or(0).into())
+}
+
+pub fn batch(batch: &Batch) -> Result<ExitCode> {
+    let interrupt = Interrupt::watch()?;
+    let (options, repeats) = (&batch.options, batch.repeat.unwrap_or(1));
+    let mut parts = options.args.split(|word| word == LIST_MARK);
+    let words = parts.next().unwrap_or_default();
+    let source = Source::open(&batch.sources, parts.map(Vec::from).collect(), batch.repeat.is_some())?;
+    let is_typed = source.file.as_deref().is_some_and(is_standard_stream) && io::stdin().is_terminal();
+    let (total, arguments) =
+        (total(&source, &batch.sources, repeats), Arguments::parse(words, &source.shape)?);
+    let planner = Planner::new(options, source, arguments, repeats)?;
+    if is_typed {
+        say("reading jobs from the terminal, one on each line; Ctrl-D ends them");
+    }
+    if batch.dry_run {
+        return dry_run(planner.select(options.only)?).map(|()| ExitCode::SUCCESS);
+    }
+    let work = Work {
+        planner,
+        blank: Job::new(),
+        number: &|job, index| job.env(INDEX, index.to_string()),
+        sample: None,
+        total,
+        lanes: batch.lanes,
+        is_live: false,
+        shows_progress: !is_typed,
+    };
+    Ok(execute(options, work, &interrupt)?.map_or(0, |_| SOME_FAILED).into())
+}
+
+/// A file can be counted by reading it once more.
+fn total(source: &Source, options: &Sources, repeats: u64) -> Total {
+    let Some(path) = &source.file else {
+        return Total::Known(source.count.unwrap_or_default().saturating_mul(repeats));
+    };
+    let path = if is_standard_stream(path) { Path::new("/proc/self/fd/0") } else { path };
+    let Some(file) = path.metadata().ok().filter(|file| file.is_file()) else { return Total::Streamed };
+    let (options, path) = (options.clone(), path.to_owned());
+    let count = move || {
+        let inputs = Source::read(&options, &path).ok()?.inputs.take_while(Result::is_ok);
+        Some((inputs.count() as u64).saturating_mul(repeats))
+    };
+    match file.len() <= MAX_BYTES_COUNTED_FIRST {
+        true => count().map_or(Total::Streamed, Total::Known),
+        false => Total::Countable(Box::new(count)),
+    }
+}
+
+fn dry_run(plans: Plans) -> Result<()> {
+    let mut stdout = BufWriter::new(io::stdout().lock());
+    for plan in plans {
+        let plan = plan?;
+        if let Some(refusal) = &plan.refusal {
+            say(format!("job {} would end with error: {refusal}", plan.index));
+        }
+        writeln!(stdout, "{}", serde_json::to_string(&Entry::from(plan.input))?).map_err(stdout_error)?;
+    }
+    stdout.flush().map_err(stdout_error)
+}

@@ -1,0 +1,232 @@
+//! Where jobs go as they end: rows, files, our stdout and stderr, the progress bar and the report.
+//!
+//! Rows and output are buffered, and flushed before the library waits. Rows go first, so a job
+//! whose output has been seen has its row.
+
+mod console;
+mod failures;
+mod progress;
+pub mod rerun;
+mod stdout_file;
+
+pub use progress::Progress;
+
+use crate::args::Options;
+use crate::plan::Plan;
+use crate::results::{Earlier, Ending, ResultsFile, Row, Stored};
+use crate::source::Shape;
+use crate::spool::Spool;
+use anyhow::{Context, Result};
+use console::{Console, values_line};
+use failures::Failures;
+use gpuwasm::Outcome;
+use progress::Counts;
+use serde::{Deserialize, Serialize};
+use std::collections::HashMap;
+
+const MAX_BUFFERED_BYTES: usize = 64 << 10;
+
+/// A job that waits for its turn to be printed.
+#[derive(Serialize, Deserialize)]
+struct Place {
+    index: u64,
+    id: Option<String>,
+    /// Its row, if it does not run again.
+    kept: Option<Stored>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Printing {
+    /// Rows take the place of the guests' output.
+    Never,
+    AsFinished,
+    InOrder,
+}
+
+pub struct Sink {
+    shape: Shape,
+    printing: Printing,
+    tags: bool,
+    has_values: bool,
+    pub has_rows: bool,
+    has_stdout_files: bool,
+    /// `None` if there are no rows, or they go to stdout.
+    results: Option<ResultsFile>,
+    pub earlier: Option<Earlier>,
+    console: Console,
+    /// The jobs in flight, where more than its outcome is needed at a job's end.
+    plans: Option<HashMap<u64, Plan>>,
+    /// The jobs that have not been printed, where more than its outcome is needed to print one.
+    places: Option<Spool<Place>>,
+    pub failures: Failures,
+    /// Whether a job's stdout could not be written to its file.
+    pub has_lost_output: bool,
+    pub counts: Counts,
+    pub progress: Option<Progress>,
+}
+
+impl Sink {
+    pub fn new(
+        options: &Options,
+        shape: Shape,
+        results: Option<ResultsFile>,
+        earlier: Option<Earlier>,
+    ) -> Self {
+        let output = &options.output;
+        let (has_rows, has_stdout_files) = (output.results.is_some(), output.stdout_file.is_some());
+        let printing = match output.unordered {
+            _ if has_rows && results.is_none() => Printing::Never,
+            true => Printing::AsFinished,
+            false => Printing::InOrder,
+        };
+        let shows_ids = output.tag && shape.has_ids();
+        let needs_plans = has_rows || has_stdout_files || shows_ids && printing == Printing::AsFinished;
+        let needs_places = printing == Printing::InOrder && (shows_ids || earlier.is_some());
+        Self {
+            shape,
+            printing,
+            tags: output.tag,
+            has_values: options.guest.invoke.is_some(),
+            has_rows,
+            has_stdout_files,
+            results,
+            earlier,
+            console: Console::new(),
+            plans: needs_plans.then(HashMap::new),
+            places: needs_places.then(Spool::default),
+            failures: Failures::default(),
+            has_lost_output: false,
+            counts: Counts::default(),
+            progress: None,
+        }
+    }
+
+    /// Whether [`Sink::print`] is to be given each outcome, in the order of the jobs.
+    pub fn is_ordered(&self) -> bool {
+        self.printing == Printing::InOrder
+    }
+
+    /// Gives a job its place, and says whether it is to run.
+    pub fn admit(&mut self, plan: &Plan) -> Result<bool> {
+        self.counts.admitted += 1;
+        let (index, kept) = (plan.index, plan.stored.filter(|stored| !stored.reruns));
+        let id = plan.input.id.as_ref().filter(|_| self.tags).map(|id| &id.text);
+        if let Some(places) = &mut self.places {
+            places.push(Place { index, id: id.cloned(), kept })?;
+            self.print_kept_places()?;
+        } else if let Some(stored) = kept {
+            self.print_kept(index, id.map(String::as_str), stored)?;
+        }
+        Ok(kept.is_none())
+    }
+
+    /// Holds on to a job's plan until it ends.
+    pub fn start(&mut self, plan: Plan) {
+        if let Some(plans) = &mut self.plans {
+            plans.insert(plan.index, plan);
+        }
+    }
+
+    /// Records a job as soon as it has ended.
+    pub fn finish(&mut self, outcome: &Outcome) -> Result<()> {
+        let plan = self.plans.as_mut().and_then(|plans| plans.remove(&outcome.index));
+        match &plan {
+            Some(plan) => self.record(plan, outcome)?,
+            None if outcome.ok() => {}
+            None => self.failures.add(outcome.index, &Ending::new(outcome, false)),
+        }
+        self.counts.ran += 1;
+        if self.printing == Printing::AsFinished {
+            let id = plan.as_ref().and_then(|plan| plan.input.id.as_ref());
+            self.print_outcome(outcome, id.map(|id| id.text.as_str()));
+        }
+        self.flush_if_full()
+    }
+
+    /// The file comes before the row that says that it is there.
+    fn record(&mut self, plan: &Plan, outcome: &Outcome) -> Result<()> {
+        let mut ending = Ending::new(outcome, self.has_values);
+        if let Some(name) = &plan.stdout_file {
+            stdout_file::write(name, outcome, &mut ending)?;
+            self.has_lost_output |= ending.ok != outcome.ok();
+        }
+        self.failures.add(plan.index, &ending);
+        if self.has_rows {
+            ending.set_output(if self.has_stdout_files { &[] } else { &outcome.stdout }, &outcome.stderr);
+            let buffer = self.results.as_mut().map_or(self.console.stdout(), |file| &mut file.buffer);
+            serde_json::to_writer(&mut *buffer, &Row::new(plan, &self.shape, &ending))?;
+            buffer.push(b'\n');
+        }
+        if let Some((earlier, stored)) = self.earlier.as_mut().zip(plan.stored) {
+            earlier.supersede(stored);
+        }
+        Ok(())
+    }
+
+    /// Prints a job in its turn, and the kept ones that follow it.
+    pub fn print(&mut self, outcome: &Outcome) -> Result<()> {
+        let place = self.places.as_mut().map_or(Ok(None), |places| places.pop_if(|_| true))?;
+        self.print_outcome(outcome, place.and_then(|place| place.id).as_deref());
+        self.print_kept_places()?;
+        self.flush_if_full()
+    }
+
+    fn print_outcome(&mut self, outcome: &Outcome, id: Option<&str>) {
+        if self.tags {
+            self.console.set_tag(outcome.index, id);
+        }
+        match self.has_stdout_files {
+            true => self.console.print_streams(&[], &outcome.stderr),
+            false => self.console.print(outcome),
+        }
+    }
+
+    fn print_kept_places(&mut self) -> Result<()> {
+        while let Some(places) = &mut self.places
+            && let Some(Place { index, id, kept: Some(stored) }) =
+                places.pop_if(|place| place.kept.is_some())?
+        {
+            self.print_kept(index, id.as_deref(), stored)?;
+        }
+        Ok(())
+    }
+
+    fn print_kept(&mut self, index: u64, id: Option<&str>, stored: Stored) -> Result<()> {
+        let ending = self.earlier.as_mut().context("no results were read")?.keep(stored, index)?;
+        self.counts.kept += 1;
+        self.failures.add(index, &ending);
+        if self.tags {
+            self.console.set_tag(index, id);
+        }
+        let [mut stdout, stderr] = ending.output()?;
+        stdout.extend(
+            ending
+                .values
+                .iter()
+                .filter(|_| !self.has_stdout_files)
+                .flat_map(|values| values_line(values).into_bytes()),
+        );
+        self.console.print_streams(&stdout, &stderr);
+        self.flush_if_full()
+    }
+
+    fn flush_if_full(&mut self) -> Result<()> {
+        let rows = self.results.as_ref().map_or(0, |file| file.buffer.len());
+        if rows + self.console.buffered() > MAX_BUFFERED_BYTES { self.flush() } else { Ok(()) }
+    }
+
+    pub fn flush(&mut self) -> Result<()> {
+        let rows = self.results.as_mut().map_or(Ok(()), ResultsFile::flush);
+        if let Some(progress) = self.progress.as_ref().filter(|_| self.console.would_show()) {
+            progress.clear();
+        }
+        rows.and(self.console.flush())
+    }
+
+    /// Says whether there is a bar. It is not drawn over a line that a guest has not finished.
+    pub fn draw_progress(&self) -> bool {
+        let progress = self.progress.as_ref().filter(|_| !self.console.is_mid_line);
+        progress.inspect(|progress| progress.draw(&self.counts, self.failures.count));
+        self.progress.is_some()
+    }
+}

@@ -1,0 +1,95 @@
+//! Output paths, which inputs may shape but not lead out of the folder that the template names.
+
+use super::template::{Refusal, Template};
+use crate::exit::Usage;
+use crate::source::{Input, Shape};
+use std::collections::HashSet;
+use std::path::Path;
+
+pub struct OutputPath {
+    template: Template,
+    /// The template up to the last `/` before its first placeholder. Empty for the working folder.
+    folder: String,
+    is_file: bool,
+    /// Hashes of the files that jobs have taken. Paths that differ by the job's number need none.
+    taken: Option<HashSet<[u8; 16]>>,
+}
+
+impl OutputPath {
+    pub fn file(text: &str, shape: &Shape) -> Result<Self, Usage> {
+        Self::new("--stdout-file", text, shape, true)
+    }
+
+    pub fn folder(text: &str, shape: &Shape) -> Result<Self, Usage> {
+        let path = Self::new("--output-dir", text, shape, false)?;
+        if path.template.has_placeholder() {
+            Ok(path)
+        } else {
+            Self::folder(&format!("{text}/{{#0}}"), shape)
+        }
+    }
+
+    fn new(option: &str, text: &str, shape: &Shape, is_file: bool) -> Result<Self, Usage> {
+        if text.is_empty() || is_file && text.ends_with('/') {
+            return Err(Usage(format!("{option} needs a path such as 'out/{{#}}', not '{text}'")));
+        }
+        let template = Template::parse(text, shape)?;
+        let folder = template.prefix()[..template.prefix().rfind('/').map_or(0, |slash| slash + 1)].into();
+        let may_collide = template.uses_input() || !template.has_placeholder() || text.contains("..");
+        Ok(Self { template, folder, is_file, taken: (is_file && may_collide).then(HashSet::new) })
+    }
+
+    /// Whether a job's path depends on the jobs before it.
+    pub fn remembers(&self) -> bool {
+        self.taken.is_some()
+    }
+
+    pub fn take(&mut self, index: u64, input: &Input) -> Result<String, Refusal> {
+        let expanded = self.template.expand(index, input)?;
+        let refuse = |cause| format!("cannot write to {expanded:?}: {cause}");
+        let parts = self.parts_within(&expanded).filter(|parts| self.links_stay_within(parts));
+        let folder = if self.folder.is_empty() { "the working folder" } else { &self.folder };
+        let parts = parts.ok_or_else(|| refuse(format!("it leads out of {folder}")))?;
+        if self.is_file && parts.is_empty() {
+            return Err(refuse("it is a folder".into()));
+        }
+        let path = self.folder.clone() + &parts.join("/");
+        if self.taken.as_mut().is_some_and(|taken| !taken.insert(super::key::short_hash(path.as_bytes()))) {
+            return Err(refuse("an earlier job took that path".into()));
+        }
+        Ok(if path.is_empty() { ".".into() } else { path })
+    }
+
+    /// The path's steps down from the folder, unless it leaves it.
+    fn parts_within<'a>(&self, path: &'a str) -> Option<Vec<&'a str>> {
+        let below = match self.folder.is_empty() && path.starts_with('/') {
+            true => Path::new(path).strip_prefix(std::env::current_dir().ok()?).ok()?.to_str()?,
+            false => &path[self.folder.len()..],
+        };
+        let mut parts = Vec::new();
+        for part in below.split('/') {
+            match part {
+                "" | "." => {}
+                ".." => _ = parts.pop()?,
+                _ => parts.push(part),
+            }
+        }
+        Some(parts)
+    }
+
+    /// A link that an input names must stay inside too. One in a file's own place is replaced.
+    fn links_stay_within(&self, parts: &[&str]) -> bool {
+        let folders = &parts[..parts.len().saturating_sub(self.is_file.into())];
+        if folders.is_empty() || !self.template.uses_input() {
+            return true;
+        }
+        let root = Path::new(".").join(&self.folder);
+        let mut path = root.clone();
+        folders.iter().all(|folder| {
+            path.push(folder);
+            let is_within =
+                |real: std::path::PathBuf| root.canonicalize().is_ok_and(|root| real.starts_with(root));
+            !path.is_symlink() || path.canonicalize().is_ok_and(is_within)
+        })
+    }
+}

@@ -1,0 +1,163 @@
+//! The rows that a resumed results file starts with, and what becomes of them.
+
+use super::ResultsFile;
+use super::matching::{Entry, Stored};
+use super::row::{Ending, FORMAT_VERSION};
+use crate::replace::{remove_leftover, replace};
+use anyhow::{Context, Result, ensure};
+use gpuwasm::Status;
+use serde::Deserialize;
+use serde_json::value::RawValue;
+use std::fs::File;
+use std::io::{self, BufRead, BufReader, BufWriter, Seek, Write};
+use std::path::{Path, PathBuf};
+
+/// The fates of rows, beside being kept with a job's index.
+const UNMATCHED: u64 = u64::MAX;
+const SUPERSEDED: u64 = u64::MAX - 1;
+
+/// What it takes to match a row.
+#[derive(Deserialize)]
+struct Head<'a> {
+    v: u32,
+    #[serde(borrow)]
+    index: &'a RawValue,
+    key: &'a str,
+    ok: bool,
+    status: &'a str,
+}
+
+pub struct Earlier {
+    /// With no link in it, since the file is replaced.
+    path: PathBuf,
+    reader: BufReader<File>,
+    /// Where `reader` is.
+    position: u64,
+    line: Vec<u8>,
+    /// For each line.
+    fates: Vec<u64>,
+    /// Whether a kept row has a new index.
+    has_moved: bool,
+}
+
+impl Earlier {
+    /// Reads the rows, and drops a torn last line. A file with any other fault is left as it is.
+    pub fn load(path: &Path, results: &mut ResultsFile, retry_failed: bool) -> Result<(Self, Vec<Entry>)> {
+        let path = path.canonicalize()?;
+        let reader = BufReader::new(File::open(&path)?);
+        let mut earlier =
+            Self { path, reader, position: 0, line: Vec::new(), fates: Vec::new(), has_moved: false };
+        let mut entries = earlier.read_entries(results, retry_failed)?;
+        // Of two rows for one job, the later is from a rerun.
+        entries.sort_unstable_by_key(|entry| (entry.place, std::cmp::Reverse(entry.stored.line)));
+        entries.dedup_by_key(|entry| entry.place);
+        entries.iter().for_each(|entry| earlier.fates[entry.stored.line as usize] = UNMATCHED);
+        remove_leftover(&earlier.path);
+        Ok((earlier, entries))
+    }
+
+    fn read_entries(&mut self, results: &mut ResultsFile, retry_failed: bool) -> Result<Vec<Entry>> {
+        let (mut entries, mut offset) = (Vec::new(), 0);
+        while self.read_line(offset)? {
+            let (text, line) = (self.line.trim_ascii(), u32::try_from(self.fates.len())?);
+            match entry(text, offset, line, retry_failed) {
+                Ok(entry) => entries.push(entry),
+                Err(_) if text.is_empty() => {}
+                Err(_) if self.reader.fill_buf()?.is_empty() && is_torn(&self.line, !entries.is_empty()) => {
+                    results.file.set_len(offset)?;
+                    break;
+                }
+                Err(error) => return Err(error.context(format!("line {} is not a row of results", line + 1))),
+            }
+            results.buffer.extend((!self.line.ends_with(b"\n")).then_some(b'\n'));
+            self.fates.push(SUPERSEDED);
+            offset = self.position;
+        }
+        results.flush()?;
+        // What is buffered may be gone from the file.
+        self.position = self.reader.rewind().map(|()| 0)?;
+        Ok(entries)
+    }
+
+    fn read_line(&mut self, offset: u64) -> io::Result<bool> {
+        self.reader.seek_relative(offset as i64 - self.position as i64)?;
+        self.line.clear();
+        self.position = offset + self.reader.read_until(b'\n', &mut self.line)? as u64;
+        Ok(!self.line.is_empty())
+    }
+
+    /// Gives a row to the job with this index, and says how that job ended.
+    pub fn keep(&mut self, stored: Stored, index: u64) -> Result<Ending<'static>> {
+        self.fates[stored.line as usize] = index;
+        let read = |earlier: &mut Self| -> Result<_> {
+            earlier.read_line(stored.offset)?;
+            earlier.has_moved = earlier.has_moved || index_of(&earlier.line)?.0 != index;
+            Ok(serde_json::from_slice(&earlier.line)?)
+        };
+        read(self).with_context(|| format!("cannot read line {} of {}", stored.line + 1, self.path.display()))
+    }
+
+    /// Its job has a new row.
+    pub fn supersede(&mut self, stored: Stored) {
+        self.fates[stored.line as usize] = SUPERSEDED;
+    }
+
+    /// Renumbers the kept rows and removes the superseded ones, all at once. A row that no job
+    /// matched is removed if `is_stale` says so of its index; this gives how many were.
+    pub fn settle(&mut self, is_stale: impl Fn(u64) -> bool) -> Result<u64> {
+        if !self.has_moved && self.fates.iter().all(|&fate| fate < SUPERSEDED) {
+            return Ok(0);
+        }
+        let (path, mut stale) = (self.path.clone(), 0);
+        let rewrite = |file: &mut File| {
+            file.set_permissions(self.reader.get_ref().metadata()?.permissions())?;
+            stale = self.copy(BufWriter::new(&*file), is_stale)?;
+            file.sync_all()
+        };
+        replace(&path, rewrite).with_context(|| format!("cannot rewrite {}", path.display()))?;
+        Ok(stale)
+    }
+
+    fn copy(&mut self, mut to: impl Write, is_stale: impl Fn(u64) -> bool) -> io::Result<u64> {
+        let (mut offset, mut stale) = (0, 0);
+        for fate in std::mem::take(&mut self.fates) {
+            self.read_line(offset)?;
+            offset = self.position;
+            if fate == SUPERSEDED {
+                continue;
+            }
+            let (index, [before, after]) = index_of(&self.line).map_err(io::Error::other)?;
+            if fate == UNMATCHED && is_stale(index) {
+                stale += 1;
+                continue;
+            }
+            to.write_all(before)?;
+            write!(to, "{}", if fate == UNMATCHED { index } else { fate })?;
+            to.write_all(after)?;
+        }
+        io::copy(&mut self.reader, &mut to)?;
+        to.flush().map(|()| stale)
+    }
+}
+
+fn entry(text: &[u8], offset: u64, line: u32, retry_failed: bool) -> Result<Entry> {
+    let Head { v, index, key, ok, status } = serde_json::from_slice(text)?;
+    ensure!(v == FORMAT_VERSION, "its format is version {v}, and this gpuwasm knows {FORMAT_VERSION}");
+    // A key that this version did not make matches no job.
+    let key = u128::from_str_radix(key, 16).unwrap_or_default().to_be_bytes();
+    let reruns = !ok && (retry_failed || status == Status::Cancelled.to_string());
+    Ok(Entry { place: (key, index.get().parse()?), stored: Stored { offset, line, reruns } })
+}
+
+/// Whether a last line is the start of a row, or what a crash left after some.
+fn is_torn(line: &[u8], follows_rows: bool) -> bool {
+    let is_cut_short = serde_json::from_slice::<Head>(line.trim_ascii()).is_err_and(|error| error.is_eof());
+    line.starts_with(b"{") && is_cut_short || follows_rows && !line.ends_with(b"\n")
+}
+
+/// A row's index, and the bytes on either side of it.
+fn index_of(line: &[u8]) -> Result<(u64, [&[u8]; 2])> {
+    let index = serde_json::from_slice::<Head>(line)?.index.get();
+    let start = index.as_ptr().addr() - line.as_ptr().addr();
+    Ok((index.parse()?, [&line[..start], &line[start + index.len()..]]))
+}

@@ -1,0 +1,83 @@
+//! A job file, as numbered lines. It never reads ahead of the line that is asked for, since the
+//! other end of a pipe may be waiting for that line's result.
+
+use anyhow::{Context, Result, anyhow};
+use encoding_rs_io::DecodeReaderBytesBuilder;
+use std::fmt::Display;
+use std::fs::File;
+use std::io::{self, BufRead, BufReader, Read};
+use std::path::Path;
+
+const BUFFER_BYTES: usize = 64 << 10;
+const MAX_LINE_BYTES: usize = 256 << 20;
+pub const NOT_TEXT: &str = "it is not UTF-8; save the file as UTF-8, or as UTF-16 with a byte-order mark";
+
+pub struct Lines {
+    pub name: String,
+    /// Of the line that was read last, from 1.
+    pub number: u64,
+    /// The byte that ends a line.
+    pub end: u8,
+    reader: BufReader<Box<dyn Read + Send>>,
+    line: Vec<u8>,
+}
+
+impl Lines {
+    /// `-` is stdin.
+    pub fn open(path: &Path, end: u8) -> Result<Self> {
+        let is_stdin = crate::is_standard_stream(path);
+        let name = if is_stdin { "stdin".into() } else { path.display().to_string() };
+        let file: Box<dyn Read + Send> = match is_stdin {
+            true => Box::new(io::stdin()),
+            false => Box::new(File::open(path).with_context(|| format!("cannot read {name}"))?),
+        };
+        let reader = BufReader::with_capacity(BUFFER_BYTES, file);
+        Ok(Self { name, number: 0, end, reader, line: Vec::new() })
+    }
+
+    /// The decoder waits for three bytes, which a first line may not have. No mark starts with ASCII.
+    fn decode(&mut self) -> io::Result<()> {
+        if !self.reader.fill_buf()?.first().is_none_or(u8::is_ascii) {
+            let bytes = std::mem::replace(&mut self.reader, BufReader::new(Box::new(io::empty())));
+            let text = DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(bytes);
+            self.reader = BufReader::with_capacity(BUFFER_BYTES, Box::new(text));
+        }
+        Ok(())
+    }
+
+    /// Adds the next line to `text`, with its ending. False at the end of the file.
+    pub fn append(&mut self, text: &mut Vec<u8>) -> Result<bool> {
+        let room = (MAX_LINE_BYTES + 1).saturating_sub(text.len()) as u64;
+        let count = if self.number == 0 { self.decode() } else { Ok(()) }
+            .and_then(|()| self.reader.by_ref().take(room).read_until(self.end, text))
+            .with_context(|| format!("cannot read {}", self.name))?;
+        self.number += u64::from(count > 0);
+        match text.len() > MAX_LINE_BYTES {
+            true => Err(self.error(self.number, "it is longer than the limit of 256 MiB")),
+            false => Ok(count > 0),
+        }
+    }
+
+    /// The next line that is not empty, without its ending.
+    pub fn next(&mut self) -> Result<Option<&[u8]>> {
+        let mut line = std::mem::take(&mut self.line);
+        line.clear();
+        while line.is_empty() && self.append(&mut line)? {
+            line.pop_if(|byte| *byte == self.end);
+            line.pop_if(|byte| *byte == b'\r' && self.end == b'\n');
+        }
+        self.line = line;
+        Ok(Some(&self.line[..]).filter(|line| !line.is_empty()))
+    }
+
+    pub fn next_text(&mut self) -> Result<Option<&str>> {
+        if self.next()?.is_none() {
+            return Ok(None);
+        }
+        std::str::from_utf8(&self.line).map(Some).map_err(|_| self.error(self.number, NOT_TEXT))
+    }
+
+    pub fn error(&self, line: u64, cause: impl Display) -> anyhow::Error {
+        anyhow!("{}, line {line}: {cause}", self.name)
+    }
+}
