@@ -76,7 +76,7 @@ lint:
 golden:
 	INSTA_UPDATE=always cargo test --package gpuwasm-compiler --test golden
 
-samples: $(SAMPLES)
+samples: $(SAMPLES) target/samples/hello-16MiB.wasm
 
 tools:
 	@scripts/install-tools.sh driver compiler
@@ -88,6 +88,9 @@ target/samples/%.wasm: wasm-samples/%.c $(wildcard wasm-samples/*.h)
 	@mkdir -p $(@D)
 	$(WASI_CC) -O2 -Wall -Wextra -Werror -c $< -o $(@:.wasm=.o)
 	$(WASI_CC) $(@:.wasm=.o) -Wl,--strip-debug -o $@
+
+target/samples/hello-16MiB.wasm: target/samples/hello.wasm
+	$(WASI_CC) $(<:.wasm=.o) -Wl,--strip-debug,-z,stack-size=16777216 -o $@
 
 target/samples/%.wasm: wasm-samples/%.rs | $(TOOLCHAINS)/rust/installed
 	@mkdir -p $(@D)

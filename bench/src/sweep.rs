@@ -1,7 +1,9 @@
 //! Throughput by the number of jobs at once, which is what fills a GPU.
 
 use crate::peer::Peer;
-use crate::{engine, path_of, peer_rate, run, straight, timed, warm_module};
+use crate::throughput::{run, warm_module};
+use crate::workload::Workload;
+use crate::{engine, straight, timed};
 use anyhow::{Result, ensure};
 use gpuwasm::Tier;
 
@@ -11,17 +13,17 @@ const ENOUGH_SECONDS: f64 = 2.0;
 /// The jobs whose outputs are compared with wasmtime's.
 const CHECKED: usize = 200;
 
-pub fn sweep(names: &[String]) -> Result<()> {
+pub fn sweep(names: &[&str]) -> Result<()> {
     println!("| Sample | Jobs | Lanes | Jobs/s | ÷ wasmtime | ÷ straight | Active | Per launch |");
     println!("|---|--:|--:|--:|--:|--:|--:|--:|");
     for name in names {
-        let path = path_of(name);
-        let peer = Peer::new(&path)?;
-        let (peer_rate, expected) = (peer_rate(&peer)?, peer.run(CHECKED)?);
-        let module = warm_module(&path, Tier::Auto, CHECKED)?;
+        let workload = Workload::new(name)?;
+        let peer = Peer::new(&workload)?;
+        let (peer_rate, expected) = (peer.rate()?, peer.run(CHECKED)?);
+        let module = warm_module(&workload, Tier::Auto, CHECKED)?;
         let mut kernel = straight::build(&engine(Tier::Auto)?, name)?;
         for jobs in JOBS {
-            let ((outputs, stats), seconds) = timed(|| run(&module, jobs))?;
+            let ((outputs, stats), seconds) = timed(|| run(&module, &workload, jobs))?;
             ensure!(outputs[..CHECKED] == expected, "the outputs of {name} differ from wasmtime's");
             let mut of_straight = String::new();
             if let Some(kernel) = &mut kernel {

@@ -83,10 +83,13 @@ macro_rules! programs {
 programs! {
     zlib = "zlib",
     bzip2 = "bzip2",
+    bzip2_simd = "bzip2-simd",
     lua = "lua",
     sqlite = "sqlite",
     #[ignore = "needs Rust's wasm32-wasip1 target"]
     cmark = "cmark",
+    #[ignore = "needs pip"]
+    icebram = "icebram",
     #[ignore = "needs npm"]
     esbuild = "esbuild",
 }

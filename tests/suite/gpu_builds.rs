@@ -7,8 +7,11 @@ use gpuwasm_cl::{Code, Target, kernel_source};
 use gpuwasm_compiler::Stores;
 use std::process::Command;
 
-const SAMPLES: [&str; 9] =
-    ["hello", "pbkdf2", "montecarlo", "nbody", "edges", "align", "mandelbrot", "json", "queens"];
+fn samples() -> impl Iterator<Item = String> {
+    let names =
+        std::fs::read_dir(root().join("wasm-samples")).unwrap().map(|entry| entry.unwrap().file_name());
+    names.filter_map(|name| Some(name.to_str()?.strip_suffix(".c")?.into()))
+}
 
 const TARGET: Target = Target::warps(Target::WIDTH);
 
@@ -34,7 +37,7 @@ fn most(log: &str, label: &str) -> u32 {
 }
 
 /// Prints the figures that `docs/gpu.md` records.
-fn build_as_cuda(name: &str, source: &str) {
+fn build_as_cuda(name: &str, source: &str, most_registers: u32) {
     for architecture in [75, 90] {
         let log = unstable::cuda_build_log(source, architecture).unwrap();
         for kernel in ["data_init", "wasm_entry"] {
@@ -42,20 +45,21 @@ fn build_as_cuda(name: &str, source: &str) {
         }
         let (registers, spills) = (most(&log, " registers"), most(&log, " bytes spill stores"));
         println!("{name} for sm_{architecture}: {registers} registers, {spills} bytes of spills");
+        assert!(registers <= most_registers, "{name}: {log}");
     }
 }
 
 #[test]
 #[ignore = "needs NVRTC"]
 fn the_interpreter_builds_as_cuda() {
-    build_as_cuda("the interpreter", &kernel_source(TARGET, Code::Interpreter { vectors: false }));
+    build_as_cuda("the interpreter", &kernel_source(TARGET, Code::Interpreter { vectors: false }), 64);
 }
 
 #[test]
 #[ignore = "needs NVRTC"]
 fn the_samples_build_as_cuda() {
-    for name in SAMPLES {
-        build_as_cuda(name, &source(name));
+    for name in samples() {
+        build_as_cuda(&name, &source(&name), 128);
     }
 }
 
@@ -63,8 +67,8 @@ fn the_samples_build_as_cuda() {
 #[ignore = "slow"]
 fn the_samples_build_for_amdgcn() {
     let dir = tempfile::tempdir().unwrap();
-    for name in SAMPLES {
-        std::fs::write(dir.path().join("kernel.cl"), source(name)).unwrap();
+    for name in samples() {
+        std::fs::write(dir.path().join("kernel.cl"), source(&name)).unwrap();
         let flags = "-target amdgcn-amd-amdhsa -mcpu=gfx90a -nogpulib -cl-std=CL1.2 -O1 -w -S -o - kernel.cl";
         let output = Command::new("clang").args(flags.split(' ')).current_dir(&dir).output().unwrap();
         assert!(output.status.success(), "{name}: {}", text(&output.stderr));
@@ -84,7 +88,7 @@ fn oclgrind_finds_nothing() {
     std::fs::write(&mixed, text(&guest("mixed")).replace("(table $steps 3 ", "(table $steps 3000 ")).unwrap();
     let checks =
         ["OCLGRIND_DATA_RACES", "OCLGRIND_UNINITIALIZED", "OCLGRIND_CHECK_API"].map(|name| (name, "1"));
-    for config in [INTERPRETED, INTERPRETED_WARPS, COMPILED, COMPILED_WARPS] {
+    for config in [INTERPRETED, INTERPRETED_WARPS, COMPILED, COMPILED_WARPS, INTERPRETED_PAGED_WARPS] {
         for words in [&format!("{} --invoke mix 4", mixed.display()), "wasm-samples/hello.wat --lanes 3"] {
             let mut command = gpuwasm(&format!("run {words} --stats-json /dev/stdout"));
             command

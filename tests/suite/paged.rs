@@ -55,9 +55,13 @@ const SCRIBBLER: &str = r#"(module
       (br_if $read (i32.lt_u (local.tee $at (i32.add (local.get $at) (i32.const 4096))) (i32.const 524288))))
     (local.get $sum)))"#;
 
+fn scribbles() -> Vec<gpuwasm::Job> {
+    with_each((0..600).map(|index| index * 37 % 120))
+}
+
 fn sums(config: Config, room: u64) -> (Vec<Vec<Value>>, gpuwasm::Stats) {
     let batch = unstable::group_bytes(config.module(SCRIBBLER).batch().invoke("f"), room);
-    let (outcomes, stats) = run_with_stats(batch, with_each((0..600).map(|index| index * 37 % 120)));
+    let (outcomes, stats) = run_with_stats(batch, scribbles());
     (outcomes.into_iter().map(|outcome| outcome.values).collect(), stats)
 }
 
@@ -79,10 +83,8 @@ fn a_lane_is_reset_whatever_its_last_job_wrote() {
         |n: i32| run(SIM.module(SCRIBBLER).batch().invoke("f"), with_each([n * 37 % 120])).remove(0).values;
     let expected: Vec<_> = (0..120).map(alone).collect();
     for config in ALL {
-        let (values, stats) = sums(config, 18 << 20);
-        assert!(
-            values.chunks(120).all(|values| values == expected) && stats.lanes < 600,
-            "{config:?}: {stats:?}"
-        );
+        let outcomes = run(config.module(SCRIBBLER).batch().invoke("f").lanes(50), scribbles());
+        let values = outcomes.iter().map(|outcome| &outcome.values);
+        assert!(values.eq(expected.iter().cycle().take(600)), "{config:?}");
     }
 }

@@ -1,6 +1,6 @@
 //! `gpuwasm devices`.
 
-use crate::terminal::print;
+use crate::cli::terminal::print;
 use anyhow::Result;
 use gpuwasm::{DeviceInfo, DeviceKind};
 use serde_json::json;

@@ -1,13 +1,14 @@
 //! Runs the jobs of `run` and `batch`: from a planner, through the library, into a sink.
 
-use crate::args::Options;
-use crate::exit::Usage;
-use crate::interrupt::Interrupt;
-use crate::output::{Progress, Sink, rerun};
-use crate::plan::{Feed, Keys, Plan, Planner, Plans};
-use crate::results::{Earlier, Matcher, ResultsFile};
-use crate::terminal::{print_stats, say};
-use crate::{is_standard_stream, lock};
+use crate::cli::args::Options;
+use crate::cli::exit::Usage;
+use crate::cli::interrupt::Interrupt;
+use crate::cli::links::Writable;
+use crate::cli::output::{Progress, Sink, rerun};
+use crate::cli::plan::{Feed, Keys, Plan, Planner, Plans};
+use crate::cli::results::{Earlier, Matcher, ResultsFile};
+use crate::cli::terminal::{print_stats, say};
+use crate::cli::{is_standard_stream, lock};
 use anyhow::{Context, Result};
 use gpuwasm::{Batch, Job, Module, Stats};
 use std::cell::{Cell, RefCell};
@@ -52,6 +53,8 @@ pub fn execute(options: &Options, work: Work, interrupt: &Interrupt) -> Result<O
     let reads_stdin = planner.source.file.as_deref().is_some_and(is_standard_stream);
     let (shape, mut plans) = (planner.source.shape.clone(), planner.select(options.only)?);
     let total = if options.only.is_some() { Total::Known(1) } else { total };
+    let writable = Writable::new(&options.guest.dir);
+    options.output.files().try_for_each(|path| writable.check(path))?;
     let create = |path| {
         File::create(path).with_context(|| format!("cannot create {}", std::path::Path::display(path)))
     };
@@ -59,7 +62,7 @@ pub fn execute(options: &Options, work: Work, interrupt: &Interrupt) -> Result<O
     // Last, so that a command that is refused leaves no file to refuse the corrected one.
     let (results, earlier);
     (plans, results, earlier) = open_results(options, &module, plans)?;
-    crate::notice_fallback(&engine, options.engine.device);
+    crate::cli::notice_fallback(&engine, options.engine.device);
 
     let sink = Arc::new(Mutex::new(Sink::new(options, shape, results, earlier)));
     interrupt.protect(&sink);
@@ -212,6 +215,7 @@ impl Flow<'_> {
 /// job that was not reached, and an empty source is more likely a slip than a new batch.
 fn settle(options: &Options, sink: &mut Sink, saw_every_job: bool) -> Result<()> {
     let Some(earlier) = &mut sink.earlier else { return Ok(()) };
+    options.output.results.iter().try_for_each(|path| sink.writable.check(path))?;
     let is_whole = saw_every_job && sink.counts.admitted > 0;
     let stale = earlier.settle(|index| options.only.map_or(is_whole, |only| only == index))?;
     if stale > 0 {

@@ -1,7 +1,7 @@
 //! Exit codes.
 
-use crate::results::Ending;
-use crate::terminal::say;
+use crate::cli::results::Ending;
+use crate::cli::terminal::say;
 use gpuwasm::Status;
 use std::fmt;
 use std::io;

@@ -1,8 +1,8 @@
 //! Ctrl-C, which ends the process once what has finished is written.
 
-use crate::exit::INTERRUPTED;
-use crate::lock;
-use crate::output::Sink;
+use crate::cli::exit::INTERRUPTED;
+use crate::cli::lock;
+use crate::cli::output::Sink;
 use anyhow::Result;
 use signal_hook::consts::{SIGINT, SIGXFSZ};
 use signal_hook::iterator::Signals;

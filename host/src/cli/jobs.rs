@@ -1,13 +1,13 @@
 //! `gpuwasm run` and `gpuwasm batch`: the jobs that each asks for. `execute.rs` runs them.
 
-use crate::args::{Batch, LIST_MARK, Run, Sources};
-use crate::execute::{Total, Work, execute};
-use crate::exit::{SOME_FAILED, stdout_error};
-use crate::interrupt::Interrupt;
-use crate::is_standard_stream;
-use crate::plan::{Arguments, Planner, Plans};
-use crate::source::{Entry, Source};
-use crate::terminal::say;
+use crate::cli::args::{Batch, LIST_MARK, Run, Sources};
+use crate::cli::execute::{Total, Work, execute};
+use crate::cli::exit::{SOME_FAILED, stdout_error};
+use crate::cli::interrupt::Interrupt;
+use crate::cli::is_standard_stream;
+use crate::cli::plan::{Arguments, Planner, Plans};
+use crate::cli::source::{Entry, Source};
+use crate::cli::terminal::say;
 use anyhow::Result;
 use gpuwasm::{Job, SharedInput};
 use std::io::{self, BufWriter, IsTerminal, Write};

@@ -1,7 +1,7 @@
 //! `gpuwasm devices --test`: whether a device can be trusted, in a report fit for a bug tracker.
 
-use crate::args::EngineOptions;
-use crate::terminal::print;
+use crate::cli::args::EngineOptions;
+use crate::cli::terminal::print;
 use anyhow::{Result, ensure};
 use gpuwasm::{DeviceChoice, DeviceKind, Engine, Job, Module, Outcome, Tier};
 use std::process::ExitCode;

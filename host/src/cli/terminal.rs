@@ -9,7 +9,7 @@ use tracing_subscriber::prelude::*;
 
 pub fn print(text: impl Display) -> anyhow::Result<()> {
     let mut stdout = std::io::stdout().lock();
-    write!(stdout, "{text}").and_then(|()| stdout.flush()).map_err(crate::exit::stdout_error)
+    write!(stdout, "{text}").and_then(|()| stdout.flush()).map_err(crate::cli::exit::stdout_error)
 }
 
 /// Our stderr. There is nowhere to report that it is closed, and that is no reason to stop.

@@ -190,6 +190,9 @@ pub(crate) trait Device: Send + Sync {
     fn queue(&self) -> Result<Box<dyn Queue>>;
 }
 
+/// A GPU's copy of a rectangle takes no larger pitch, so wider rows go one by one.
+const MAX_PITCH: u64 = i32::MAX as u64;
+
 pub(crate) type Done = Box<dyn FnOnce() + Send>;
 
 /// Runs one launch at a time. Dropping it waits for that one.

@@ -1,11 +1,12 @@
 //! A group's buffers on the device.
 
 use super::shape::Shape;
-use crate::device::{Device, Handle, Queue};
+use crate::device::{Device, DeviceKind, Handle, Queue};
 use anyhow::Result;
 
 /// The place of the pool among the buffers, which are otherwise by space.
 const POOL: usize = 4;
+const SPARE_BYTES: u64 = 256 << 20;
 
 pub(super) struct Storage {
     pub shape: Shape,
@@ -16,6 +17,9 @@ pub(super) struct Storage {
 
 impl Storage {
     pub fn new(device: &dyn Device, shape: Shape) -> Result<Self> {
+        // Lanes that took a GPU's last bytes would leave none for their mailbox.
+        let is_large = device.info().kind == DeviceKind::Gpu && shape.bytes() > SPARE_BYTES;
+        let _spare = is_large.then(|| device.allocate(SPARE_BYTES, false)).transpose()?;
         let [heaps, stacks, tables, maps, pool] =
             shape.buffer_bytes().map(|bytes| device.allocate(bytes, !shape.brisk));
         Ok(Self { shape, buffers: [heaps?, stacks?, tables?, maps?, pool?], frames_taken: 0 })

@@ -154,3 +154,16 @@ fn a_terminal_gets_a_progress_bar() {
         .unwrap_or_else(|| panic!("{shown:?}"));
     assert!(bar.contains("/s, 1 failed, ") && bar.contains("s left"), "{bar:?}");
 }
+
+#[test]
+fn a_link_in_a_writable_mount_leads_none_of_our_files_out_of_it() {
+    let dir = tempfile::tempdir().unwrap();
+    ["mount", "outside"].iter().for_each(|name| std::fs::create_dir(dir.path().join(name)).unwrap());
+    std::os::unix::fs::symlink("../outside", dir.path().join("mount/link")).unwrap();
+    for option in ["--stdout-file", "--results", "--stats-json"] {
+        let mut command = gpuwasm(&format!("run --device sim --dir mount {option} mount/link/file"));
+        let finished = command.arg(root().join("wasm-samples/hello.wat")).current_dir(&dir).finish();
+        assert!(finished.code == 125 && finished.stderr.contains("leads out of"), "{finished:?}");
+        assert!(!dir.path().join("outside/file").exists());
+    }
+}

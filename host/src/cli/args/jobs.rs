@@ -178,6 +178,11 @@ pub struct Output {
 }
 
 impl Output {
+    /// Those that are written for the whole run.
+    pub fn files(&self) -> impl Iterator<Item = &PathBuf> {
+        self.results.iter().chain(&self.stats_json)
+    }
+
     pub fn resumes(&self) -> bool {
         self.resume || self.retry_failed
     }

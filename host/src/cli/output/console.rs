@@ -1,7 +1,7 @@
 //! The guests' output on its way to our stdout and stderr.
 
-use crate::exit::stdout_error;
-use crate::terminal::Stderr;
+use crate::cli::exit::stdout_error;
+use crate::cli::terminal::Stderr;
 use anyhow::Result;
 use gpuwasm::Outcome;
 use std::cell::RefCell;
@@ -58,7 +58,7 @@ impl Console {
     pub fn set_tag(&mut self, index: u64, id: Option<&str>) {
         self.tag.clear();
         _ = match id {
-            Some(id) => write!(self.tag, "{}\t", crate::terminal::spell_out(id, &[])),
+            Some(id) => write!(self.tag, "{}\t", crate::cli::terminal::spell_out(id, &[])),
             None => write!(self.tag, "{index}\t"),
         };
     }

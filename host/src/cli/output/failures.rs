@@ -1,8 +1,8 @@
 //! The report of the jobs that failed, grouped by cause and place.
 
-use crate::exit;
-use crate::results::Ending;
-use crate::terminal::say;
+use crate::cli::exit;
+use crate::cli::results::Ending;
+use crate::cli::terminal::say;
 use gpuwasm::Status;
 use std::collections::{BTreeMap, HashMap};
 

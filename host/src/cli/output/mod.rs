@@ -11,11 +11,12 @@ mod stdout_file;
 
 pub use progress::Progress;
 
-use crate::args::Options;
-use crate::plan::Plan;
-use crate::results::{Earlier, Ending, ResultsFile, Row, Stored};
-use crate::source::Shape;
-use crate::spool::Spool;
+use crate::cli::args::Options;
+use crate::cli::links::Writable;
+use crate::cli::plan::Plan;
+use crate::cli::results::{Earlier, Ending, ResultsFile, Row, Stored};
+use crate::cli::source::Shape;
+use crate::cli::spool::Spool;
 use anyhow::{Context, Result};
 use console::{Console, values_line};
 use failures::Failures;
@@ -50,6 +51,7 @@ pub struct Sink {
     has_values: bool,
     pub has_rows: bool,
     has_stdout_files: bool,
+    pub writable: Writable,
     /// `None` if there are no rows, or they go to stdout.
     results: Option<ResultsFile>,
     pub earlier: Option<Earlier>,
@@ -89,6 +91,7 @@ impl Sink {
             has_values: options.guest.invoke.is_some(),
             has_rows,
             has_stdout_files,
+            writable: Writable::new(&options.guest.dir),
             results,
             earlier,
             console: Console::new(),
@@ -147,7 +150,7 @@ impl Sink {
     fn record(&mut self, plan: &Plan, outcome: &Outcome) -> Result<()> {
         let mut ending = Ending::new(outcome, self.has_values);
         if let Some(name) = &plan.stdout_file {
-            stdout_file::write(name, outcome, &mut ending)?;
+            stdout_file::write(name, outcome, &mut ending, &self.writable)?;
             self.has_lost_output |= ending.ok != outcome.ok();
         }
         self.failures.add(plan.index, &ending);

@@ -1,8 +1,9 @@
 //! `--stdout-file`.
 
 use super::console::values_line;
-use crate::replace::{remove_leftover, replace};
-use crate::results::Ending;
+use crate::cli::links::Writable;
+use crate::cli::replace::{remove_leftover, replace};
+use crate::cli::results::Ending;
 use anyhow::{Error, Result};
 use gpuwasm::Outcome;
 use std::fs::File;
@@ -11,7 +12,12 @@ use std::path::Path;
 
 /// Writes the stdout of a job that exited 0. A full disk is an error of the whole batch, and any
 /// other fault one of this job.
-pub fn write<'a>(name: &'a str, outcome: &Outcome, ending: &mut Ending<'a>) -> Result<()> {
+pub fn write<'a>(
+    name: &'a str,
+    outcome: &Outcome,
+    ending: &mut Ending<'a>,
+    writable: &Writable,
+) -> Result<()> {
     let path = Path::new(name);
     if !outcome.ok() {
         remove_leftover(path);
@@ -23,7 +29,7 @@ pub fn write<'a>(name: &'a str, outcome: &Outcome, ending: &mut Ending<'a>) -> R
     // To rename a file over /dev/null would take that from the whole system.
     let written = match path.parent().is_some_and(|folder| folder == "/dev" || folder == "/dev/fd") {
         true => File::options().append(true).open(path).and_then(|mut file| fill(&mut file)),
-        false => replace(path, fill),
+        false => writable.check(path.parent().unwrap_or(path)).and_then(|()| replace(path, fill)),
     };
     match written
         .map_err(|error| (error.kind(), Error::new(error).context(format!("cannot write to {name}"))))

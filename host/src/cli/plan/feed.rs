@@ -2,8 +2,8 @@
 //! so that finished jobs are printed while it does.
 
 use super::{Plan, Plans};
-use crate::lock;
-use crate::source::Stdin;
+use crate::cli::lock;
+use crate::cli::source::Stdin;
 use anyhow::Result;
 use std::collections::VecDeque;
 use std::sync::{Arc, Condvar, Mutex, PoisonError};

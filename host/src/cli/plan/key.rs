@@ -4,8 +4,8 @@
 //! [`Hashed`] only where it is in use.
 
 use super::Plan;
-use crate::args::{Mount, Options};
-use crate::source::Stdin;
+use crate::cli::args::{Mount, Options};
+use crate::cli::source::Stdin;
 use anyhow::Result;
 use serde::Serialize;
 use std::collections::{BTreeMap, HashMap};

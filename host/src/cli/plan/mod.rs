@@ -8,10 +8,10 @@ mod template;
 pub use feed::Feed;
 pub use key::{Key, Keys, short_hash};
 
-use crate::args::Options;
-use crate::exit::Usage;
-use crate::results::Stored;
-use crate::source::{Input, Kind, Shape, Source, Stdin};
+use crate::cli::args::Options;
+use crate::cli::exit::Usage;
+use crate::cli::results::Stored;
+use crate::cli::source::{Input, Kind, Shape, Source, Stdin};
 use anyhow::Result;
 use gpuwasm::Job;
 use paths::OutputPath;

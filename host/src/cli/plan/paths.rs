@@ -1,8 +1,8 @@
 //! Output paths, which inputs may shape but not lead out of the folder that the template names.
 
 use super::template::{Refusal, Template};
-use crate::exit::Usage;
-use crate::source::{Input, Shape};
+use crate::cli::exit::Usage;
+use crate::cli::source::{Input, Shape};
 use std::collections::HashSet;
 use std::path::Path;
 

@@ -1,7 +1,7 @@
 //! Placeholders, as in GNU parallel.
 
-use crate::exit::Usage;
-use crate::source::{Input, Kind, Shape, Stdin, column_name};
+use crate::cli::exit::Usage;
+use crate::cli::source::{Input, Kind, Shape, Stdin, column_name};
 use std::borrow::Cow;
 use std::fmt::Write;
 

@@ -3,7 +3,7 @@
 use super::ResultsFile;
 use super::matching::{Entry, Stored};
 use super::row::{Ending, FORMAT_VERSION};
-use crate::replace::{remove_leftover, replace};
+use crate::cli::replace::{remove_leftover, replace};
 use anyhow::{Context, Result, ensure};
 use gpuwasm::Status;
 use serde::Deserialize;

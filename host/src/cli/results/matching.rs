@@ -3,8 +3,8 @@
 //! So a job may take a row with a later index only once the job at that index has been seen not to
 //! want it. Only then is the source read ahead.
 
-use crate::plan::{Key, Plan, Plans};
-use crate::spool::Spool;
+use crate::cli::plan::{Key, Plan, Plans};
+use crate::cli::spool::Spool;
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 

@@ -11,8 +11,8 @@ pub use earlier::Earlier;
 pub use matching::{Matcher, Stored};
 pub use row::{Ending, Row};
 
-use crate::args::Output;
-use crate::exit::Usage;
+use crate::cli::args::Output;
+use crate::cli::exit::Usage;
 use anyhow::{Context, Result, ensure};
 use std::fs::{File, TryLockError};
 use std::io::{ErrorKind, Write};
@@ -28,7 +28,7 @@ pub struct ResultsFile {
 impl ResultsFile {
     /// `None` for stdout.
     pub fn open(path: &Path, options: &Output) -> Result<Option<Self>> {
-        let (name, is_stdout) = (path.display().to_string(), crate::is_standard_stream(path));
+        let (name, is_stdout) = (path.display().to_string(), crate::cli::is_standard_stream(path));
         // A pipe or a device holds no results that could be lost.
         let is_stream = is_stdout || path.metadata().is_ok_and(|existing| !existing.is_file());
         ensure!(

@@ -1,7 +1,7 @@
 //! A line of the results file.
 
-use crate::plan::Plan;
-use crate::source::{Id, Kind, Shape};
+use crate::cli::plan::Plan;
+use crate::cli::source::{Id, Kind, Shape};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use gpuwasm::{Outcome, Status};
 use serde::{Deserialize, Serialize, Serializer};

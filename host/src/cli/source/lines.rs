@@ -25,7 +25,7 @@ pub struct Lines {
 impl Lines {
     /// `-` is stdin.
     pub fn open(path: &Path, end: u8) -> Result<Self> {
-        let is_stdin = crate::is_standard_stream(path);
+        let is_stdin = crate::cli::is_standard_stream(path);
         let name = if is_stdin { "stdin".into() } else { path.display().to_string() };
         let file: Box<dyn Read + Send> = match is_stdin {
             true => Box::new(io::stdin()),

@@ -1,7 +1,7 @@
 //! `::: a b ::: c d`: an input for each combination, last list fastest.
 
 use super::{Input, Kind, Shape, Source, column_names};
-use crate::exit::Usage;
+use crate::cli::exit::Usage;
 use anyhow::Result;
 
 pub fn combinations(mut lists: Vec<Vec<String>>, header: bool) -> Result<Source> {

@@ -7,8 +7,8 @@ mod table;
 
 pub use jobs_file::{Entry, Id};
 
-use crate::args::Sources;
-use crate::exit::Usage;
+use crate::cli::args::Sources;
+use crate::cli::exit::Usage;
 use anyhow::{Result, ensure};
 use lines::Lines;
 use serde::{Deserialize, Serialize};

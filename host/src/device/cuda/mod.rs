@@ -46,6 +46,11 @@ fn attribute(device: sys::CUdevice, attribute: Attribute) -> Result<i32> {
     Ok(unsafe { device::get_attribute(device, attribute) }?)
 }
 
+fn architecture(device: sys::CUdevice) -> Result<i32> {
+    let major = attribute(device, Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)?;
+    Ok(10 * major + attribute(device, Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?)
+}
+
 fn describe(number: i32) -> Result<DeviceInfo> {
     let (device, compiler, mut version) = (device::get(number)?, nvrtc::version(), 0);
     // SAFETY: the first writes one integer, and the device is one that `device::get` gave.
@@ -59,12 +64,12 @@ fn describe(number: i32) -> Result<DeviceInfo> {
             "CUDA {}.{}, {}",
             version / 1000,
             version % 1000 / 10,
-            compiler.as_deref().unwrap_or("no NVRTC")
+            compiler.map_or("no NVRTC".into(), |(major, minor)| format!("NVRTC {major}.{minor}"))
         ),
         kind: DeviceKind::Gpu,
         compute_units: attribute(device, Attribute::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?.max(1) as u32,
         memory,
-        unusable: compiler.is_none().then(|| nvrtc::MISSING.into()),
+        unusable: nvrtc::check(architecture(device)?, version / 1000).err().map(|error| error.to_string()),
         max_allocation: memory,
     })
 }
@@ -171,9 +176,7 @@ impl Device for Cuda {
     }
 
     fn build(&self, source: &str) -> Result<Vec<u8>> {
-        let major = attribute(self.device, Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)?;
-        let minor = attribute(self.device, Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?;
-        Ok(nvrtc::compile(source, 10 * major + minor)?.0)
+        Ok(nvrtc::compile(source, architecture(self.device)?)?.0)
     }
 
     fn load(&self, binary: &[u8]) -> Result<Handle> {

@@ -2,7 +2,7 @@
 //! overlap with the other group's kernels.
 
 use super::{Buffer, Context, Kernels, Raw};
-use crate::device::{Completed, Done, Handle, Launch, Queue};
+use crate::device::{Completed, Done, Handle, Launch, MAX_PITCH, Queue};
 use anyhow::{Context as _, Result};
 use cudarc::driver::result::{self, event, stream};
 use cudarc::driver::sys::{self, CUmemorytype::CU_MEMORYTYPE_DEVICE};
@@ -113,7 +113,13 @@ impl Queue for Stream {
         // The unaligned form takes pitches that `cuMemAllocPitch` did not choose. It runs on the
         // default stream, and ours is idle.
         unsafe {
-            sys::cuMemcpy2DUnaligned_v2(&copy).result()?;
+            match rows == 1 || to_pitch > MAX_PITCH {
+                true => (0..rows).try_for_each(|row| {
+                    let (to, from) = (copy.dstDevice + row * to_pitch, copy.srcDevice + row * from_pitch);
+                    result::memcpy_dtod_sync(to, from, from_pitch as usize)
+                })?,
+                false => sys::cuMemcpy2DUnaligned_v2(&copy).result()?,
+            }
             Ok(stream::synchronize(null_mut())?)
         }
     }

@@ -21,6 +21,8 @@ use std::sync::{Arc, LazyLock, Mutex};
 const BUILD_OPTIONS: &str = "-cl-std=CL1.2 -w";
 /// These would fail the build on a device that lacks the capability.
 const EXACT_OPTIONS: &str = " -cl-fp32-correctly-rounded-divide-sqrt -DROUNDS_EXACTLY";
+/// Some drivers count the bytes of a fill in 32 bits.
+const MAX_FILL_BYTES: usize = 1 << 30;
 
 /// Every device of every platform. Drivers set themselves up on first use, and not all of them
 /// can do that on two threads at once.
@@ -100,11 +102,14 @@ impl OpenCl {
     /// A driver may commit a buffer only at its first use, so the fill also shows whether it has room.
     fn allocate_zeroes(&self, bytes: usize) -> Result<Handle> {
         let mut buffer = allocate(&self.context, bytes)?;
-        // SAFETY: the range is the buffer, and the driver has copied the pattern when the call returns.
-        let filled = unsafe { self.filler.enqueue_fill_buffer(&mut buffer, &[0; 4], 0, bytes, &[]) };
-        filled
-            .and_then(|event| event.wait())
-            .with_context(|| format!("the device cannot allocate {bytes} bytes"))?;
+        for start in (0..bytes).step_by(MAX_FILL_BYTES) {
+            let length = MAX_FILL_BYTES.min(bytes - start);
+            // SAFETY: the range is in the buffer, and the driver has copied the pattern when the call returns.
+            let filled = unsafe { self.filler.enqueue_fill_buffer(&mut buffer, &[0; 4], start, length, &[]) };
+            filled
+                .and_then(|event| event.wait())
+                .with_context(|| format!("the device cannot allocate {bytes} bytes"))?;
+        }
         Ok(Handle::new(Allocation { buffer, _backing: None }))
     }
 

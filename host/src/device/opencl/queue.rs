@@ -1,23 +1,27 @@
 //! One group's round trips on an OpenCL device.
 
 use super::{Kernels, allocate, buffer_of};
-use crate::device::{Completed, Done, Handle, Launch, Queue};
+use crate::device::{Completed, Done, Handle, Launch, MAX_PITCH, Queue};
 use anyhow::{Context as _, Result, ensure};
-use opencl3::command_queue::{CL_QUEUE_PROFILING_ENABLE, CommandQueue, enqueue_copy_buffer_rect};
+use opencl3::command_queue::{
+    CL_QUEUE_PROFILING_ENABLE, CommandQueue, enqueue_copy_buffer, enqueue_copy_buffer_rect,
+};
 use opencl3::context::Context;
 use opencl3::error_codes::ClError;
 use opencl3::event::{CL_COMPLETE, Event};
 use opencl3::memory::{Buffer, CL_MAP_READ, CL_MAP_WRITE, CL_MEM_ALLOC_HOST_PTR, CL_MEM_READ_WRITE, ClMem};
 use opencl3::types::{CL_BLOCKING, CL_NON_BLOCKING, cl_event, cl_int};
 use std::ffi::c_void;
+use std::mem::{ManuallyDrop, forget, take};
 use std::ptr::{null, null_mut};
 use std::sync::atomic::AtomicPtr;
 use std::sync::{Arc, PoisonError};
 
 pub(super) struct OpenClQueue {
     context: Arc<Context>,
-    queue: CommandQueue,
-    mailbox: Buffer<u8>,
+    /// These two are released only if the device is sound, since a release that fails panics.
+    queue: ManuallyDrop<CommandQueue>,
+    mailbox: ManuallyDrop<Buffer<u8>>,
     mailbox_bytes: usize,
     /// What a GPU's transfers go through.
     pinned: Option<Pinned>,
@@ -30,8 +34,8 @@ pub(super) struct OpenClQueue {
 impl OpenClQueue {
     pub fn new(context: &Arc<Context>) -> Result<Self> {
         Ok(Self {
-            queue: CommandQueue::create_default(context, CL_QUEUE_PROFILING_ENABLE)?,
-            mailbox: allocate(context, 0)?,
+            queue: ManuallyDrop::new(CommandQueue::create_default(context, CL_QUEUE_PROFILING_ENABLE)?),
+            mailbox: ManuallyDrop::new(allocate(context, 0)?),
             mailbox_bytes: 0,
             pinned: None,
             context: context.clone(),
@@ -109,6 +113,17 @@ impl Queue for OpenClQueue {
         rows: u64,
     ) -> Result<()> {
         let (from, to) = (buffer_of(from).get(), buffer_of(to).get());
+        if rows == 1 || to_pitch > MAX_PITCH {
+            return (0..rows).try_for_each(|row| {
+                let [source, target, bytes] =
+                    [row * from_pitch, row * to_pitch, from_pitch].map(|n| n as usize);
+                // SAFETY: the driver checks the ranges against the buffers.
+                let event = unsafe {
+                    enqueue_copy_buffer(self.queue.get(), from, to, source, target, bytes, 0, null())
+                };
+                Ok(Event::new(event.map_err(ClError)?).wait()?)
+            });
+        }
         let (origin, region) = ([0; 3], [from_pitch as usize, rows as usize, 1]);
         // SAFETY: origins and region are arrays of three, and the driver checks them against the buffers.
         let event = unsafe {
@@ -139,7 +154,7 @@ impl Queue for OpenClQueue {
             self.pinned.take().map(|old| old.unmap(&self.queue)).transpose()?;
             self.pinned =
                 (launch.warp > 1).then(|| Pinned::new(&self.context, &self.queue, room)).transpose()?;
-            (self.mailbox, self.mailbox_bytes) = (allocate(&self.context, room)?, room);
+            (*self.mailbox, self.mailbox_bytes) = (allocate(&self.context, room)?, room);
         }
         let bytes: &mut [u8] = match &mut self.pinned {
             Some(pinned) => {
@@ -161,7 +176,7 @@ impl Queue for OpenClQueue {
         let kernels = launch.kernel.get::<Kernels>().0.lock().unwrap_or_else(PoisonError::into_inner);
         for kernel in &kernels[usize::from(!launch.initialises)..] {
             let buffers = launch.buffers.iter().map(buffer_of);
-            for (index, buffer) in (0..).zip([&self.mailbox].into_iter().chain(buffers)) {
+            for (index, buffer) in (0..).zip([&*self.mailbox].into_iter().chain(buffers)) {
                 // SAFETY: every argument of both kernels is a buffer.
                 unsafe { kernel.set_arg(index, &buffer.get()) }?;
             }
@@ -198,7 +213,7 @@ impl Queue for OpenClQueue {
         if let Some(pinned) = &mut self.pinned {
             launch.receive(pinned.bytes());
         }
-        let (kernels, transfers) = (std::mem::take(&mut self.kernels), std::mem::take(&mut self.transfers));
+        let (kernels, transfers) = (take(&mut self.kernels), take(&mut self.transfers));
         Ok(Completed {
             mailbox: launch.mailbox,
             kernel_seconds: seconds(&kernels)?,
@@ -210,9 +225,20 @@ impl Queue for OpenClQueue {
 impl Drop for OpenClQueue {
     fn drop(&mut self) {
         if self.queue.finish().is_err() {
-            // The driver may still write to it.
-            std::mem::forget((self.running.take(), self.pinned.take()));
+            // The driver may still write to the mailbox.
+            forget((
+                self.running.take(),
+                self.pinned.take(),
+                take(&mut self.kernels),
+                take(&mut self.transfers),
+            ));
+            return forget(self.context.clone());
         }
         _ = self.pinned.take().map(|pinned| pinned.unmap(&self.queue));
+        // SAFETY: neither is used again.
+        unsafe {
+            ManuallyDrop::drop(&mut self.mailbox);
+            ManuallyDrop::drop(&mut self.queue);
+        }
     }
 }

@@ -1,4 +1,4 @@
-//! The `gpuwasm` command. It uses only the public library.
+//! The commands.
 
 mod args;
 mod devices;
@@ -6,6 +6,7 @@ mod execute;
 mod exit;
 mod interrupt;
 mod jobs;
+mod links;
 mod output;
 mod plan;
 mod replace;
@@ -23,7 +24,7 @@ use std::process::ExitCode;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use terminal::{print, say};
 
-fn main() -> ExitCode {
+pub fn main() -> ExitCode {
     // Every errno starts as an error value, which RUST_BACKTRACE would make a hundred times dearer.
     // SAFETY: there is no other thread yet.
     unsafe { std::env::set_var("RUST_LIB_BACKTRACE", "0") };
