@@ -16,6 +16,7 @@ fn main() -> Result<(), Box<dyn Error>> {
         cc::Build::new()
             .file(path)
             .define("SYMBOL(name)", format!("gpuwasm_{layout}_##name").as_str())
+            .define("TRACES_CALLS", None)
             .opt_level(2)
             .flag("-ffp-contract=off")
             .flag("-fno-math-errno")

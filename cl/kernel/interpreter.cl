@@ -33,6 +33,7 @@
     JUMP(code + (entry), (s32)ip->y) \
   }
 #define CURRENT_SP ((u32)((u64)(frame - stack) / INTERLEAVE))
+#define UNTRACEABLE(slots, first) (UNLIKELY(traced) && !trace_frame(vm, (u32)(ip - code), CURRENT_SP, slots, first))
 
 #define RESULT(T, value) { SLOT(frame, ip->to) = T##_bits(value); NEXT }
 #define GIVE(name, T, ...) RESULT(T, name(__VA_ARGS__))
@@ -98,6 +99,7 @@ NOINLINE s64 interpret(Vm *vm, s64 fuel) {
   const u64 heap_bytes = vm->heap_bytes;
   GLOBAL const Instruction *ip = code + vm->pc;
   Slots frame = &SLOT(stack, vm->sp);
+  const u32 traced = IS_TRACED(vm);
   u64 address;
 
   for (;;) {
@@ -142,11 +144,13 @@ NOINLINE s64 interpret(Vm *vm, s64 fuel) {
     }
     case OP_Enter: {
       if (!frame_fits(vm, CURRENT_SP, ip->x)) goto leave;
+      if (UNTRACEABLE(ip->a - 1, SLOT(frame, 0))) goto leave;
       Slots locals = &SLOT(frame, ip->a);
       ROLLED for (u32 i = 0, count = ip->b; i < count; i++) SLOT(locals, i) = 0;
       NEXT
     }
     case OP_Return: {
+      if (UNTRACEABLE(ip->b, GET(i64, a))) goto leave;
       u64 link = GET(i64, b);
       SLOT(frame, 0) = GET(i64, a);
       frame = &SLOT(stack, LINK_SP(link));

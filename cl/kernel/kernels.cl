@@ -62,6 +62,7 @@ KERNEL(wasm_entry, BUFFERS) {
   lane->work = tally.work;
   lane->fuel += tally.fuel;
   lane->interpreted += tally.interpreted;
+  if (!vm.stopped) lane->reason = vm.origin;
   lane->pc = vm.pc;
   lane->sp = vm.sp;
 }

@@ -98,7 +98,7 @@ INLINE int replay_stock(Vm *vm, GLOBAL const Instruction *ip, Slots frame, GLOBA
 }
 
 /* Whether the call has been answered, and its errno is in the frame. */
-INLINE int replay(Vm *vm, GLOBAL const Instruction *ip, Slots frame) {
+INLINE int replay_call(Vm *vm, GLOBAL const Instruction *ip, Slots frame) {
   if (!vm->lane->answers) return 0;
   GLOBAL const Answers *answers = (GLOBAL const Answers *)(vm->mailbox + vm->lane->answers);
   int of_args = ip->x == WASI_args_sizes_get || ip->x == WASI_args_get, succeeded;
@@ -112,4 +112,12 @@ INLINE int replay(Vm *vm, GLOBAL const Instruction *ip, Slots frame) {
   }
   if (succeeded) SLOT(frame, 0) = 0;
   return succeeded;
+}
+
+/* The same, and counts the call if the host keeps a profile. */
+INLINE int replay(Vm *vm, GLOBAL const Instruction *ip, Slots frame) {
+  if (!replay_call(vm, ip, frame)) return 0;
+  u32 counts = LAUNCH(vm)->replayed;
+  if (counts) ATOMIC_INCREMENT((GLOBAL Word *)(vm->mailbox + counts) + (ip->x - HYPERCALL_WASI));
+  return 1;
 }

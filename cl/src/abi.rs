@@ -45,6 +45,10 @@ constants! {
     MAX_SAMPLES = 8;
     /// The most iovecs that one hypercall looks at.
     MAX_IOVECS = 65536;
+    /// The most slots of a frame that a traced call or return logs.
+    MAX_TRACED_SLOTS = 24;
+    /// Set in the `pc` of a traced return that passes an exception on.
+    TRACED_THROW = 1 << 31;
     /// Bits in a `pc`.
     PC_BITS = 28;
     /// Bits in an `sp`.
@@ -78,8 +82,11 @@ constants! {
     FLAG_FAVOURED = 2;
     /// A `memory.grow` has returned -1.
     FLAG_GROWTH_REFUSED = 4;
+    /// The lane logs its calls and returns in place of its output. See `trace.cl`.
+    FLAG_TRACED = 8;
 
-    /// The lane stopped because its slice ran out.
+    /// The lane stopped because its slice ran out. `reason` is the jump at which the interpreter
+    /// last ran out of fuel, or 0.
     HYPERCALL_NONE = 0;
     /// The lane trapped: `reason` is the trap code and `detail` the address of a bad access.
     HYPERCALL_TRAP = 1;
@@ -111,8 +118,8 @@ records! {
         frames_taken: u32,
         /// Where the [`StockReply`] records start in the mailbox.
         stock: u32,
-        /// Keeps records 8-byte aligned.
-        padding: u32,
+        /// Where in the mailbox a word for each WASI call counts those that lanes answered, or 0.
+        replayed: u32,
         /// Slots that a lane may use before it must ask the host.
         stack_slots: u32,
         /// The size past which `memory.grow` fails.

@@ -99,7 +99,7 @@ fn write_source(out: &mut String, target: Target, code: Code) -> Result {
         out.push_str(files!("vector.cl"));
     }
     out.push_str(files!("layout.cl", "memory.cl", "vm.cl", "copy.cl", "pages.cl", "bulk.cl", "exception.cl"));
-    out.push_str(files!("request.cl", "replay.cl", "interpreter.cl"));
+    out.push_str(files!("request.cl", "replay.cl", "trace.cl", "interpreter.cl"));
     if let Some(code) = compiled {
         out.push_str(files!("compiled.cl"));
         out.push_str("\n/* ---- hot functions ---- */\n");

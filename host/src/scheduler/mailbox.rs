@@ -211,7 +211,7 @@ impl<'a> Mailbox<'a> {
             frames: shape.frames,
             frames_taken,
             stock,
-            padding: 0,
+            replayed: 0,
             stack_slots: (stack_bytes / u64::from(SLOT_BYTES)) as u32,
             max_pages: batch.max_pages(),
             max_gather: batch.max_gather(),
