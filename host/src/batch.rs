@@ -153,6 +153,7 @@ impl Batch {
 
     /// Says why no job could run, if none could. [`Batch::run`] gives that as its first item.
     pub fn check(&self) -> Result<()> {
+        self.wasi.check()?;
         self.check_instantiation()
             .and_then(|()| Entry::new(self).map(drop))
             .with_context(|| self.module.0.name.clone())
@@ -201,7 +202,6 @@ impl Batch {
     }
 
     pub(crate) fn check_instantiation(&self) -> Result<()> {
-        self.wasi.check()?;
         if let Some(problem) = &self.bad_import {
             bail!("{problem}");
         }

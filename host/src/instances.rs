@@ -43,6 +43,7 @@ pub struct Instances {
 
 impl Instances {
     pub(crate) fn checked(batch: Batch, count: usize) -> Result<Self> {
+        batch.wasi.check()?;
         let name = batch.module.0.name.clone();
         let (instances, outcomes) = Self::new(batch, count).context(name.clone())?;
         match outcomes.iter().find(|outcome| !outcome.ok()) {
@@ -136,13 +137,16 @@ impl Instances {
     pub fn read(&mut self, index: usize, address: impl Address, buffer: &mut [u8]) -> Result<()> {
         let range = checked_range(address, buffer.len(), self.memory_size(index)?)?;
         let holds = |(held, _): &&(Range<u64>, _)| held.start <= range.start && range.end <= held.end;
-        if self.fetched[index].as_ref().filter(holds).is_none() && !range.is_empty() {
+        if range.is_empty() {
+            return Ok(());
+        }
+        if self.fetched[index].as_ref().filter(holds).is_none() {
             let neighbours = (MAX_FETCHED_BYTES / buffer.len() as u64).max(1) as usize;
             self.fetch(SPACE_HEAP, range.clone(), index..index + neighbours)?;
         }
-        if let Some((held, content)) = self.fetched[index].as_ref().filter(holds) {
-            buffer.copy_from_slice(&content[(range.start - held.start) as usize..][..buffer.len()]);
-        }
+        let fetched = self.fetched[index].as_ref().filter(holds);
+        let (held, content) = fetched.with_context(|| format!("instance {index} was lost"))?;
+        buffer.copy_from_slice(&content[(range.start - held.start) as usize..][..buffer.len()]);
         Ok(())
     }
 

@@ -89,7 +89,9 @@ impl Job {
     }
 
     /// Lets the job read and write the folder `path` as `/out`. The folder, and any above it, are
-    /// created only when the job creates something in it.
+    /// created only when the job creates something in it. So that no path through it can be led
+    /// elsewhere, the job may make no symbolic link with `..` there, and can move or hard-link
+    /// nothing into it from another mount.
     pub fn output_dir(self, path: impl Into<PathBuf>) -> Self {
         Self { output_dir: Some(path.into()), ..self }
     }

@@ -212,7 +212,8 @@ fn stats_and_logs() {
     );
     let stats = json_lines(finished.stdout.lines().last().unwrap()).remove(0);
     assert!(stats["device"].as_str().unwrap().starts_with("opencl:"), "`auto` picks OpenCL");
-    assert_eq!([&stats["jobs"], &stats["lanes"], &stats["hypercalls"]], [5, 5, 15]);
+    // The device answers an ordinary job's calls by itself.
+    assert_eq!([&stats["jobs"], &stats["lanes"], &stats["hypercalls"]], [5, 5, 0]);
     for key in [
         "launches",
         "longest_launch_ms",

@@ -27,13 +27,14 @@ fn small_jobs_travel_together() {
 /// Each job traps if a new page holds anything, and counts the pages that kept what it wrote.
 #[test]
 fn jobs_of_mixed_sizes_share_a_small_device() {
-    let sizes: Vec<i32> = (0..150).map(|index| if index % 37 == 5 { 300 } else { index % 9 + 1 }).collect();
+    // The two groups hold 256 lanes at most, if earlier runs have taught them to expect one page.
+    let sizes: Vec<i32> = (0..300).map(|index| if index % 74 == 5 { 300 } else { index % 9 + 1 }).collect();
     for config in FLAT {
         let batch = unstable::group_bytes(config.module(guest("troubles")).batch().invoke("grow"), 8 << 20);
         let (outcomes, stats) = run_with_stats(batch, with_each(&sizes));
         let marked: Vec<_> = outcomes.iter().flat_map(|outcome| outcome.values.clone()).collect();
         assert_eq!(marked, sizes.iter().map(|&pages| Value::I32(pages)).collect::<Vec<_>>(), "{config:?}");
-        assert!(stats.evictions > 0 && stats.lanes < 150, "{stats:?}");
+        assert!(stats.evictions > 0 && stats.lanes <= 256, "{stats:?}");
     }
 }
 

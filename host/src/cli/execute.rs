@@ -5,6 +5,7 @@ use crate::cli::exit::Usage;
 use crate::cli::interrupt::Interrupt;
 use crate::cli::links::Writable;
 use crate::cli::output::{Progress, Sink, rerun};
+use crate::cli::own_files::{OwnFiles, empty, open_report};
 use crate::cli::plan::{Feed, Keys, Plan, Planner, Plans};
 use crate::cli::results::{Earlier, Matcher, ResultsFile};
 use crate::cli::terminal::{print_stats, say};
@@ -50,21 +51,23 @@ pub fn execute(options: &Options, work: Work, interrupt: &Interrupt) -> Result<O
     let batch = set(batch(options, &module), lanes, Batch::lanes);
     batch.check()?;
     sample.map_or(Ok(()), |job| batch.check_job(&job)).map_err(|error| Usage(format!("{error:#}")))?;
-    let reads_stdin = planner.source.file.as_deref().is_some_and(is_standard_stream);
+    let job_file = planner.source.file.clone();
+    let reads_stdin = job_file.as_deref().is_some_and(is_standard_stream);
     let (shape, mut plans) = (planner.source.shape.clone(), planner.select(options.only)?);
     let total = if options.only.is_some() { Total::Known(1) } else { total };
     let writable = Writable::new(&options.guest.dir);
     options.output.files().try_for_each(|path| writable.check(path))?;
-    let create = |path| {
-        File::create(path).with_context(|| format!("cannot create {}", std::path::Path::display(path)))
-    };
-    let stats_file = options.output.stats_json.as_deref().map(create).transpose()?;
+    OwnFiles::new(options, job_file.as_deref())?;
+    let stats_file = options.output.stats_json.as_deref().map(open_report).transpose()?;
     // Last, so that a command that is refused leaves no file to refuse the corrected one.
     let (results, earlier);
     (plans, results, earlier) = open_results(options, &module, plans)?;
+    options.output.stats_json.iter().zip(&stats_file).try_for_each(|(path, file)| empty(path, file))?;
     crate::cli::notice_fallback(&engine, options.engine.device);
 
     let sink = Arc::new(Mutex::new(Sink::new(options, shape, results, earlier)));
+    // Found again, now that they all exist.
+    lock(&sink).stdout_files.own = OwnFiles::new(options, job_file.as_deref())?;
     interrupt.protect(&sink);
     let expected = if let Total::Known(count) = total { count.try_into().ok() } else { None };
     let feed = RefCell::new(Feed::new(plans, matches!(total, Total::Streamed)));
@@ -212,14 +215,17 @@ impl Flow<'_> {
 }
 
 /// Leaves a resumed file with a row for each job. One that no job matched may still be that of a
-/// job that was not reached, and an empty source is more likely a slip than a new batch.
+/// job that was not reached, so it stays unless its index is now another job's. An empty source is
+/// more likely a slip than a new batch, and `--only` sees too little to judge any row.
 fn settle(options: &Options, sink: &mut Sink, saw_every_job: bool) -> Result<()> {
     let Some(earlier) = &mut sink.earlier else { return Ok(()) };
     options.output.results.iter().try_for_each(|path| sink.writable.check(path))?;
     let is_whole = saw_every_job && sink.counts.admitted > 0;
-    let stale = earlier.settle(|index| options.only.map_or(is_whole, |only| only == index))?;
+    let stale =
+        earlier.settle(|index| options.only.is_none() && (is_whole || index < sink.counts.admitted))?;
     if stale > 0 {
-        say(format!("removed {stale} row(s) of earlier results that match none of these jobs"));
+        let old = earlier.old_path.display();
+        say(format!("moved {stale} earlier row(s) that match none of these jobs to {old}"));
     }
     Ok(())
 }

@@ -8,6 +8,7 @@ mod interrupt;
 mod jobs;
 mod links;
 mod output;
+mod own_files;
 mod plan;
 mod replace;
 mod results;

@@ -8,7 +8,7 @@ use std::task::{Poll, Waker};
 
 /// Jobs can end before they get a lane. After this many in a row, the caller gets their outcomes.
 const MAX_UNSEATED: u64 = 1024;
-/// Past this, parked jobs keep their lanes, and new jobs wait.
+/// Past this, parked jobs keep their lanes from new jobs. Past twice this, no new job is taken.
 const MAX_RESTING_BYTES: u64 = 1 << 30;
 /// What a job takes of that besides its snapshot.
 const BYTES_PER_JOB: u64 = 16 << 10;
@@ -60,7 +60,8 @@ impl Lobby {
     fn may_take(&self, batch: &Batch) -> bool {
         let halts = batch.halt && !self.outcomes.is_empty();
         let full = self.taken - self.ended >= batch.lanes || self.outcomes.len() as u64 >= MAX_UNSEATED;
-        !(self.exhausted || self.pending || halts || full)
+        let crowded = !batch.warm && self.resting_bytes / 2 >= max_resting_bytes(batch);
+        !(self.exhausted || self.pending || halts || full || crowded)
     }
 
     /// Takes the job that [`Lobby::peek`] gave.
@@ -78,9 +79,10 @@ impl Lobby {
         }
     }
 
-    /// Whether more jobs may leave their lanes to rest. Instances must, since they never end.
+    /// Whether more jobs may leave their lanes to rest. Instances must, since they never end. So
+    /// must any job for one that was evicted, which may hold the descriptors that it waits for.
     pub fn has_room(&self, batch: &Batch) -> bool {
-        batch.warm || self.resting_bytes < MAX_RESTING_BYTES
+        batch.warm || !self.evicted.is_empty() || self.resting_bytes < max_resting_bytes(batch)
     }
 
     pub fn take_resting(&mut self) -> impl Iterator<Item = Box<Task>> + use<> {
@@ -93,4 +95,8 @@ impl Lobby {
         (self.exhausted, self.pending) = (true, false);
         self.evicted.drain(..).chain(self.resting.drain(..)).chain(self.fresh.take())
     }
+}
+
+fn max_resting_bytes(batch: &Batch) -> u64 {
+    batch.tuning.resting_bytes.unwrap_or(MAX_RESTING_BYTES)
 }

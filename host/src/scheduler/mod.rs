@@ -42,6 +42,9 @@ use std::time::{Duration, Instant};
 use tally::Tally;
 
 const GROUPS: usize = 2;
+/// After a pass over the parked jobs, sleepers wait this many times as long as it took. So a few
+/// wake on time, and thousands wake in batches.
+const PAUSE_PER_PASS: u32 = 8;
 
 /// Choices that change no result, for tests to force.
 #[derive(Clone, Copy, Debug, Default)]
@@ -52,6 +55,8 @@ pub(crate) struct Tuning {
     pub alternate_tiers: bool,
     /// The device memory that a group may take.
     pub group_bytes: Option<u64>,
+    /// The host memory that resting jobs may hold.
+    pub resting_bytes: Option<u64>,
     /// Have the host take every WASI call.
     pub no_replay: bool,
 }
@@ -128,8 +133,9 @@ impl Scheduler {
             self.absorb(number)?;
         }
         self.lobby.pending &= !self.events.source.answer();
-        if self.events.parked.answer() | self.alarm.flatten().is_some_and(|due| due <= Instant::now()) {
-            self.rouse();
+        let has_rung = self.events.parked.answer();
+        if has_rung || self.alarm.flatten().is_some_and(|due| due <= Instant::now()) {
+            self.rouse(has_rung);
         }
         // The device has work while the caller deals with the outcomes.
         self.launch_idle(source)?;
@@ -226,7 +232,11 @@ impl Scheduler {
             self.tally.stats.hypercalls += u64::from(matches!(verdict, Verdict::Serviced));
             if let Some(task) = seat.take_if(|_| matches!(verdict, Verdict::Left)) {
                 self.tally.stats.evictions += 1;
-                task.parked.iter().for_each(|_| self.events.parked.waker.wake_by_ref());
+                // It may have missed the bell, or its alarm, while it was leaving.
+                if task.parked.as_ref().is_some_and(|parked| parked.listens) {
+                    self.events.parked.waker.wake_by_ref();
+                }
+                self.follow(&task, verdict);
                 self.lobby.admit(task);
             } else {
                 seat.take_if(|task| self.follow(task, verdict));
@@ -246,24 +256,33 @@ impl Scheduler {
             self.report(outcome);
             return !self.batch.warm;
         }
-        if let Some(parked) = task.parked.as_ref().filter(|_| !task.is_leaving()) {
-            let left = self
-                .batch
-                .timeout
-                .map(|timeout| timeout.saturating_sub(Duration::from_secs_f64(task.seconds)));
-            let late = parked.counted.zip(left).and_then(|(counted, left)| counted.checked_add(left));
-            self.alarm = Some([self.alarm.flatten(), parked.until, late].into_iter().flatten().min());
+        if task.parked.is_some() && !task.is_leaving() {
+            self.alarm = Some(self.alarm.flatten().into_iter().chain(self.due(task)).min());
         }
         false
     }
 
-    /// Tries the call of each parked job again.
-    fn rouse(&mut self) {
+    /// When a parked job's sleep ends, or its time runs out.
+    fn due(&self, task: &Task) -> Option<Instant> {
+        let parked = task.parked.as_ref()?;
+        let left =
+            self.batch.timeout.map(|timeout| timeout.saturating_sub(Duration::from_secs_f64(task.seconds)));
+        let late = parked.counted.zip(left).and_then(|(counted, left)| counted.checked_add(left));
+        parked.until.into_iter().chain(late).min()
+    }
+
+    /// Tries again the call of each parked job that is due, or that the bell may be for.
+    fn rouse(&mut self, has_rung: bool) {
+        let now = Instant::now();
         self.alarm = None;
         self.sift(|scheduler, task| {
-            let verdict = scheduler.service.rouse(task);
+            let is_called = has_rung && task.parked.as_ref().is_some_and(|parked| parked.listens);
+            let may_go_on = is_called || scheduler.due(task).is_some_and(|due| due <= now);
+            let verdict = if may_go_on { scheduler.service.rouse(task) } else { Verdict::Stays };
             scheduler.follow(task, verdict)
         });
+        let earliest = now + now.elapsed() * PAUSE_PER_PASS;
+        self.alarm.iter_mut().flatten().for_each(|due| *due = earliest.max(*due));
     }
 
     /// Shows each instance to `visit`, which may give it work.

@@ -64,6 +64,8 @@ impl Scheduler {
         match self.make_group(shape, needs) {
             Ok(group) => self.groups[number] = Some(group),
             Err(_) if self.groups.iter().any(Option::is_some) => return Ok(false),
+            // A harness counts on every instance, so none can end alone.
+            Err(error) if self.batch.warm => return Err(error),
             Err(error) => match self.lobby.evicted.pop_front() {
                 Some(mut task) => self.report(task.end(&self.batch, Outcome::error(&error))),
                 None => return Err(error),

@@ -61,7 +61,7 @@ impl Service {
         let Some(parked) = task.parked.take_if(|_| !is_leaving) else {
             return Verdict::Stays;
         };
-        let Parked { request, since, counted, until } = *parked;
+        let Parked { request, since, counted, until, .. } = *parked;
         let end = until.into_iter().fold(Instant::now(), Instant::min);
         task.seconds += counted.map_or(0.0, |counted| (end - counted).as_secs_f64());
         let verdict = self.wasi(task, request);
@@ -181,10 +181,15 @@ impl Service {
                 writes.into_iter().for_each(|(address, bytes)| task.write(address.into(), bytes));
                 resume(task, &[errno as u64])
             }
-            Reply::Parked { until, sleeps } => {
+            Reply::Parked { until, sleeps, listens } => {
                 let since = Instant::now();
-                task.parked =
-                    Some(Box::new(Parked { request, since, counted: sleeps.then_some(since), until }));
+                task.parked = Some(Box::new(Parked {
+                    request,
+                    since,
+                    counted: sleeps.then_some(since),
+                    until,
+                    listens,
+                }));
                 Verdict::Serviced
             }
             Reply::Exit(code) => Verdict::Ended(Outcome::exit(code)),

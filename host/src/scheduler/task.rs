@@ -47,6 +47,8 @@ pub(super) struct Parked {
     /// How far its wait has been added to its seconds, if it counts.
     pub counted: Option<Instant>,
     pub until: Option<Instant>,
+    /// Whether anything but time can end its wait.
+    pub listens: bool,
 }
 
 /// What a job would like in its next launch.

@@ -168,6 +168,14 @@ fn a_job_too_large_for_the_device_fails_alone() {
 }
 
 #[test]
+fn a_warm_instance_too_large_for_the_device_fails_its_call_and_later_reads() {
+    let mut instances = fake(300 << 10).1.batch().instantiate(1).unwrap();
+    let error = instances.call("f", |_| [Value::I32(4)]).unwrap_err();
+    assert_eq!(error.to_string(), "the device has no room for one job");
+    assert!(instances.read(0, 0, &mut [0; 4]).unwrap_err().to_string().contains("lost"));
+}
+
+#[test]
 fn a_device_with_no_room_at_all_ends_the_batch() {
     let (outcomes, _) = run(&fake(1000).1, 0..5);
     let [Err(error)] = &outcomes[..] else { panic!("{outcomes:?}") };

@@ -72,6 +72,12 @@ pub fn group_bytes(mut batch: Batch, bytes: u64) -> Batch {
     batch
 }
 
+/// Lets jobs that have given up their lanes hold this much of the host's memory.
+pub fn resting_bytes(mut batch: Batch, bytes: u64) -> Batch {
+    batch.tuning.resting_bytes = Some(bytes);
+    batch
+}
+
 /// Has the host take every WASI call.
 pub fn no_replay(mut batch: Batch) -> Batch {
     batch.tuning.no_replay = true;

@@ -24,10 +24,10 @@ pub(super) type Step<T = ()> = Result<T, Stop>;
 
 impl Stop {
     /// For something other than time, so the wait is not the job's own.
-    pub const WAIT: Self = Self::Reply(Reply::Parked { until: None, sleeps: false });
+    pub const WAIT: Self = Self::Reply(Reply::Parked { until: None, sleeps: false, listens: true });
 
-    pub fn sleep(until: Option<Instant>) -> Self {
-        Self::Reply(Reply::Parked { until, sleeps: true })
+    pub fn sleep(until: Option<Instant>, listens: bool) -> Self {
+        Self::Reply(Reply::Parked { until, sleeps: true, listens })
     }
 
     fn trap(code: TrapCode, address: u64) -> Self {

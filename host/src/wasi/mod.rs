@@ -59,11 +59,12 @@ pub(crate) enum Reply {
     /// With the bad pointer.
     Trap(TrapCode, u64),
     OutputLimit,
-    /// The same request is to be made again at `until`, or when its waker is woken. The wait counts
-    /// as the job's time if it `sleeps`.
+    /// The same request is to be made again at `until`, or if it `listens` when its waker is woken.
+    /// The wait counts as the job's time if it `sleeps`.
     Parked {
         until: Option<Instant>,
         sleeps: bool,
+        listens: bool,
     },
 }
 

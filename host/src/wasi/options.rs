@@ -2,7 +2,7 @@
 
 use super::fs::{HostPath, Mount, Scope};
 use crate::Batch;
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -28,6 +28,14 @@ impl Options {
 
     pub(super) fn locate(&self, path: PathBuf) -> HostPath {
         HostPath::new(path, &self.mounts)
+    }
+
+    /// Through a writable mount inside it, a guest could put any link in its output folder.
+    pub(super) fn locate_output(&self, path: PathBuf) -> Result<HostPath> {
+        let holds =
+            |mount: &Path| path.canonicalize().is_ok_and(|real| mount != real && mount.starts_with(real));
+        ensure!(!self.writable_mounts().any(holds), "the output folder {path:?} holds a writable mount");
+        Ok(self.locate(path))
     }
 }
 

@@ -55,7 +55,7 @@ impl Context {
             }
             (Clock::Real { started, polling_since }, Some(deadline)) => {
                 *polling_since = Some(began);
-                return Err(Stop::sleep(started.checked_add(Duration::from_nanos(deadline))));
+                return Err(Stop::sleep(started.checked_add(Duration::from_nanos(deadline)), wants_stdin));
             }
         }
         let mut count = 0;

@@ -25,7 +25,7 @@ fn read(context: &mut Context, count: u64, waker: &Waker) -> Option<Vec<u8>> {
         Reply::Errno(0, writes) => {
             Some(writes.into_iter().filter(|write| write.0 == 16).flat_map(|write| write.1).collect())
         }
-        Reply::Parked { until: None, sleeps: false } => None,
+        Reply::Parked { until: None, sleeps: false, listens: true } => None,
         _ => panic!("the read failed"),
     }
 }

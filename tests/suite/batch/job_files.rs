@@ -2,7 +2,7 @@
 
 use super::*;
 
-/// The same text with a byte-order mark, as UTF-16, with CRLF, with empty lines and with no last newline.
+/// The same text with a byte-order mark, as UTF-16, with CRLF or CR, with empty lines and with no last newline.
 fn savings(clean: &str) -> Vec<Vec<u8>> {
     let utf16 = |bytes: fn(u16) -> [u8; 2]| {
         format!("\u{feff}{}", clean.replace('\n', "\r\n")).encode_utf16().flat_map(bytes).collect()
@@ -11,6 +11,7 @@ fn savings(clean: &str) -> Vec<Vec<u8>> {
         clean.into(),
         format!("\u{feff}{clean}"),
         clean.replace('\n', "\r\n"),
+        clean.replace('\n', "\r"),
         format!("\r\n\n{}", clean.replace('\n', "\n\n\r\n")),
         clean.trim_end().into(),
     ];
@@ -50,6 +51,7 @@ fn tables() {
         ("--header {no.}", ",No.\n0,7\n", "7"),
         ("--header {any}", "", ""),
         ("--header", "a,b\r1,2\r3,4\r", "1 2|3 4"),
+        ("", "\"a\" ,\"\"\"\"\r\n\"b\r\nc\rd\",1\r\n", "a  \"|b\r\nc\rd 1"),
         ("", "5\" disk,1\n", "5\" disk 1"),
         ("", "a\n\"b;c\"\n \n", "a|b;c| "),
         ("--delimiter ;", "1,5;2\n", "1,5 2"),
@@ -70,6 +72,13 @@ fn a_bad_file_is_named_with_its_line_and_cause() {
         ),
         ("--args-file", b"a,b\r\n\r\n\"1\r\n\",2\r\n3\r\n", "5: it has 1 column(s), but line 1 has 2"),
         ("--args-file", b"a,b\n1,\"2\n3,4\n", "2: a quote is never closed"),
+        ("--args-file", b"a,b\r1,2\r\r3\r", "4: it has 1 column(s), but line 1 has 2"),
+        ("--args-file", b"a,b\n1,\"2\n3,4\n5,\"6\"\n", "2: text follows the quote"),
+        ("--args-file", b"\"x\"y\n", "1: text follows the quote"),
+        ("--args-file", b"1,2\n\"x\" \"y\",3\n", "2: text follows the quote"),
+        ("--args-file", b"a\0,\0b\0\n\0", "1: it holds a NUL"),
+        ("--stdin-lines", b"a\r\nb\0\n", "2: it holds a NUL"),
+        ("--stdin-files", b"\0a\0\n", "1: it holds a NUL"),
         ("--args-file", b"a,b\n\xe9,1\n", "2: it is not UTF-8"),
         (
             "--header {a} --args-file",

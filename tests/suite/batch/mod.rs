@@ -1,5 +1,6 @@
 //! `gpuwasm batch`, and the options that it shares with `run`, through the binary.
 
+mod clashes;
 mod job_files;
 mod options;
 mod output;

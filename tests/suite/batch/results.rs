@@ -182,3 +182,36 @@ fn cancelled_jobs_rerun() {
     assert_eq!(folder.resume(&format!("{LINES} --fuel 999"), "~\n?\n"), (1, "~\n?\n".into(), 1));
     assert_eq!(column(&folder.rows(), "status"), "out_of_fuel exit");
 }
+
+#[test]
+fn rows_that_match_no_job_move_aside() {
+    let folder = Folder::new();
+    let old = || column(&json_lines(&folder.read("rows.jsonl.old")), "stdout");
+    folder.stdout(&format!("{LINES} --lanes 1"), "a\nb\nc\n");
+    folder.resume(&format!("{LINES} --only 0"), "new\na\nb\nc\n");
+    assert!(folder.rows().len() == 4 && !folder.path("rows.jsonl.old").exists());
+    folder.assert_fails(&format!("{LINES} --resume"), "b\n", 0, "moved 3 earlier row(s)");
+    assert_eq!((&*column(&folder.rows(), "stdout"), &*old()), ("b", "a c new"));
+    folder.resume(LINES, "d\n");
+    assert_eq!(old(), "a c new b");
+    folder.write("rows.jsonl", folder.read("rows.jsonl.old") + &folder.read("rows.jsonl"));
+    assert_eq!(folder.resume(LINES, "a\nb\nc\nd\n"), (0, "a\nb\nc\nd\n".into(), 0));
+}
+
+#[test]
+fn a_halted_batch_leaves_no_index_twice() {
+    let folder = Folder::new();
+    folder.stdout(LINES, "a\nb\n");
+    folder.resume(&format!("{LINES} --halt --lanes 1"), "?\na\nb\n");
+    assert_eq!((&*column(&folder.rows(), "index"), &*column(&folder.rows(), "stdout")), ("0 1", "? b"));
+    assert_eq!(column(&json_lines(&folder.read("rows.jsonl.old")), "stdout"), "a");
+}
+
+#[test]
+fn a_job_whose_stdout_file_is_gone_reruns() {
+    let (folder, words) = (Folder::new(), format!("{LINES} --stdout-file out/{{#}}"));
+    assert_eq!(folder.resume(&words, "a\nb\n?\n").2, 3);
+    std::fs::remove_file(folder.path("out/2")).unwrap();
+    assert_eq!(folder.resume(&words, "a\nb\n?\n").2, 1);
+    assert_eq!((&*folder.read("out/2"), folder.rows().len()), ("b\n", 3));
+}

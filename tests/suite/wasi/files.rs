@@ -4,10 +4,11 @@ use super::script::{assert_follows, batch, check, reports};
 use super::transcripts::Folders;
 use super::waiting::piped;
 use crate::support::*;
-use gpuwasm::{Job, Outcome, Status};
+use gpuwasm::{Job, Outcome, Status, unstable};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use std::fs;
 use std::process::Command;
+use std::task::{Poll, Waker};
 use std::time::{Duration, UNIX_EPOCH};
 
 #[track_caller]
@@ -165,6 +166,23 @@ fn a_link_in_a_writable_mount_does_not_lead_a_later_job_out() {
 }
 
 #[test]
+fn links_in_an_output_folder_only_lead_down() {
+    let script = r#"path_symlink "../x" 5 "up" => 63
+        path_symlink "a/../../x" 5 "up" => 63
+        path_symlink "a/..b" 5 "down" => 0
+        path_rename 5 "down" 5 "moved" => 0
+        path_rename 3 "up" 5 "up" => 75
+        path_rename 3 "one" 5 "one" => 75
+        path_link 3 0 "up" 5 "up" => 75
+        path_rename 5 "moved" 3 "moved" => 0"#;
+    let folders = Folders::new();
+    let jobs = [folders.path().join("out"), folders.path().into()].map(|path| Job::new().output_dir(path));
+    let outcomes = run(folders.mount(batch(SIM, script)), jobs);
+    assert_follows(script, &outcomes[0]);
+    assert_error(&outcomes[1], "holds a writable mount");
+}
+
+#[test]
 fn jobs_that_append_to_one_file_lose_nothing() {
     let folders = Folders::new();
     let script = "path_open 3 0 \"log\" 1 0x40 0 1 @0\nfd_write 5 >abc @0\nfd_write 5 >def @0";
@@ -226,6 +244,57 @@ fn jobs_that_each_write_files_take_turns_at_the_descriptors() {
             .for_each(|outcome| assert_follows(script, outcome));
         assert_eq!(fs::read(dir.path().join("399/a")).unwrap(), b"abc");
     });
+}
+
+/// Opens `/a` so many times, makes `/b`, and sleeps.
+const HOLDER: &str = r#"(module
+  (import "wasi_snapshot_preview1" "path_open" (func $open (param i32 i32 i32 i32 i32 i64 i64 i32 i32) (result i32)))
+  (import "wasi_snapshot_preview1" "poll_oneoff" (func $poll (param i32 i32 i32 i32) (result i32)))
+  (memory (export "memory") 1) (data (i32.const 0) "ab")
+  (func $hold (param $name i32)
+    (if (call $open (i32.const 3) (i32.const 0) (local.get $name) (i32.const 1) (i32.const 1)
+      (i64.const 64) (i64.const 0) (i32.const 0) (i32.const 8)) (then unreachable)))
+  (func (export "f") (param $count i32) (param $nanoseconds i64)
+    (loop $more (call $hold (i32.const 0)) (br_if $more (local.tee $count (i32.sub (local.get $count) (i32.const 1)))))
+    (call $hold (i32.const 1))
+    (i64.store (i32.const 88) (local.get $nanoseconds))
+    (if (call $poll (i32.const 64) (i32.const 128) (i32.const 1) (i32.const 8)) (then unreachable))))"#;
+
+#[test]
+fn the_job_with_the_descriptors_gets_a_lane_back_from_those_that_wait_for_them() {
+    with_descriptors(64, || {
+        let (sender, receiver) = std::sync::mpsc::channel();
+        std::thread::spawn(move || {
+            let dir = tempfile::tempdir().unwrap();
+            let batch = SIM.module(HOLDER).batch().invoke("f").dir(dir.path(), "/");
+            let mut count = 0;
+            let next = |waker: &Waker| {
+                if count == 1 && !dir.path().join("b").exists() {
+                    waker.wake_by_ref();
+                    return Poll::Pending;
+                }
+                count += 1;
+                let args = if count == 1 { ["36", "500000000"] } else { ["1", "0"] };
+                Poll::Ready((count <= 40).then(|| Job::new().args(args)))
+            };
+            let batch = unstable::resting_bytes(unstable::group_bytes(batch, 1), 200 << 10);
+            sender.send(batch.run_polled(next, None).filter(|outcome| outcome.as_ref().unwrap().ok()).count())
+        });
+        assert_eq!(receiver.recv_timeout(Duration::from_secs(60)), Ok(40));
+    });
+}
+
+#[test]
+fn staggered_sleepers_each_sleep_their_time() {
+    let dir = tempfile::tempdir().unwrap();
+    let batch = SIM.module(HOLDER).batch().invoke("f").dir(dir.path(), "/").timeout(Duration::from_secs(2));
+    let sleeps = (0..100_u64).map(|index| index * 37 % 100 * 2_000_000).chain([u64::MAX / 4]);
+    let jobs = sleeps.clone().map(|sleep| Job::new().args(["1".into(), sleep.to_string()]));
+    for (outcome, sleep) in run(unstable::group_bytes(batch, 1 << 20), jobs).iter().zip(sleeps) {
+        let seconds = sleep as f64 / 1e9;
+        assert_eq!(outcome.status, if seconds < 2.0 { Status::Exit } else { Status::Timeout });
+        assert!(outcome.seconds >= 0.9 * seconds.min(2.0), "{outcome:?}");
+    }
 }
 
 #[test]

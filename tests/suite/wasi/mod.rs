@@ -3,7 +3,7 @@
 mod clocks;
 mod files;
 mod process;
-mod script;
+pub mod script;
 mod stdio;
 mod transcripts;
 mod waiting;

@@ -24,6 +24,7 @@ use gpuwasm::Outcome;
 use progress::Counts;
 use serde::{Deserialize, Serialize};
 use std::collections::HashMap;
+use stdout_file::StdoutFiles;
 
 const MAX_BUFFERED_BYTES: usize = 64 << 10;
 
@@ -51,6 +52,7 @@ pub struct Sink {
     has_values: bool,
     pub has_rows: bool,
     has_stdout_files: bool,
+    pub stdout_files: StdoutFiles,
     pub writable: Writable,
     /// `None` if there are no rows, or they go to stdout.
     results: Option<ResultsFile>,
@@ -91,6 +93,7 @@ impl Sink {
             has_values: options.guest.invoke.is_some(),
             has_rows,
             has_stdout_files,
+            stdout_files: StdoutFiles::default(),
             writable: Writable::new(&options.guest.dir),
             results,
             earlier,
@@ -112,7 +115,7 @@ impl Sink {
     /// Gives a job its place, and says whether it is to run.
     pub fn admit(&mut self, plan: &Plan) -> Result<bool> {
         self.counts.admitted += 1;
-        let (index, kept) = (plan.index, plan.stored.filter(|stored| !stored.reruns));
+        let (index, kept) = (plan.index, plan.kept());
         let id = plan.input.id.as_ref().filter(|_| self.tags).map(|id| &id.text);
         if let Some(places) = &mut self.places {
             places.push(Place { index, id: id.cloned(), kept })?;
@@ -150,7 +153,7 @@ impl Sink {
     fn record(&mut self, plan: &Plan, outcome: &Outcome) -> Result<()> {
         let mut ending = Ending::new(outcome, self.has_values);
         if let Some(name) = &plan.stdout_file {
-            stdout_file::write(name, outcome, &mut ending, &self.writable)?;
+            self.stdout_files.write(name, outcome, &mut ending, &self.writable)?;
             self.has_lost_output |= ending.ok != outcome.ok();
         }
         self.failures.add(plan.index, &ending);

@@ -16,6 +16,7 @@ use anyhow::Result;
 use gpuwasm::Job;
 use paths::OutputPath;
 use serde::{Deserialize, Serialize};
+use std::path::Path;
 use template::{Refusal, Template};
 
 /// All that is known of a job before it runs.
@@ -37,6 +38,12 @@ pub struct Plan {
 pub type Plans = Box<dyn Iterator<Item = Result<Plan>> + Send>;
 
 impl Plan {
+    /// Its earlier row, unless it is to run again, as it must if the file that the row names is gone.
+    pub fn kept(&self) -> Option<Stored> {
+        let is_gone = || self.stdout_file.as_ref().is_some_and(|name| !Path::new(name).exists());
+        self.stored.filter(|stored| !(stored.reruns || stored.ok && is_gone()))
+    }
+
     /// Moves into `job` what only it needs. The arguments stay too if they are wanted for a row.
     pub fn job(&mut self, mut job: Job, keeps_args: bool) -> Job {
         if let Some(refusal) = self.refusal.take() {
@@ -121,7 +128,7 @@ impl Planner {
     /// All the jobs, or only the one with this index.
     pub fn select(mut self, only: Option<u64>) -> Result<Plans> {
         let Some(index) = only else { return Ok(Box::new(self)) };
-        let earlier_jobs_matter = self.stdout_file.as_ref().is_some_and(OutputPath::remembers);
+        let earlier_jobs_matter = self.stdout_file.iter().chain(&self.output_dir).any(OutputPath::remembers);
         while let Some(plan) = self.take_input()? {
             if plan.index == index {
                 return Ok(Box::new([Ok(self.fill(plan))].into_iter()));
@@ -148,9 +155,8 @@ impl Planner {
 
     fn expand(&mut self, plan: &mut Plan) -> Result<(), Refusal> {
         self.arguments.expand(plan.index, &mut plan.input)?;
-        let take = |path: &mut OutputPath| path.take(plan.index, &plan.input);
-        plan.output_dir = self.output_dir.as_mut().map(take).transpose()?;
-        plan.stdout_file = self.stdout_file.as_mut().map(take).transpose()?;
+        plan.output_dir = self.output_dir.as_mut().map(|path| path.take(plan)).transpose()?;
+        plan.stdout_file = self.stdout_file.as_mut().map(|path| path.take(plan)).transpose()?;
         Ok(())
     }
 }

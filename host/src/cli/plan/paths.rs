@@ -1,9 +1,11 @@
 //! Output paths, which inputs may shape but not lead out of the folder that the template names.
 
+use super::Plan;
 use super::template::{Refusal, Template};
 use crate::cli::exit::Usage;
-use crate::cli::source::{Input, Shape};
-use std::collections::HashSet;
+use crate::cli::own_files::is_stream;
+use crate::cli::source::Shape;
+use std::collections::HashMap;
 use std::path::Path;
 
 pub struct OutputPath {
@@ -11,8 +13,8 @@ pub struct OutputPath {
     /// The template up to the last `/` before its first placeholder. Empty for the working folder.
     folder: String,
     is_file: bool,
-    /// Hashes of the files that jobs have taken. Paths that differ by the job's number need none.
-    taken: Option<HashSet<[u8; 16]>>,
+    /// By its hash, the first job to take each path. Paths that differ by the job's number need none.
+    taken: Option<HashMap<[u8; 16], u64>>,
 }
 
 impl OutputPath {
@@ -35,8 +37,9 @@ impl OutputPath {
         }
         let template = Template::parse(text, shape)?;
         let folder = template.prefix()[..template.prefix().rfind('/').map_or(0, |slash| slash + 1)].into();
-        let may_collide = template.uses_input() || !template.has_placeholder() || text.contains("..");
-        Ok(Self { template, folder, is_file, taken: (is_file && may_collide).then(HashSet::new) })
+        let may_collide =
+            template.uses_input() || is_file && (!template.has_placeholder() || text.contains(".."));
+        Ok(Self { template, folder, is_file, taken: may_collide.then(HashMap::new) })
     }
 
     /// Whether a job's path depends on the jobs before it.
@@ -44,20 +47,31 @@ impl OutputPath {
         self.taken.is_some()
     }
 
-    pub fn take(&mut self, index: u64, input: &Input) -> Result<String, Refusal> {
-        let expanded = self.template.expand(index, input)?;
+    pub fn take(&mut self, plan: &Plan) -> Result<String, Refusal> {
+        let expanded = self.template.expand(plan.index, &plan.input)?;
         let refuse = |cause| format!("cannot write to {expanded:?}: {cause}");
         let parts = self.parts_within(&expanded).filter(|parts| self.links_stay_within(parts));
         let folder = if self.folder.is_empty() { "the working folder" } else { &self.folder };
         let parts = parts.ok_or_else(|| refuse(format!("it leads out of {folder}")))?;
-        if self.is_file && parts.is_empty() {
-            return Err(refuse("it is a folder".into()));
+        if parts.is_empty() {
+            let cause = if self.is_file {
+                "a folder".into()
+            } else {
+                format!("{folder} itself, which holds every job's output")
+            };
+            return Err(refuse(format!("it is {cause}")));
         }
         let path = self.folder.clone() + &parts.join("/");
-        if self.taken.as_mut().is_some_and(|taken| !taken.insert(super::key::short_hash(path.as_bytes()))) {
+        // The repeats of one input share its folder.
+        let owner = if self.is_file { plan.index } else { plan.index - plan.repeat };
+        let first = self
+            .taken
+            .as_mut()
+            .map_or(owner, |taken| *taken.entry(super::short_hash(path.as_bytes())).or_insert(owner));
+        if first != owner && !is_stream(Path::new(&path)) {
             return Err(refuse("an earlier job took that path".into()));
         }
-        Ok(if path.is_empty() { ".".into() } else { path })
+        Ok(path)
     }
 
     /// The path's steps down from the folder, unless it leaves it.

@@ -74,7 +74,7 @@ impl Template {
     /// `{}` as a whole word gives an argument for each column.
     pub fn add_arguments(&self, index: u64, input: &Input, args: &mut Vec<String>) -> Result<(), Refusal> {
         match self.0[..] {
-            [Piece::Value(Field::Columns, cut)] => {
+            [Piece::Value(Field::Columns, cut)] if input.columns.len() != 1 => {
                 args.extend(input.columns.iter().map(|cell| cut(cell).into()))
             }
             _ => args.push(self.expand(index, input)?),
@@ -97,6 +97,9 @@ impl Template {
 
 fn value(field: Field, cut: Cut, input: &Input) -> Result<Cow<'_, str>, Refusal> {
     let whole = match (field, &input.stdin) {
+        (_, Stdin::File(path)) if path.to_str().is_none() => {
+            return Err("a placeholder needs the file's name, which is not UTF-8".into());
+        }
         (Field::Columns, _) => {
             return Ok(input.columns.iter().map(|cell| cut(cell)).collect::<Vec<_>>().join(" ").into());
         }

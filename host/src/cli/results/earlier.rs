@@ -2,6 +2,7 @@
 
 use super::ResultsFile;
 use super::matching::{Entry, Stored};
+use super::old_rows::{OldRows, old_rows_path};
 use super::row::{Ending, FORMAT_VERSION};
 use crate::cli::replace::{remove_leftover, replace};
 use anyhow::{Context, Result, ensure};
@@ -10,6 +11,7 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, BufWriter, Seek, Write};
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 /// The fates of rows, beside being kept with a job's index.
@@ -30,6 +32,7 @@ struct Head<'a> {
 pub struct Earlier {
     /// With no link in it, since the file is replaced.
     path: PathBuf,
+    pub old_path: PathBuf,
     reader: BufReader<File>,
     /// Where `reader` is.
     position: u64,
@@ -43,10 +46,17 @@ pub struct Earlier {
 impl Earlier {
     /// Reads the rows, and drops a torn last line. A file with any other fault is left as it is.
     pub fn load(path: &Path, results: &mut ResultsFile, retry_failed: bool) -> Result<(Self, Vec<Entry>)> {
-        let path = path.canonicalize()?;
+        let (old_path, path) = (old_rows_path(path), path.canonicalize()?);
         let reader = BufReader::new(File::open(&path)?);
-        let mut earlier =
-            Self { path, reader, position: 0, line: Vec::new(), fates: Vec::new(), has_moved: false };
+        let mut earlier = Self {
+            path,
+            old_path,
+            reader,
+            position: 0,
+            line: Vec::new(),
+            fates: Vec::new(),
+            has_moved: false,
+        };
         let mut entries = earlier.read_entries(results, retry_failed)?;
         // Of two rows for one job, the later is from a rerun.
         entries.sort_unstable_by_key(|entry| (entry.place, std::cmp::Reverse(entry.stored.line)));
@@ -103,23 +113,31 @@ impl Earlier {
     }
 
     /// Renumbers the kept rows and removes the superseded ones, all at once. A row that no job
-    /// matched is removed if `is_stale` says so of its index; this gives how many were.
+    /// matched is first moved to `old_path` if `is_stale` says so of its index; this gives how many were.
     pub fn settle(&mut self, is_stale: impl Fn(u64) -> bool) -> Result<u64> {
         if !self.has_moved && self.fates.iter().all(|&fate| fate < SUPERSEDED) {
             return Ok(0);
         }
-        let (path, mut stale) = (self.path.clone(), 0);
+        let (path, old_path, mut stale) = (self.path.clone(), self.old_path.clone(), 0);
         let rewrite = |file: &mut File| {
-            file.set_permissions(self.reader.get_ref().metadata()?.permissions())?;
-            stale = self.copy(BufWriter::new(&*file), is_stale)?;
+            let permissions = self.reader.get_ref().metadata()?.permissions();
+            let mut old = OldRows::new(&old_path, permissions.mode());
+            file.set_permissions(permissions)?;
+            self.copy(BufWriter::new(&*file), &mut old, is_stale)?;
+            stale = old.finish()?;
             file.sync_all()
         };
         replace(&path, rewrite).with_context(|| format!("cannot rewrite {}", path.display()))?;
         Ok(stale)
     }
 
-    fn copy(&mut self, mut to: impl Write, is_stale: impl Fn(u64) -> bool) -> io::Result<u64> {
-        let (mut offset, mut stale) = (0, 0);
+    fn copy(
+        &mut self,
+        mut to: impl Write,
+        old: &mut OldRows,
+        is_stale: impl Fn(u64) -> bool,
+    ) -> io::Result<()> {
+        let mut offset = 0;
         for fate in std::mem::take(&mut self.fates) {
             self.read_line(offset)?;
             offset = self.position;
@@ -128,7 +146,7 @@ impl Earlier {
             }
             let (index, [before, after]) = index_of(&self.line).map_err(io::Error::other)?;
             if fate == UNMATCHED && is_stale(index) {
-                stale += 1;
+                old.add(&self.line)?;
                 continue;
             }
             to.write_all(before)?;
@@ -136,7 +154,7 @@ impl Earlier {
             to.write_all(after)?;
         }
         io::copy(&mut self.reader, &mut to)?;
-        to.flush().map(|()| stale)
+        to.flush()
     }
 }
 
@@ -146,7 +164,7 @@ fn entry(text: &[u8], offset: u64, line: u32, retry_failed: bool) -> Result<Entr
     // A key that this version did not make matches no job.
     let key = u128::from_str_radix(key, 16).unwrap_or_default().to_be_bytes();
     let reruns = !ok && (retry_failed || status == Status::Cancelled.to_string());
-    Ok(Entry { place: (key, index.get().parse()?), stored: Stored { offset, line, reruns } })
+    Ok(Entry { place: (key, index.get().parse()?), stored: Stored { offset, line, ok, reruns } })
 }
 
 /// Whether a last line is the start of a row, or what a crash left after some.

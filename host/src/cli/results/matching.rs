@@ -14,6 +14,7 @@ pub struct Stored {
     /// Where it starts in the file, and which line that is, from 0.
     pub offset: u64,
     pub line: u32,
+    pub ok: bool,
     /// Whether its job is to run again.
     pub reruns: bool,
 }

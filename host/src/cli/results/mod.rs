@@ -5,14 +5,17 @@
 
 mod earlier;
 mod matching;
+mod old_rows;
 mod row;
 
 pub use earlier::Earlier;
 pub use matching::{Matcher, Stored};
+pub use old_rows::old_rows_path;
 pub use row::{Ending, Row};
 
 use crate::cli::args::Output;
 use crate::cli::exit::Usage;
+use crate::cli::own_files::create_folder_of;
 use anyhow::{Context, Result, ensure};
 use std::fs::{File, TryLockError};
 use std::io::{ErrorKind, Write};
@@ -38,6 +41,7 @@ impl ResultsFile {
         if is_stdout {
             return Ok(None);
         }
+        create_folder_of(path)?;
         let may_exist = is_stream || options.overwrite || options.resumes();
         let file = match File::options().append(true).create(true).create_new(!may_exist).open(path) {
             Err(error) if error.kind() == ErrorKind::AlreadyExists => {

@@ -11,15 +11,18 @@ use std::path::Path;
 const BUFFER_BYTES: usize = 64 << 10;
 const MAX_LINE_BYTES: usize = 256 << 20;
 pub const NOT_TEXT: &str = "it is not UTF-8; save the file as UTF-8, or as UTF-16 with a byte-order mark";
+const HAS_NUL: &str = "it holds a NUL; give -0 if NULs end its lines, or else save the file as UTF-8, or as UTF-16 \
+                       with a byte-order mark";
 
 pub struct Lines {
     pub name: String,
     /// Of the line that was read last, from 1.
     pub number: u64,
-    /// The byte that ends a line.
+    /// NUL, or else a newline, for which CR and CRLF may stand.
     pub end: u8,
     reader: BufReader<Box<dyn Read + Send>>,
     line: Vec<u8>,
+    follows_cr: bool,
 }
 
 impl Lines {
@@ -32,7 +35,7 @@ impl Lines {
             false => Box::new(File::open(path).with_context(|| format!("cannot read {name}"))?),
         };
         let reader = BufReader::with_capacity(BUFFER_BYTES, file);
-        Ok(Self { name, number: 0, end, reader, line: Vec::new() })
+        Ok(Self { name, number: 0, end, reader, line: Vec::new(), follows_cr: false })
     }
 
     /// The decoder waits for three bytes, which a first line may not have. No mark starts with ASCII.
@@ -45,16 +48,37 @@ impl Lines {
         Ok(())
     }
 
-    /// Adds the next line to `text`, with its ending. False at the end of the file.
+    /// Adds to `text` up to a line's ending, a NUL or the limit.
+    fn read(&mut self, text: &mut Vec<u8>) -> io::Result<()> {
+        let is_last = |&byte: &u8| byte == 0 || self.end != 0 && matches!(byte, b'\r' | b'\n');
+        loop {
+            let buffer = self.reader.fill_buf()?;
+            let last = buffer.iter().position(is_last);
+            let count = last.map_or(buffer.len(), |last| last + 1);
+            text.extend_from_slice(&buffer[..count]);
+            self.reader.consume(count);
+            if last.is_some() || count == 0 || text.len() > MAX_LINE_BYTES {
+                return Ok(());
+            }
+        }
+    }
+
+    /// Adds the next line to `text`, with its ending. False at the end of the file. The LF of a CRLF
+    /// comes by itself, since after a CR there may be none to wait for.
     pub fn append(&mut self, text: &mut Vec<u8>) -> Result<bool> {
-        let room = (MAX_LINE_BYTES + 1).saturating_sub(text.len()) as u64;
-        let count = if self.number == 0 { self.decode() } else { Ok(()) }
-            .and_then(|()| self.reader.by_ref().take(room).read_until(self.end, text))
+        let start = text.len();
+        if self.number == 0 { self.decode() } else { Ok(()) }
+            .and_then(|()| self.read(text))
             .with_context(|| format!("cannot read {}", self.name))?;
-        self.number += u64::from(count > 0);
-        match text.len() > MAX_LINE_BYTES {
-            true => Err(self.error(self.number, "it is longer than the limit of 256 MiB")),
-            false => Ok(count > 0),
+        let added = &text[start..];
+        let ends_crlf = std::mem::replace(&mut self.follows_cr, added.ends_with(b"\r")) && added == b"\n";
+        self.number += u64::from(!added.is_empty() && !ends_crlf);
+        match added.last() {
+            _ if text.len() > MAX_LINE_BYTES => {
+                Err(self.error(self.number, "it is longer than the limit of 256 MiB"))
+            }
+            Some(0) if self.end != 0 => Err(self.error(self.number, HAS_NUL)),
+            last => Ok(last.is_some()),
         }
     }
 
@@ -63,8 +87,7 @@ impl Lines {
         let mut line = std::mem::take(&mut self.line);
         line.clear();
         while line.is_empty() && self.append(&mut line)? {
-            line.pop_if(|byte| *byte == self.end);
-            line.pop_if(|byte| *byte == b'\r' && self.end == b'\n');
+            line.pop_if(|byte| *byte == self.end || *byte == b'\r' && self.end == b'\n');
         }
         self.line = line;
         Ok(Some(&self.line[..]).filter(|line| !line.is_empty()))

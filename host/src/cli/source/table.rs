@@ -1,7 +1,7 @@
 //! `--args-file`: an input for each row of a CSV or TSV file.
 //!
 //! `csv` parses the rows. It is handed a line at a time, so that a row's line number and its text as
-//! written are known: those tell the separator, and a quote that is never closed.
+//! written are known: those tell the separator, and a quote that `csv` would let swallow other rows.
 
 use super::lines::{Lines, NOT_TEXT};
 use super::{Input, Inputs, Kind, Shape, column_names};
@@ -67,6 +67,9 @@ struct Scan {
     quoted: bool,
     /// Within a cell, where a quote is just a character.
     inside: bool,
+    /// After a cell's closing quote, and whether more than spaces has ever followed one.
+    closed: bool,
+    has_stray: bool,
     seen: [bool; SEPARATORS.len()],
 }
 
@@ -75,12 +78,14 @@ impl Scan {
     fn add(&mut self, text: &[u8], delimiter: Option<u8>) -> &Self {
         for &byte in &text[std::mem::replace(&mut self.position, text.len())..] {
             if byte == b'"' && (self.quoted || !self.inside) {
-                (self.quoted, self.inside) = (!self.quoted, false);
+                (self.quoted, self.closed, self.inside) = (!self.quoted, self.quoted, false);
             } else if !self.quoted {
                 let separator = SEPARATORS.iter().position(|&(separator, _)| separator == byte);
                 separator.inspect(|&which| self.seen[which] = true);
                 let ends_cell = delimiter.map_or(separator.is_some(), |delimiter| delimiter == byte);
                 self.inside = !ends_cell && !b"\r\n\0".contains(&byte);
+                self.closed &= self.inside;
+                self.has_stray |= self.closed && byte != b' ';
             }
         }
         self
@@ -162,7 +167,11 @@ impl Table {
     /// Those of the row that has just been parsed.
     fn cells(&mut self) -> Result<Option<Vec<String>>, String> {
         let (text, width) = (self.parser.get_ref(), self.record.len());
-        if text.ended && Scan::default().add(&text.bytes, self.delimiter).quoted {
+        let mut scan = Scan::default();
+        if scan.add(&text.bytes, self.delimiter).has_stray {
+            return Err("text follows the quote that closes a cell; a quote is missing, or one within a cell is not doubled".into());
+        }
+        if scan.quoted {
             return Err("a quote is never closed".into());
         }
         let is_lone_column = width == 1 && self.first.is_some_and(|(_, first)| first == 1);
@@ -172,7 +181,7 @@ impl Table {
         }
         let (line, expected) = *self.first.get_or_insert((text.first_line, width));
         if self.delimiter.is_none()
-            && let [(_, name), ..] = Scan::default().add(&text.bytes, None).separators()[..]
+            && let [(_, name), ..] = scan.separators()[..]
         {
             return Err(format!(
                 "it holds a {name}, but line {line} has one column; {TITLE_ADVICE}, or else quote the cell \

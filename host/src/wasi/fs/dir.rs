@@ -12,6 +12,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use wasi_common::dir::{OpenResult, ReaddirCursor, ReaddirEntity, WasiDir};
 use wasi_common::file::{FdFlags, FileType, Filestat, OFlags, WasiFile};
+use wasi_common::snapshots::preview_1::types::Errno;
 use wasi_common::sync::dir::{self as host, Dir};
 use wasi_common::{Error, ErrorExt, SystemTimeSpec};
 
@@ -43,7 +44,7 @@ impl Directory {
     }
 
     pub fn output(path: HostPath) -> Self {
-        Self { host: Host::Output(Arc::new(path)), scope: Scope::new(true), given: None }
+        Self { host: Host::Output(Arc::new(path)), scope: Scope::output(), given: None }
     }
 
     pub fn empty(scope: &Arc<Scope>) -> Self {
@@ -80,6 +81,15 @@ impl Directory {
             return Err(Error::perm());
         }
         self.host(creates && !leads_out(path))?.map_or_else(|| self.holding(path), Ok)
+    }
+
+    /// The host's folder, in which to give the name `path` to something of `origin`'s. What comes to
+    /// an output folder from another mount could be, or hold, a link that leads up.
+    fn receiving(&self, path: &str, origin: &Self) -> Result<Arc<Handle<Dir>>, Error> {
+        if self.scope.is_output && !Arc::ptr_eq(&self.scope, &origin.scope) {
+            return Err(Errno::Xdev.into());
+        }
+        self.changing(path, true)
     }
 
     fn given(&self, path: &str) -> Option<Entry<'_>> {
@@ -231,7 +241,12 @@ impl WasiDir for Directory {
         self.changing(path, true)?.create_dir(path).await
     }
 
+    /// The host's paths may pass through an output folder: another job's folder or input, or a file
+    /// of ours. A link with no `..` cannot lead them out, wherever it is moved to.
     async fn symlink(&self, target: &str, path: &str) -> Result<(), Error> {
+        if self.scope.is_output && (target.starts_with('/') || target.split('/').any(|name| name == "..")) {
+            return Err(Error::perm());
+        }
         self.changing(path, true)?.symlink(target, path).await
     }
 
@@ -246,7 +261,7 @@ impl WasiDir for Directory {
     }
 
     async fn rename(&self, path: &str, to_dir: &dyn WasiDir, to_path: &str) -> Result<(), Error> {
-        let (from, to) = (self.changing(path, false)?, other(to_dir)?.changing(to_path, true)?);
+        let (from, to) = (self.changing(path, false)?, other(to_dir)?.receiving(to_path, self)?);
         // `cap-std` ignores a slash at the end of the new name.
         if to_path.ends_with('/') && stat(&from, path, false).await?.filetype != FileType::Directory {
             return Err(Error::not_dir());
@@ -256,7 +271,7 @@ impl WasiDir for Directory {
 
     /// A link out of a read-only mount would be a way to write to its file.
     async fn hard_link(&self, path: &str, to_dir: &dyn WasiDir, to_path: &str) -> Result<(), Error> {
-        self.changing(path, false)?.hard_link_(path, &*other(to_dir)?.changing(to_path, true)?, to_path)
+        self.changing(path, false)?.hard_link_(path, &*other(to_dir)?.receiving(to_path, self)?, to_path)
     }
 
     async fn set_times(

@@ -53,7 +53,9 @@ impl FileSystem {
         for mount in &options.mounts {
             preopens.push((mount.guest.clone(), mount.root()?.clone()));
         }
-        preopens.extend(output.map(|path| (OUTPUT.into(), Directory::output(options.locate(path)))));
+        if let Some(path) = output {
+            preopens.push((OUTPUT.into(), Directory::output(options.locate_output(path)?)));
+        }
         if !files.is_empty() {
             let given = Given::new(options, files)?;
             if !given.lies_under(preopens.iter().map(|(name, _)| name.as_str())) {

@@ -61,6 +61,8 @@ impl<T> Shelf<T> {
 #[derive(Default)]
 pub(in crate::wasi) struct Scope {
     pub(super) writable: bool,
+    /// Whether it is a job's output folder, where links may only lead down.
+    pub(super) is_output: bool,
     pub(super) files: Shelf<File>,
     pub(super) dirs: Shelf<Dir>,
 }
@@ -68,5 +70,9 @@ pub(in crate::wasi) struct Scope {
 impl Scope {
     pub(super) fn new(writable: bool) -> Arc<Self> {
         Arc::new(Self { writable, ..Self::default() })
+    }
+
+    pub(super) fn output() -> Arc<Self> {
+        Arc::new(Self { writable: true, is_output: true, ..Self::default() })
     }
 }
