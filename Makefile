@@ -3,6 +3,7 @@
 WASI_CC ?= clang --target=wasm32-wasi
 DRIVERS := $(CURDIR)/target/drivers
 SAMPLES := $(patsubst wasm-samples/%.c,target/samples/%.wasm,$(wildcard wasm-samples/*.c))
+DEBUGGED := $(patsubst wasm-samples/debugging/%.c,target/samples/%-g.wasm,$(wildcard wasm-samples/debugging/*.c))
 TOOLCHAINS := target/toolchains
 WITH_RUST := PATH="$(CURDIR)/$(TOOLCHAINS)/rust/bin:$$PATH"
 
@@ -76,18 +77,24 @@ lint:
 golden:
 	INSTA_UPDATE=always cargo test --package gpuwasm-compiler --test golden
 
-samples: $(SAMPLES) target/samples/hello-16MiB.wasm
+samples: $(SAMPLES) $(DEBUGGED) target/samples/hello-16MiB.wasm
 
 tools:
 	@scripts/install-tools.sh driver compiler
 
-$(SAMPLES): | tools
+$(SAMPLES) $(DEBUGGED): | tools
 
 # Linked without -O, with which clang would also run any wasm-opt that it finds.
 target/samples/%.wasm: wasm-samples/%.c $(wildcard wasm-samples/*.h)
 	@mkdir -p $(@D)
 	$(WASI_CC) -O2 -Wall -Wextra -Werror -c $< -o $(@:.wasm=.o)
 	$(WASI_CC) $(@:.wasm=.o) -Wl,--strip-debug -o $@
+
+# These keep their DWARF.
+target/samples/%-g.wasm: wasm-samples/debugging/%.c
+	@mkdir -p $(@D)
+	$(WASI_CC) -O2 -g -fdebug-compilation-dir=. -Wall -Wextra -Werror -c $< -o $(@:.wasm=.o)
+	$(WASI_CC) $(@:.wasm=.o) -o $@
 
 target/samples/hello-16MiB.wasm: target/samples/hello.wasm
 	$(WASI_CC) $(<:.wasm=.o) -Wl,--strip-debug,-z,stack-size=16777216 -o $@

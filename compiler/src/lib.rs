@@ -9,17 +9,21 @@
 
 mod bytecode;
 mod data;
+mod debug;
 mod hot;
 mod ir;
 mod link;
 mod lower;
 mod module;
 mod program;
+mod survey;
 mod types;
 mod validate;
 
+pub use debug::{Local, Slack};
 pub use hot::{HotCode, MAX_HOT_FUNCTION_SIZE, Stores};
 pub use link::{Import, ImportKind, Linked};
 pub use module::Export;
 pub use program::{Program, Site};
+pub use survey::survey;
 pub use types::{Limits, Signature, ValueType, slots};

@@ -68,6 +68,10 @@ pub(crate) struct Module {
     pub exports: HashMap<String, Export>,
     pub start: Option<u32>,
     pub names: HashMap<u32, String>,
+    /// Where the contents of the name section and of DWARF's sections lie, by their names.
+    pub debug_sections: HashMap<String, Range<usize>>,
+    /// Where the content of the code section starts.
+    pub code_start: u64,
 }
 
 impl Module {
@@ -126,6 +130,7 @@ impl Module {
                         module.read_data(segment?)?;
                     }
                 }
+                Payload::CodeSectionStart { unchecked_range: range, .. } => module.code_start = range.start,
                 Payload::CodeSectionEntry(body) => {
                     let range = body.range();
                     module.bodies.push(Body::Code(range.start as usize..range.end as usize));
@@ -157,12 +162,9 @@ impl Module {
     }
 
     fn read_types(&mut self, types: wasm::TypeSectionReader) -> Result<()> {
-        let list = |types: &[wasm::ValType]| types.iter().map(|&ty| ValueType::new(ty)).collect();
         let mut first = HashMap::new();
         for (index, ty) in (0..).zip(types.into_iter_err_on_gc_types()) {
-            let ty = ty?;
-            let (params, results): (Result<_>, Result<_>) = (list(ty.params()), list(ty.results()));
-            let signature = Signature { params: params?, results: results? };
+            let signature = Signature::new(&ty?)?;
             self.canonical.push(*first.entry(signature.clone()).or_insert(index));
             self.signatures.push(signature);
         }
@@ -280,6 +282,10 @@ impl Module {
 
     /// Validation does not cover names, and a module with broken ones still runs.
     fn read_names(&mut self, section: &wasm::CustomSectionReader) {
+        if section.name() == "name" || section.name().starts_with(".debug_") {
+            let start = section.data_offset() as usize;
+            self.debug_sections.insert(section.name().into(), start..start + section.data().len());
+        }
         let wasm::KnownCustom::Name(subsections) = section.as_known() else {
             return;
         };

@@ -14,7 +14,7 @@ use std::ops::Range;
 ///
 /// The IR is not kept. What needs it, for a hot function or a trap, lowers that function again.
 pub struct Program {
-    wasm: Vec<u8>,
+    pub(crate) wasm: Vec<u8>,
     pub(crate) module: Module,
     code: Vec<Instruction>,
     /// Each function's first `pc`, in rising order.

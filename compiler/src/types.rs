@@ -86,6 +86,12 @@ pub struct Signature {
 }
 
 impl Signature {
+    pub(crate) fn new(ty: &wasm::FuncType) -> Result<Self> {
+        let list =
+            |types: &[wasm::ValType]| types.iter().map(|&ty| ValueType::new(ty)).collect::<Result<_>>();
+        Ok(Self { params: list(ty.params())?, results: list(ty.results())? })
+    }
+
     /// The slot of its frames that links to the caller. Parameters and results lie before it.
     pub fn link_slot(&self) -> u16 {
         slots(&self.params).count().max(slots(&self.results).count()) as u16

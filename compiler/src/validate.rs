@@ -33,6 +33,12 @@ const UNSUPPORTED: &[(Features, &str)] = &[
 const MAX_MODULE_BYTES: usize = 1 << 30;
 
 pub(crate) fn validate(wasm: &[u8]) -> Result<()> {
+    let Some((needed, error)) = unsupported(wasm)? else { return Ok(()) };
+    bail!("the module needs an unsupported proposal: {}: {error}", needed.join(", "))
+}
+
+/// The proposals that a valid module needs and we lack, if any, and where it first uses one.
+pub(crate) fn unsupported(wasm: &[u8]) -> Result<Option<(Vec<&'static str>, String)>> {
     if wasm.len() > MAX_MODULE_BYTES {
         bail!("the module is larger than the limit of 1 GiB");
     }
@@ -41,7 +47,7 @@ pub(crate) fn validate(wasm: &[u8]) -> Result<()> {
     }
     let check = |features| Validator::new_with_features(features).validate_all(wasm).map(drop);
     let Err(error) = check(SUPPORTED) else {
-        return Ok(());
+        return Ok(None);
     };
     let mut features = UNSUPPORTED.iter().fold(SUPPORTED, |all, (one, _)| all | *one);
     if let Err(error) = check(features) {
@@ -57,5 +63,5 @@ pub(crate) fn validate(wasm: &[u8]) -> Result<()> {
             Err(_) => needed.push(name),
         }
     }
-    bail!("the module needs an unsupported proposal: {}: {error}", needed.join(", "))
+    Ok(Some((needed, error.to_string())))
 }

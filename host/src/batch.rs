@@ -2,7 +2,9 @@
 
 use crate::entry::Entry;
 use crate::host_function::{HostFunction, IntoHostFunction};
+use crate::inspection::Inspection;
 use crate::scheduler::Tuning;
+use crate::symbols::Symbols;
 use crate::wasi;
 use crate::{Instances, Job, Module, Outcomes};
 use anyhow::{Context as _, Result, bail, ensure};
@@ -34,6 +36,10 @@ pub struct Batch {
     pub(crate) trap_unknown_imports: bool,
     pub(crate) wasi: wasi::Options,
     pub(crate) lanes: u64,
+    /// How many jobs there are, or 0 if they are a stream, and how many of them make a block.
+    pub(crate) count: u64,
+    pub(crate) block: u64,
+    pub(crate) inspection: Inspection,
     pub(crate) unordered: bool,
     pub(crate) halt: bool,
     /// Whether instances outlive their calls, each of which has an outcome.
@@ -60,6 +66,9 @@ impl Batch {
             trap_unknown_imports: false,
             wasi: wasi::Options::default(),
             lanes: u64::MAX,
+            count: 0,
+            block: u64::MAX,
+            inspection: Inspection::default(),
             unordered: false,
             halt: false,
             warm: false,
@@ -121,6 +130,9 @@ impl Batch {
         }
         if module == WASI_MODULE {
             self.bad_import.get_or_insert(format!("WASI's {name:?} cannot be replaced by a host function"));
+        } else if crate::intrinsic::Intrinsic::named(module, name).is_some() {
+            self.bad_import
+                .get_or_insert(format!("{module:?} {name:?} cannot be replaced by a host function"));
         }
         self
     }
@@ -186,6 +198,10 @@ impl Batch {
         &self.module.0.program
     }
 
+    pub(crate) fn symbols(&self) -> &Symbols {
+        &self.module.0.symbols
+    }
+
     pub(crate) fn max_pages(&self) -> u32 {
         let declared = self.program().memory().map_or(0, |memory| memory.maximum.unwrap_or(MAX_PAGES));
         (self.max_memory / u64::from(PAGE_BYTES)).min(declared.into()) as u32
@@ -202,13 +218,15 @@ impl Batch {
     }
 
     pub(crate) fn check_instantiation(&self) -> Result<()> {
+        self.check_blocks()?;
+        self.check_inspection()?;
         if let Some(problem) = &self.bad_import {
             bail!("{problem}");
         }
         let mut imports = self.module.0.host_imports.iter().zip(&self.host_functions);
-        if let Some((import, _)) =
-            imports.find(|(_, function)| function.is_none() && !self.trap_unknown_imports)
-        {
+        if let Some((import, _)) = imports.find(|(import, function)| {
+            function.is_none() && import.intrinsic.is_none() && !self.trap_unknown_imports
+        }) {
             bail!(
                 "unknown import {:?} {:?}; --trap-unknown-imports links it as a function that traps",
                 import.module,

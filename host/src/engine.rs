@@ -3,6 +3,7 @@
 use crate::cache::{Cache, cache_dir};
 use crate::device::{self, Device, DeviceChoice, DeviceInfo, DeviceKind, Handle, Queue};
 use crate::lock;
+use crate::timeline::Builds;
 use anyhow::{Context, Result};
 use gpuwasm_cl::Target;
 use rayon::{ThreadPool, ThreadPoolBuilder};
@@ -57,8 +58,9 @@ pub(crate) struct Shared {
     pub helper: Option<(PathBuf, Vec<OsString>)>,
     /// With and without SIMD.
     pub interpreters: Mutex<HashMap<(Target, bool), Handle>>,
+    pub builds: Builds,
     idle_queues: Mutex<Vec<Box<dyn Queue>>>,
-    threads: usize,
+    pub threads: usize,
     pool: OnceLock<Option<ThreadPool>>,
 }
 
@@ -206,6 +208,7 @@ impl EngineBuilder {
             cache: Mutex::new(cache),
             helper: self.helper,
             interpreters: Mutex::default(),
+            builds: Builds::default(),
             idle_queues: Mutex::default(),
             threads,
             pool: OnceLock::new(),

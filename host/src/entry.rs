@@ -1,6 +1,7 @@
 //! The calls that a job makes: those that set an instance up, and then its own.
 
 use crate::scheduler::{Arrival, Call, Task};
+use crate::verify::Tape;
 use crate::wasi::Context;
 use crate::{Batch, Job, Outcome, Value};
 use anyhow::{Context as _, Result, bail, ensure};
@@ -52,7 +53,8 @@ impl Entry {
 
     pub fn arrival(&self, batch: &Batch, position: u64, job: Job) -> Arrival {
         let index = job.index.unwrap_or(position);
-        match self.prepare(batch, index, job) {
+        let tape = batch.inspection.verifies(index).then(|| Box::new(Tape::new(job.args.clone())));
+        let mut arrival = match self.prepare(batch, index, job) {
             Ok((main, wasi)) => Task::begin(
                 batch,
                 (index, position),
@@ -60,7 +62,11 @@ impl Entry {
                 wasi,
             ),
             Err(error) => Err(Box::new(Outcome { index, position, ..Outcome::error(&error) })),
+        };
+        if let Ok(task) = &mut arrival {
+            task.tape = tape;
         }
+        arrival
     }
 
     pub fn prepare(&self, batch: &Batch, index: u64, job: Job) -> Result<(Option<Call>, Context)> {

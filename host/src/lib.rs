@@ -21,28 +21,36 @@
 
 mod batch;
 mod cache;
+mod check;
 mod device;
 mod engine;
 mod entry;
 mod host_function;
+mod inspection;
 mod instances;
+mod intrinsic;
 mod job;
 mod module;
 mod outcome;
 mod outcomes;
+mod profile;
 mod reorder;
 mod scheduler;
 mod stats;
+mod symbols;
 mod tiering;
+mod timeline;
 #[cfg(feature = "unstable")]
 #[doc(hidden)]
 pub mod unstable;
 mod value;
+mod verify;
 mod wasi;
 
 pub use anyhow::{Error, Result};
 pub use batch::Batch;
 pub use cache::{cache_dir, clear_cache};
+pub use check::Footprint;
 pub use device::{DeviceChoice, DeviceInfo, DeviceKind, devices, driver_advice};
 pub use engine::{Engine, EngineBuilder, Layout, Tier};
 pub use host_function::{Address, Caller, IntoHostFunction};
@@ -51,12 +59,13 @@ pub use job::Job;
 pub use module::{Module, Stage};
 pub use outcome::{Frame, Outcome, Status, Trap};
 pub use outcomes::Outcomes;
+pub use profile::{HotFunction, Hypercalls, Profile};
 pub use stats::Stats;
 pub use tiering::serve_build;
 pub use value::Value;
 pub use wasi::SharedInput;
 
 /// Nothing here is left half changed by a panic, so a poisoned lock is as good as any.
-fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
+fn lock<T: ?Sized>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
 }

@@ -2,7 +2,9 @@
 
 use crate::batch::Batch;
 use crate::engine::Engine;
+use crate::intrinsic::Intrinsic;
 use crate::lock;
+use crate::symbols::Symbols;
 use crate::tiering::SharedTiers;
 use anyhow::{Context, Result, bail, ensure};
 use gpuwasm_cl::hypercall::{HYPERCALL_HOST, Input, WASI_MODULE, Wasi};
@@ -40,6 +42,7 @@ pub struct Module(pub(crate) Arc<Shared>);
 pub(crate) struct Shared {
     pub engine: Engine,
     pub program: Arc<Program>,
+    pub symbols: Arc<Symbols>,
     pub hash: blake3::Hash,
     /// A guest's `argv[0]`.
     pub name: String,
@@ -47,24 +50,24 @@ pub(crate) struct Shared {
     pub exports_memory: bool,
     /// The imports that are not WASI's, in the order of their hypercall numbers.
     pub host_imports: Vec<HostImport>,
+    has_barrier: bool,
     tiers: Mutex<HashMap<Target, SharedTiers>>,
 }
 
+#[derive(Clone)]
 pub(crate) struct HostImport {
     pub module: String,
     pub name: String,
     pub signature: Signature,
+    /// What it is, if we supply it.
+    pub intrinsic: Option<Intrinsic>,
 }
 
 impl Module {
     /// Reads a module in the binary or the text format. Its jobs get the file's name as `argv[0]`.
     pub fn from_file(engine: &Engine, path: impl AsRef<Path>) -> Result<Self> {
         let path = path.as_ref();
-        let mut bytes = Vec::new();
-        File::open(path)
-            .and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes))
-            .with_context(|| format!("cannot read {}", path.display()))?;
-        let name = path.file_name().unwrap_or_default().to_string_lossy();
+        let (name, bytes) = read(path)?;
         Self::new(engine, &name, bytes, &mut unknown_import).with_context(|| path.display().to_string())
     }
 
@@ -82,7 +85,7 @@ impl Module {
     ) -> Result<Self> {
         let wasm = binary(bytes)?;
         let hash = blake3::hash(&wasm);
-        let mut host_imports = Vec::new();
+        let mut host_imports: Vec<HostImport> = Vec::new();
         let program = Program::new(wasm, &mut |import| match import.kind {
             ImportKind::Function(signature) => link_function(import, signature, &mut host_imports),
             _ => link_state(import),
@@ -91,13 +94,38 @@ impl Module {
         let (engine, program, name) = (engine.clone(), Arc::new(program), name.into());
         Ok(Self(Arc::new(Shared {
             engine,
+            symbols: Arc::new(Symbols::new(Arc::clone(&program))),
             program,
             hash,
             name,
             exports_memory,
+            has_barrier: host_imports
+                .iter()
+                .any(|import| matches!(import.intrinsic, Some(Intrinsic::Barrier(_)))),
             host_imports,
             tiers: Mutex::default(),
         })))
+    }
+
+    /// The same module for another engine, without reading it again.
+    pub fn on(&self, engine: Engine) -> Self {
+        let Shared { program, symbols, name, host_imports, .. } = &*self.0;
+        let (program, symbols, name, host_imports) =
+            (program.clone(), symbols.clone(), name.clone(), host_imports.clone());
+        Self(Arc::new(Shared {
+            engine,
+            program,
+            symbols,
+            name,
+            host_imports,
+            tiers: Mutex::default(),
+            ..*self.0
+        }))
+    }
+
+    /// Whether it imports one of the barriers of module `gpuwasm`, and so needs a [`Batch::count`].
+    pub fn has_barrier(&self) -> bool {
+        self.0.has_barrier
     }
 
     /// Starts to describe a run of many jobs.
@@ -153,7 +181,16 @@ impl fmt::Debug for Module {
     }
 }
 
-fn binary(bytes: Vec<u8>) -> Result<Vec<u8>> {
+/// A file's name and content.
+pub(crate) fn read(path: &Path) -> Result<(String, Vec<u8>)> {
+    let mut bytes = Vec::new();
+    File::open(path)
+        .and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes))
+        .with_context(|| format!("cannot read {}", path.display()))?;
+    Ok((path.file_name().unwrap_or_default().to_string_lossy().into(), bytes))
+}
+
+pub(crate) fn binary(bytes: Vec<u8>) -> Result<Vec<u8>> {
     ensure!(bytes.len() as u64 <= MAX_FILE_BYTES, "the module is larger than the limit of 1 GiB");
     ensure!(!bytes.is_empty(), "not a WebAssembly module: it is empty");
     // A file that ends within the magic number is a truncated binary.
@@ -168,21 +205,26 @@ fn binary(bytes: Vec<u8>) -> Result<Vec<u8>> {
     })
 }
 
-fn unknown_import(import: Import) -> Result<Linked> {
+pub(crate) fn unknown_import(import: Import) -> Result<Linked> {
     bail!("unknown import {:?} {:?}: only functions can be imported", import.module, import.name)
 }
 
-fn link_function(
+pub(crate) fn link_function(
     import: Import,
     signature: &Signature,
     host_imports: &mut Vec<HostImport>,
 ) -> Result<Linked> {
     let known = Wasi::ALL.iter().find(|call| import.module == WASI_MODULE && import.name == call.name());
     let Some(&call) = known else {
+        let intrinsic = Intrinsic::named(import.module, import.name);
+        intrinsic
+            .iter()
+            .try_for_each(|intrinsic| check_type(import.name, &intrinsic.signature(), signature))?;
         host_imports.push(HostImport {
             module: import.module.into(),
             name: import.name.into(),
             signature: signature.clone(),
+            intrinsic,
         });
         return Ok(Linked::Hypercall(HYPERCALL_HOST + host_imports.len() as u32 - 1, Input::Nothing));
     };
@@ -190,10 +232,11 @@ fn link_function(
         params: call.param_types().map(ValueType::Number).collect(),
         results: call.returns().then_some(ValueType::Number(Type::I32)).into_iter().collect(),
     };
-    ensure!(
-        *signature == expected,
-        "incompatible import type: {} is {expected}, not {signature}",
-        call.name()
-    );
+    check_type(call.name(), &expected, signature)?;
     Ok(Linked::Hypercall(call.number(), call.input()))
+}
+
+fn check_type(name: &str, expected: &Signature, signature: &Signature) -> Result<()> {
+    ensure!(signature == expected, "incompatible import type: {name} is {expected}, not {signature}");
+    Ok(())
 }

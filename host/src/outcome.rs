@@ -1,6 +1,7 @@
 //! How one job ended.
 
 use crate::Value;
+use crate::verify::Tape;
 use std::fmt;
 use std::io::{self, Write};
 
@@ -19,7 +20,7 @@ pub enum Status {
     OutOfFuel,
     /// It wrote more than [`crate::Batch::max_output`].
     OutputLimit,
-    /// Another job failed under [`crate::Batch::halt`].
+    /// Another job failed under [`crate::Batch::halt`], or one of its [`crate::Batch::block`] did.
     Cancelled,
     /// The host could not run it.
     Error,
@@ -52,25 +53,34 @@ impl fmt::Display for Status {
 }
 
 /// What went wrong in a guest, and where.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct Trap {
     /// In the words of the WebAssembly spec tests, such as `integer divide by zero`.
     pub kind: &'static str,
     /// The first byte of a bad memory access.
     pub address: Option<u64>,
-    /// Starts with the function that trapped. It is empty if no code had run yet.
+    /// The function that trapped, and then its callers. It is empty if no code had run yet. An
+    /// uncaught exception has only the place of its `throw`.
     pub frames: Vec<Frame>,
 }
 
 /// A place in a guest's code.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct Frame {
-    /// The name that the module gives the function, which may be any text, or else `func[N]`.
+    /// The name that the module gives the function, demangled, or else `func[N]`. It may be any text.
     pub function: String,
     /// Where the instruction is in the binary module. 0 in an imported function.
     pub offset: u32,
+    /// The source file, if the module's DWARF names one. It may be any text.
+    pub file: Option<String>,
+    /// The line in that file.
+    pub line: Option<u32>,
+    /// Whether the function was inlined into that of the next frame, whose offset it then shares.
+    pub inlined: bool,
+    /// Under [`crate::Batch::debug`], the name and value of each parameter and local.
+    pub locals: Vec<(String, Value)>,
 }
 
 /// All that one job gave.
@@ -85,7 +95,11 @@ pub struct Outcome {
     pub exit_code: Option<i32>,
     /// The trap, if it trapped.
     pub trap: Option<Trap>,
-    /// Why the host could not run it, if that is so.
+    /// Under [`crate::Batch::debug`], where it was when it failed in another way than by a trap.
+    pub frames: Vec<Frame>,
+    /// Whether its stack was deeper than these frames, or than its trap's.
+    pub frames_omitted: bool,
+    /// Why the host could not run it, or which job cancelled its block.
     pub message: Option<String>,
     /// What the function of [`crate::Batch::invoke`] returned.
     pub values: Vec<Value>,
@@ -104,6 +118,8 @@ pub struct Outcome {
     pub(crate) position: u64,
     /// For each run of writes to stderr: how much stdout came before it, and its own length.
     pub(crate) interruptions: Vec<(usize, usize)>,
+    /// Until it has been verified.
+    pub(crate) tape: Option<Box<Tape>>,
 }
 
 impl Outcome {
@@ -123,6 +139,10 @@ impl Outcome {
         }
         stdout.write_all(out)?;
         stderr.write_all(err)
+    }
+
+    pub(crate) fn frames_mut(&mut self) -> &mut Vec<Frame> {
+        self.trap.as_mut().map_or(&mut self.frames, |trap| &mut trap.frames)
     }
 
     pub(crate) fn exit(code: i32) -> Self {

@@ -3,7 +3,8 @@
 use crate::entry::Entry;
 use crate::reorder::Reorder;
 use crate::scheduler::Scheduler;
-use crate::{Batch, Job, Outcome, Stats};
+use crate::verify::Verifier;
+use crate::{Batch, Job, Outcome, Profile, Stats};
 use anyhow::Result;
 use std::fmt;
 use std::task::{Poll, Waker};
@@ -21,6 +22,7 @@ pub struct Outcomes<'a> {
     jobs: Jobs<'a>,
     /// `None` if no job can run.
     entry: Option<Entry>,
+    verifier: Verifier,
     reorder: Reorder,
     observer: Option<Observer<'a>>,
     idle: Box<dyn FnMut() -> Result<()> + 'a>,
@@ -34,6 +36,7 @@ impl<'a> Outcomes<'a> {
         let failure = batch.check().err();
         Self {
             entry: Entry::new(&batch).ok(),
+            verifier: Verifier::default(),
             reorder: Reorder::new(batch.unordered),
             scheduler: Scheduler::new(batch, expected),
             jobs,
@@ -58,7 +61,12 @@ impl<'a> Outcomes<'a> {
 
     /// Where the time has gone so far.
     pub fn stats(&self) -> Stats {
-        self.scheduler.stats()
+        Stats { verified: self.verifier.verified, ..self.scheduler.stats() }
+    }
+
+    /// Where the work has gone so far, under [`Batch::profile`].
+    pub fn profile(&self) -> Option<Profile> {
+        self.scheduler.profile()
     }
 
     fn advance(&mut self) -> Result<bool> {
@@ -66,13 +74,17 @@ impl<'a> Outcomes<'a> {
             (self.jobs)(waker).map(|job| Some(self.entry.as_ref()?.arrival(batch, position, job?)))
         };
         let more = self.scheduler.advance(&mut source, &mut self.idle);
+        self.scheduler.verify(&mut self.verifier)?;
         for outcome in self.scheduler.take_outcomes() {
             if let Some(observer) = &mut self.observer {
                 observer(&outcome)?;
             }
             self.reorder.push(outcome)?;
         }
-        more
+        match more {
+            Ok(true) => more,
+            _ => self.scheduler.close_timeline().and(more),
+        }
     }
 }
 

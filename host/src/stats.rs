@@ -12,6 +12,8 @@ pub struct Stats {
     pub lanes: u64,
     /// Jobs that have ended.
     pub jobs: u64,
+    /// Those that ran again under [`crate::Batch::verify`].
+    pub verified: u64,
     /// Kernel launches, of `data_init` and `wasm_entry` together.
     pub launches: u64,
     /// Calls to imports that the host serviced.

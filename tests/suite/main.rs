@@ -7,6 +7,7 @@ mod batch;
 mod cases;
 mod cli;
 mod corpus;
+mod debugging;
 mod endings;
 mod floats;
 mod generated;

@@ -10,7 +10,7 @@ use std::process::ExitCode;
 pub const SOME_FAILED: u8 = 1;
 const USAGE: u8 = 2;
 const LIMIT: u8 = 124;
-const FATAL: u8 = 125;
+pub const FATAL: u8 = 125;
 pub const INTERRUPTED: u8 = 130;
 const TRAP: u8 = 134;
 const CLOSED_STDOUT: u8 = 141;

@@ -36,6 +36,7 @@ pub fn run(run: &Run) -> Result<ExitCode> {
         sample: Some(Job::new().args(&options.args)),
         total: Total::Known(count),
         lanes: None,
+        blocks: Some((count, run.block.unwrap_or(count))),
         is_live,
         shows_progress: count > 1,
     };
@@ -65,6 +66,7 @@ pub fn batch(batch: &Batch) -> Result<ExitCode> {
         sample: None,
         total,
         lanes: batch.lanes,
+        blocks: None,
         is_live: false,
         shows_progress: !is_typed,
     };

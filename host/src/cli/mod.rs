@@ -1,6 +1,8 @@
 //! The commands.
 
 mod args;
+mod check;
+mod companions;
 mod devices;
 mod execute;
 mod exit;
@@ -10,6 +12,7 @@ mod links;
 mod output;
 mod own_files;
 mod plan;
+mod profile;
 mod replace;
 mod results;
 mod self_test;
@@ -38,6 +41,7 @@ pub fn main() -> ExitCode {
             return self_test::run(&engine).unwrap_or_else(|error| exit::report(&error));
         }
         Command::Devices { json, .. } => devices::list(json),
+        Command::Check(options) => check::check(&options),
         Command::Compile(options) => compile(&options),
         Command::Cache { action: CacheAction::Dir } => {
             gpuwasm::cache_dir().and_then(|dir| print(format_args!("{}\n", dir.display())))

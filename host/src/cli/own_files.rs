@@ -35,7 +35,7 @@ impl OwnFiles {
         own.add(&options.module, "the module");
         job_file.inspect(|path| own.add(path, "the job file"));
         let old_rows = output.results.iter().filter(|_| output.resumes()).map(|path| old_rows_path(path));
-        for path in output.files().filter(|path| !is_standard_stream(path)).cloned().chain(old_rows) {
+        for path in options.reports().filter(|path| !is_standard_stream(path)).cloned().chain(old_rows) {
             own.check(&path)
                 .map_err(|error| Usage(format!("cannot write to {}: {error}", path.display())))?;
             let is_results = output.results.as_ref() == Some(&path);

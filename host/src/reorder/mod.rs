@@ -2,7 +2,7 @@
 
 mod spill;
 
-use crate::Outcome;
+use crate::{Frame, Outcome};
 use anyhow::{Context, Result};
 use spill::Spill;
 use std::collections::{BTreeMap, VecDeque};
@@ -22,7 +22,13 @@ pub(crate) struct Reorder {
 }
 
 fn bytes(outcome: &Outcome) -> usize {
-    outcome.stdout.len() + outcome.stderr.len()
+    let frames = outcome.trap.iter().flat_map(|trap| &trap.frames).chain(&outcome.frames);
+    let of_frame = |frame: &Frame| {
+        let names =
+            frame.file.iter().chain(frame.locals.iter().map(|(name, _)| name)).chain([&frame.function]);
+        size_of::<Frame>() + size_of_val(&frame.locals[..]) + names.map(String::len).sum::<usize>()
+    };
+    outcome.stdout.len() + outcome.stderr.len() + frames.map(of_frame).sum::<usize>()
 }
 
 impl Reorder {
@@ -66,15 +72,25 @@ impl Reorder {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{Frame, Status, Trap, Value};
+    use crate::{Status, Trap, Value};
 
     fn outcome(position: u64) -> Outcome {
-        let frames = vec![Frame { function: format!("f{position}"), offset: 9 }];
+        let frames = vec![Frame {
+            function: format!("f{position}"),
+            offset: 9,
+            file: Some("a.c".into()),
+            line: Some(3),
+            inlined: true,
+            locals: vec![("n".into(), Value::I64(-2))],
+        }];
         Outcome {
             index: 2 * position,
             position,
             status: Status::Trap,
             exit_code: Some(-3),
+            frames: frames.clone(),
+            frames_omitted: true,
+            tape: None,
             trap: Some(Trap { kind: "unreachable", address: Some(position), frames }),
             message: Some("why".into()),
             values: vec![Value::I32(-1), Value::F64(0.5), Value::FuncRef(Some(0)), Value::ExternRef(None)],

@@ -72,10 +72,11 @@ struct Record {
     index: u64,
     status: usize,
     exit_code: Option<i32>,
-    trap: Option<(String, Option<u64>)>,
-    frames: Vec<(String, u32)>,
+    trap: Option<(String, Option<u64>, Vec<PlainFrame>)>,
+    frames: Vec<PlainFrame>,
+    frames_omitted: bool,
     message: Option<String>,
-    values: Vec<(usize, u128)>,
+    values: Vec<PlainValue>,
     streams: [Vec<u8>; 2],
     fuel: u64,
     seconds: f64,
@@ -83,21 +84,53 @@ struct Record {
     interruptions: Vec<(usize, usize)>,
 }
 
+type PlainValue = (usize, u128);
+type PlainFrame = (String, u32, Option<String>, Option<u32>, bool, Vec<(String, PlainValue)>);
+
 fn number_of<T: PartialEq>(all: &[T], one: T) -> usize {
     all.iter().take_while(|&other| *other != one).count()
 }
 
+fn plain_value(value: Value) -> PlainValue {
+    (number_of(ValueType::ALL, value.ty()), value.bits())
+}
+
+fn value((ty, bits): PlainValue) -> Value {
+    Value::from_bits(ValueType::ALL[ty], bits)
+}
+
+fn plain_frames(frames: Vec<Frame>) -> Vec<PlainFrame> {
+    let plain = |Frame { function, offset, file, line, inlined, locals }| {
+        (
+            function,
+            offset,
+            file,
+            line,
+            inlined,
+            locals.into_iter().map(|(name, local)| (name, plain_value(local))).collect(),
+        )
+    };
+    frames.into_iter().map(plain).collect()
+}
+
+fn frames(plain: Vec<PlainFrame>) -> Vec<Frame> {
+    let frame = |(function, offset, file, line, inlined, locals): PlainFrame| {
+        let locals = locals.into_iter().map(|(name, local)| (name, value(local))).collect();
+        Frame { function, offset, file, line, inlined, locals }
+    };
+    plain.into_iter().map(frame).collect()
+}
+
 fn encode(outcome: Outcome) -> Result<Vec<u8>> {
-    let frames = outcome.trap.iter().flat_map(|trap| &trap.frames);
-    let values = outcome.values.iter().map(|value| (number_of(ValueType::ALL, value.ty()), value.bits()));
     Ok(postcard::to_stdvec(&Record {
         index: outcome.index,
         status: number_of(Status::ALL, outcome.status),
         exit_code: outcome.exit_code,
-        trap: outcome.trap.as_ref().map(|trap| (trap.kind.into(), trap.address)),
-        frames: frames.map(|frame| (frame.function.clone(), frame.offset)).collect(),
+        trap: outcome.trap.map(|trap| (trap.kind.into(), trap.address, plain_frames(trap.frames))),
+        frames: plain_frames(outcome.frames),
+        frames_omitted: outcome.frames_omitted,
         message: outcome.message,
-        values: values.collect(),
+        values: outcome.values.into_iter().map(plain_value).collect(),
         streams: [outcome.stdout, outcome.stderr],
         fuel: outcome.fuel,
         seconds: outcome.seconds,
@@ -108,12 +141,10 @@ fn encode(outcome: Outcome) -> Result<Vec<u8>> {
 
 fn decode(bytes: &[u8]) -> Result<Outcome> {
     let record: Record = postcard::from_bytes(bytes)?;
-    let frames = record.frames.into_iter().map(|(function, offset)| Frame { function, offset }).collect();
-    let trap = record.trap.and_then(|(kind, address)| {
+    let trap = record.trap.and_then(|(kind, address, plain)| {
         let kind = TrapCode::ALL.iter().map(|code| code.message()).find(|&message| message == kind)?;
-        Some(Trap { kind, address, frames })
+        Some(Trap { kind, address, frames: frames(plain) })
     });
-    let values = record.values.into_iter().map(|(ty, bits)| Value::from_bits(ValueType::ALL[ty], bits));
     let [stdout, stderr] = record.streams;
     Ok(Outcome {
         index: record.index,
@@ -122,7 +153,10 @@ fn decode(bytes: &[u8]) -> Result<Outcome> {
         exit_code: record.exit_code,
         trap,
         message: record.message,
-        values: values.collect(),
+        frames: frames(record.frames),
+        frames_omitted: record.frames_omitted,
+        tape: None,
+        values: record.values.into_iter().map(value).collect(),
         stdout,
         stderr,
         fuel: record.fuel,

@@ -7,8 +7,8 @@ use std::task::{Wake, Waker};
 use std::time::Instant;
 
 pub(super) enum Event {
-    /// The launch of the group with this number has ended.
-    Completed(usize),
+    /// The launch of the group with this number has ended, at this time.
+    Completed(usize, Instant),
     /// A [`Bell`] has rung.
     Rung,
 }

@@ -11,7 +11,8 @@ use crate::Batch;
 use crate::device::{Completed, Launch, Queue};
 use crate::tiering::{Habits, SharedTiers};
 use anyhow::Result;
-use gpuwasm_cl::abi::{HYPERCALL_POOL, SPACE_HEAP};
+use gpuwasm_cl::abi::{HYPERCALL_NONE, HYPERCALL_POOL, SPACE_HEAP};
+use std::collections::BTreeSet;
 use std::ops::Range;
 use std::time::{Duration, Instant};
 
@@ -42,6 +43,10 @@ pub(super) struct Home {
 }
 
 impl Home {
+    pub fn compiled_set(&self) -> BTreeSet<u32> {
+        self.tiers.lock().compiled_set()
+    }
+
     /// Reads from a lane's heap at once, with a round trip of its own.
     pub fn read(
         &self,
@@ -54,8 +59,11 @@ impl Home {
         for start in range.clone().step_by(MAX_LANE_BYTES as usize) {
             let (mut orders, bytes) = (Orders::default(), (range.end - start).min(MAX_LANE_BYTES));
             orders.read(SPACE_HEAP, start, bytes);
-            let mut mailbox =
-                Mailbox::new(Terms { batch, answerer: None, usual_window: 0 }, &self.storage, Vec::new());
+            let mut mailbox = Mailbox::new(
+                Terms { batch, answerer: None, usual_window: 0, sampling: None },
+                &self.storage,
+                Vec::new(),
+            );
             mailbox.add_errand(place, &orders);
             let (launch, manifest) = mailbox.seal(self.tiers.lock().kernel()?);
             content.extend_from_slice(&manifest.outbox(&queue.run(launch)?)[..bytes as usize]);
@@ -204,8 +212,8 @@ impl Group {
             // Frames stay with their rows, so only a new group gets them back.
             self.home.storage.shape.narrowed = true;
             for task in self.tasks.iter_mut().flatten() {
-                if std::mem::take(&mut task.lane.hypercall_num) == HYPERCALL_POOL {
-                    task.needs_flat = true;
+                if task.lane.hypercall_num == HYPERCALL_POOL {
+                    (task.lane.hypercall_num, task.needs_flat) = (HYPERCALL_NONE, true);
                     task.leave(batch.program(), shape.capacity);
                 }
             }

@@ -1,9 +1,11 @@
 //! The jobs that are on no lane: those still to come, those that wait for one, and those that
 //! have given theirs up while they have nothing to do.
 
+use super::blocks::Blocks;
 use super::task::Task;
 use crate::{Batch, Outcome};
 use std::collections::VecDeque;
+use std::sync::Arc;
 use std::task::{Poll, Waker};
 
 /// Jobs can end before they get a lane. After this many in a row, the caller gets their outcomes.
@@ -36,31 +38,50 @@ pub(super) struct Lobby {
     pub pending: bool,
     /// The outcomes of jobs that ended here.
     pub outcomes: Vec<Outcome>,
+    pub blocks: Option<Arc<Blocks>>,
 }
 
 impl Lobby {
+    pub fn new(blocks: Option<Arc<Blocks>>) -> Self {
+        Self { blocks, ..Self::default() }
+    }
+
     /// The job whose turn it is, and whether it was evicted.
     pub fn peek(&mut self, batch: &Batch, source: &mut Source, waker: &Waker) -> Option<(&Task, bool)> {
         while self.evicted.is_empty() && self.fresh.is_none() && self.may_take(batch) {
             match source(batch, self.taken, waker) {
                 Poll::Ready(Some(arrival)) => {
-                    self.taken += 1;
-                    match arrival {
+                    match self.join_block(batch, arrival) {
                         Ok(task) => self.fresh = Some(task),
                         Err(outcome) => self.outcomes.push(*outcome),
                     }
+                    self.taken += 1;
                 }
-                Poll::Ready(None) => self.exhausted = true,
+                Poll::Ready(None) => {
+                    self.exhausted = true;
+                    self.blocks.iter().for_each(|blocks| blocks.close());
+                }
                 Poll::Pending => self.pending = true,
             }
         }
         self.evicted.front().map(|task| (&**task, true)).or(self.fresh.as_deref().map(|task| (task, false)))
     }
 
+    fn join_block(&self, batch: &Batch, arrival: Arrival) -> Arrival {
+        let Some(blocks) = &self.blocks else { return arrival };
+        blocks.join(arrival.as_ref().map_or_else(|outcome| outcome.index, |task| task.index), self.taken);
+        match (arrival, blocks.cancellation(self.taken)) {
+            (Ok(mut task), Some(outcome)) => Err(Box::new(task.end(batch, outcome))),
+            (arrival, _) => arrival,
+        }
+    }
+
     fn may_take(&self, batch: &Batch) -> bool {
         let halts = batch.halt && !self.outcomes.is_empty();
         let full = self.taken - self.ended >= batch.lanes || self.outcomes.len() as u64 >= MAX_UNSEATED;
-        let crowded = !batch.warm && self.resting_bytes / 2 >= max_resting_bytes(batch);
+        // A block that has begun must come in whole, so only the next one can wait for room.
+        let can_wait = !batch.warm && !self.blocks.as_ref().is_some_and(|blocks| blocks.is_open());
+        let crowded = can_wait && self.resting_bytes / 2 >= max_resting_bytes(batch);
         !(self.exhausted || self.pending || halts || full || crowded)
     }
 
@@ -79,10 +100,12 @@ impl Lobby {
         }
     }
 
-    /// Whether more jobs may leave their lanes to rest. Instances must, since they never end. So
-    /// must any job for one that was evicted, which may hold the descriptors that it waits for.
+    /// Whether more jobs may leave their lanes to rest. Instances must, since they never end, and
+    /// so must jobs that wait for the rest of their block. So must any job for one that was
+    /// evicted, which may hold the descriptors that it waits for.
     pub fn has_room(&self, batch: &Batch) -> bool {
-        batch.warm || !self.evicted.is_empty() || self.resting_bytes < max_resting_bytes(batch)
+        let must = batch.warm || self.blocks.is_some() || !self.evicted.is_empty();
+        must || self.resting_bytes < max_resting_bytes(batch)
     }
 
     pub fn take_resting(&mut self) -> impl Iterator<Item = Box<Task>> + use<> {

@@ -1,7 +1,7 @@
 //! Packs all that a launch needs into one buffer.
 //!
 //! ```text
-//! | Launch | transfers, data, answers | frames taken | Lane records | outbox: reads, logs, requests |
+//! | Launch | transfers, data, answers |    counts    | Lane records | outbox: reads, logs, requests |
 //! |<------------------- goes to the device ------------------------>|
 //!                                     |<------------------------ comes back ----------------------->|
 //! ```
@@ -9,6 +9,7 @@
 use super::answers::Answerer;
 use super::manifest::{Entry, Manifest};
 use super::orders::{Order, Orders};
+use super::profiler::Sampling;
 use super::storage::Storage;
 use super::task::Task;
 use crate::Batch;
@@ -19,6 +20,7 @@ use gpuwasm_cl::abi::{
     self, BLOCK_BYTES, INTERPRETER_WEIGHT, Lane, MAX_SAMPLES, SLOT_BYTES, SPACE_HEAP, SPACE_STACK, Transfer,
     WORK_PER_BYTE,
 };
+use gpuwasm_cl::hypercall::Wasi;
 
 /// Once a mailbox holds this much data, further warps wait for the next.
 const FULL_BYTES: u64 = 64 << 20;
@@ -27,6 +29,7 @@ pub(super) const MAX_LANE_BYTES: u64 = 16 << 20;
 /// Going through the map of this many bytes of heap is as much work as moving one.
 const BYTES_PER_MAPPED_BYTE: u64 = 128;
 const MIN_WINDOW: u64 = 256;
+const CALL_LOG_WINDOW: u64 = 64 << 10;
 /// Launches without a turn after which a lane goes first in its warp.
 const PATIENCE: u32 = 2;
 
@@ -52,6 +55,7 @@ pub(super) struct Terms<'a> {
     pub answerer: Option<&'a Answerer>,
     /// Room for a job that has given no sign of how much it writes.
     pub usual_window: u64,
+    pub sampling: Option<Sampling>,
 }
 
 pub(super) struct Mailbox<'a> {
@@ -101,12 +105,17 @@ impl<'a> Mailbox<'a> {
     pub fn add_warp(&mut self, first: usize, tasks: &mut [Option<Box<Task>>], slice: u32) {
         let waits = tasks.iter().map(|task| task.as_ref().map_or(0, |task| task.passed_over)).zip(0..);
         let favoured = waits.max().filter(|&(wait, _)| wait >= PATIENCE).map(|(_, lane)| lane);
+        let cut = self.terms.sampling.and_then(|sampling| sampling.cut(slice));
         for lane in 0..self.storage.shape.target.warp as usize {
             let record = match tasks.get_mut(lane).and_then(Option::as_mut).filter(|task| task.has_work()) {
-                Some(task) => self.add_task(first + lane, task, slice, favoured == Some(lane)),
+                Some(task) => {
+                    task.cut = cut;
+                    self.add_task(first + lane, task, slice, favoured == Some(lane))
+                }
                 None => Lane { slice, ..Lane::default() },
             };
-            self.lanes.push(record);
+            self.lanes
+                .push(Lane { slice: cut.map_or(record.slice, |cut| cut.slice.min(record.slice)), ..record });
         }
     }
 
@@ -130,14 +139,25 @@ impl<'a> Mailbox<'a> {
             sample_phase: fastrand::u32(..sample_period),
             ..task.continuation()
         };
+        if self.terms.batch.inspection.has_fixed_order() {
+            // It stops at the same place each time, which is the first that it can past its fuel.
+            let left =
+                self.terms.batch.fuel.unwrap_or(u64::MAX).saturating_sub(task.fuel()).saturating_add(1);
+            lane.slice = left.saturating_mul(INTERPRETER_WEIGHT.into()).min(slice.into()) as u32;
+            lane.sample_phase = u32::MAX;
+        }
         if self.add_orders(&task.orders, allowance, &mut lane) && task.is_calling() {
-            let window = task.appetite.window.unwrap_or(self.terms.usual_window);
+            let mut window = task.appetite.window.unwrap_or(self.terms.usual_window);
+            if task.call_log.is_some() {
+                (window, lane.flags) = (window.max(CALL_LOG_WINDOW), lane.flags | abi::FLAG_TRACED);
+            }
             let window = window.clamp(MIN_WINDOW, allowance).next_multiple_of(8);
             (lane.window, lane.window_bytes) = (self.reserve_outbox(window), window as u32);
             lane.flags |= abi::FLAG_RUN | if favoured { abi::FLAG_FAVOURED } else { 0 };
             let answers = self
                 .terms
                 .answerer
+                .filter(|_| !task.shows_every_call())
                 .map(|answerer| answerer.prepare(&mut self.words, task, window, allowance));
             lane.answers = answers.unwrap_or(0);
         }
@@ -201,6 +221,7 @@ impl<'a> Mailbox<'a> {
         let (batch, shape) = (self.terms.batch, self.storage.shape);
         let stock = self.words.append(self.terms.answerer.map_or(&[][..], |answerer| &answerer.stock));
         let frames_taken = self.words.append(&[self.storage.frames_taken]);
+        let replayed = self.terms.sampling.map_or(0, |_| self.words.append(&[0_u32; Wasi::ALL.len()]));
         let (lanes, mut words) = (self.words.append(&self.lanes), self.words.0);
         let (outbox, stack_bytes) =
             (8 * words.len(), shape.capacity[SPACE_STACK as usize].min(batch.max_stack_bytes()));
@@ -211,7 +232,7 @@ impl<'a> Mailbox<'a> {
             frames: shape.frames,
             frames_taken,
             stock,
-            replayed: 0,
+            replayed,
             stack_slots: (stack_bytes / u64::from(SLOT_BYTES)) as u32,
             max_pages: batch.max_pages(),
             max_gather: batch.max_gather(),

@@ -2,6 +2,7 @@
 
 use super::answers;
 use super::pace::MAX_APPETITE;
+use super::profiler::Cut;
 use super::task::Task;
 use crate::device::{Completed, DeviceInfo, DeviceKind};
 use crate::tiering::Activity;
@@ -37,6 +38,8 @@ pub(super) struct Report {
     pub transfer_seconds: f64,
     /// It counts those that the pool did not have, too.
     pub frames_taken: u32,
+    /// Under a profile, how many of each WASI call the lanes answered.
+    pub replayed: Vec<u32>,
 }
 
 impl Manifest {
@@ -55,6 +58,10 @@ impl Manifest {
         let lanes: &[Lane] = cast_slice(&bytes[self.header.lanes as usize..self.header.outbox as usize]);
         let frames_taken = mailbox[self.header.frames_taken as usize / 8] as u32;
         let mut report = Report { kernel_seconds, transfer_seconds, frames_taken, ..Report::default() };
+        if self.header.replayed != 0 {
+            report.replayed =
+                cast_slice(&bytes[self.header.replayed as usize..self.header.lanes as usize]).to_vec();
+        }
         for warp in self.entries.chunk_by(|a, b| a.record / self.warp == b.record / self.warp) {
             let longest = warp.iter().map(|entry| used(&lanes[entry.record])).max().unwrap_or(0);
             report.work += longest;
@@ -114,6 +121,8 @@ fn receive(task: &mut Task, mut lane: Lane, done: &[Transfer], outbox: &[u8]) {
         outbox[lane.window as usize..][..lane.window_bytes as usize].split_at(lane.logged as usize);
     if lane.answers != 0 && lane.work > 0 {
         answers::settle(task, &lane, log);
+    } else if let Some(call_log) = &mut task.call_log {
+        call_log.entries.extend_from_slice(log);
     }
     if lane.hypercall_num >= abi::HYPERCALL_HALT {
         let posted = (lane.request_bytes - lane.request_posted).min(window.len() as u64);
@@ -121,7 +130,8 @@ fn receive(task: &mut Task, mut lane: Lane, done: &[Transfer], outbox: &[u8]) {
         lane.request_posted += posted;
     }
     let passed_over = lane.flags & abi::FLAG_RUN != 0 && lane.work == 0;
-    task.passed_over = if passed_over { task.passed_over + 1 } else { 0 };
+    task.passed_over =
+        if passed_over { task.passed_over + u32::from(task.cut.is_none_or(Cut::counts_as_wait)) } else { 0 };
     // Orders that are left have had less room than they could use, whatever work they were.
     let wanted = if task.orders.is_empty() { 0 } else { task.appetite.work.max(BLOCK_BYTES).into() };
     let used = used(&lane) + lane.request_posted * u64::from(WORK_PER_BYTE);

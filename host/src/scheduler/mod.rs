@@ -5,6 +5,9 @@
 //! and launched, its completion wakes the scheduler, and each lane that stopped is serviced.
 
 mod answers;
+mod blocks;
+mod call_log;
+mod capacity;
 mod crew;
 mod events;
 mod group;
@@ -14,6 +17,7 @@ mod mailbox;
 mod manifest;
 mod orders;
 mod pace;
+mod profiler;
 mod seating;
 mod service;
 mod shape;
@@ -23,14 +27,20 @@ mod tally;
 mod task;
 #[cfg(test)]
 mod tests;
+mod unwind;
+mod watch;
 
+pub(crate) use blocks::Votes;
+pub(crate) use capacity::capacity;
 pub(crate) use lobby::{Arrival, Source};
 pub(crate) use task::{Call, Task};
 
 use crate::device::Queue;
+use crate::verify::Verifier;
 use crate::{Batch, Outcome, Stats, Status};
 use answers::Answerer;
 use anyhow::{Context, Result};
+use blocks::Blocks;
 use crew::Crew;
 use events::{Event, Events};
 use group::Group;
@@ -38,8 +48,10 @@ use lobby::Lobby;
 use mailbox::Terms;
 use pace::Pace;
 use service::{Service, Verdict};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 use tally::Tally;
+use watch::Watch;
 
 const GROUPS: usize = 2;
 /// After a pass over the parked jobs, sleepers wait this many times as long as it took. So a few
@@ -80,19 +92,24 @@ pub(crate) struct Scheduler {
     service: Service,
     crew: Crew,
     tally: Tally,
+    watch: Watch,
     outcomes: Vec<Outcome>,
     halting: bool,
 }
 
 impl Scheduler {
     /// `expected_jobs` is the most that there will be, if that is known.
-    pub fn new(batch: Batch, expected_jobs: Option<usize>) -> Self {
+    pub fn new(mut batch: Batch, expected_jobs: Option<usize>) -> Self {
         batch.module.0.engine.keep_cache_out_of(batch.wasi.writable_mounts());
         let events = Events::new();
+        if !batch.warm {
+            batch.lanes = batch.lanes_in_flight();
+        }
+        let blocks = Blocks::new(&batch, events.parked.waker.clone()).map(Arc::new);
         Self {
             queues: Default::default(),
             groups: Default::default(),
-            lobby: Lobby::default(),
+            lobby: Lobby::new(blocks.clone()),
             expected_jobs: expected_jobs.map_or(u64::MAX, |jobs| jobs as u64),
             frames: shape::FIRST_FRAMES,
             alarm: None,
@@ -100,9 +117,10 @@ impl Scheduler {
             crew: Crew::default(),
             next_clearing: None,
             pace: Pace::new(&batch),
-            service: Service::new(batch.clone(), events.parked.waker.clone()),
+            service: Service::new(batch.clone(), events.parked.waker.clone(), blocks),
             events,
             tally: Tally::new(&batch),
+            watch: Watch::new(&batch),
             outcomes: Vec::new(),
             halting: false,
             batch,
@@ -129,8 +147,8 @@ impl Scheduler {
                 self.events.wait(self.alarm.flatten().into_iter().chain(self.next_clearing).min())
             }
         };
-        if let Some(Event::Completed(number)) = event {
-            self.absorb(number)?;
+        if let Some(Event::Completed(number, ended)) = event {
+            self.absorb(number, ended)?;
         }
         self.lobby.pending &= !self.events.source.answer();
         let has_rung = self.events.parked.answer();
@@ -145,6 +163,13 @@ impl Scheduler {
     /// The outcomes since this was last called, in the order in which the jobs ended.
     pub fn take_outcomes(&mut self) -> impl Iterator<Item = Outcome> {
         self.outcomes.drain(..)
+    }
+
+    /// Runs again the jobs that have ended with tapes, before their outcomes are taken.
+    pub fn verify(&mut self, verifier: &mut Verifier) -> Result<()> {
+        self.halting |= verifier.verify(&self.batch, &mut self.outcomes)? && self.batch.halt;
+        self.lobby.exhausted |= self.halting;
+        Ok(())
     }
 
     pub fn stats(&self) -> Stats {
@@ -185,6 +210,7 @@ impl Scheduler {
     fn report(&mut self, outcome: Outcome) {
         self.halting |= self.batch.halt && !outcome.ok();
         self.lobby.exhausted |= self.halting;
+        self.lobby.blocks.iter().for_each(|blocks| blocks.leave(&outcome));
         self.lobby.ended += u64::from(!self.batch.warm);
         self.tally.stats.jobs += u64::from(!self.batch.warm || outcome.fuel > 0);
         self.outcomes.push(outcome);
@@ -195,7 +221,7 @@ impl Scheduler {
         let idle = self.groups.iter_mut().flatten().filter(|group| !group.is_running());
         let seated = idle.flat_map(|group| group.tasks.iter_mut().filter_map(Option::take));
         for mut task in seated.chain(self.lobby.close()).collect::<Vec<_>>() {
-            let outcome = task.end(&self.batch, Outcome::limit(Status::Cancelled));
+            let outcome = task.cancel(&self.batch);
             self.report(outcome);
         }
         self.alarm = None;
@@ -204,7 +230,8 @@ impl Scheduler {
     fn launch(&mut self, number: usize) -> Result<()> {
         let Some(group) = &mut self.groups[number] else { return Ok(()) };
         let usual_window = self.tally.habits.unwrap_or_default().window();
-        let terms = Terms { batch: &self.batch, answerer: self.answerer.as_ref(), usual_window };
+        let sampling = self.watch.profiler.as_ref().map(|profiler| profiler.sampling());
+        let terms = Terms { batch: &self.batch, answerer: self.answerer.as_ref(), usual_window, sampling };
         let Some(launch) = group.prepare(terms, &self.pace)? else { return Ok(()) };
         self.tally.stats.launches += 1 + u64::from(launch.initialises);
         let queue = match &mut self.queues[number] {
@@ -212,14 +239,15 @@ impl Scheduler {
             none => none.insert(self.batch.module.0.engine.take_queue()?),
         };
         let events = self.events.sender.clone();
+        self.watch.submitted[number] = Instant::now();
         queue
-            .submit(launch, Box::new(move || _ = events.send(Event::Completed(number))))
+            .submit(launch, Box::new(move || _ = events.send(Event::Completed(number, Instant::now()))))
             .context("cannot launch a kernel")?;
         self.tally.occupancy(self.groups.iter().flatten());
         Ok(())
     }
 
-    fn absorb(&mut self, number: usize) -> Result<()> {
+    fn absorb(&mut self, number: usize, ended: Instant) -> Result<()> {
         let (Some(mut group), Some(mut queue)) = (self.groups[number].take(), self.queues[number].take())
         else {
             unreachable!("only a group that was launched completes")
@@ -227,6 +255,7 @@ impl Scheduler {
         let report = group.unpack(&self.batch, self.tally.habits, queue.collect()?);
         self.pace.adapt(&report);
         self.tally.launch(&report);
+        self.watch.launch(&self.batch, (number, &mut group), &report, ended);
         for (place, verdict) in self.crew.service(&self.batch, &self.service, &mut group, &mut *queue) {
             let seat = &mut group.tasks[place];
             self.tally.stats.hypercalls += u64::from(matches!(verdict, Verdict::Serviced));
@@ -242,6 +271,7 @@ impl Scheduler {
                 seat.take_if(|task| self.follow(task, verdict));
             }
         }
+        self.watch.service(&self.batch, (number, &mut group), &report, &self.service);
         group.grow(&self.batch, &mut *queue);
         (self.groups[number], self.queues[number]) = (Some(group), Some(queue));
         Ok(())

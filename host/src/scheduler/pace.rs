@@ -11,23 +11,26 @@ use crate::device::DeviceKind;
 const TARGET_SECONDS: f64 = 0.02;
 /// Fuel says little of time in code that misses the cache, so no slice is larger than this.
 pub(super) const MAX_APPETITE: u64 = 128 << 20;
+/// Where the order is fixed, no slice may depend on time.
+const FIXED_SLICE: u32 = 4 << 20;
 const MIN_WORK: f64 = 20_000.0;
 
 pub(super) struct Pace {
     /// What a core, or a GPU's warp, does in the target time.
     work: f64,
-    /// `None` on a GPU.
+    /// `None` where each launch takes every warp: on a GPU, and where the order is fixed.
     cores: Option<f64>,
     forced: Option<u32>,
 }
 
 impl Pace {
     pub fn new(batch: &Batch) -> Self {
-        let engine = &batch.module.0.engine;
+        let (engine, is_fixed) = (&batch.module.0.engine, batch.inspection.has_fixed_order());
         Self {
             work: if engine.0.target.warp == 1 { 16e6 } else { 2e5 },
-            cores: (engine.device().kind != DeviceKind::Gpu).then_some(engine.device().compute_units.into()),
-            forced: batch.tuning.slice,
+            cores: (engine.device().kind != DeviceKind::Gpu && !is_fixed)
+                .then_some(engine.device().compute_units.into()),
+            forced: batch.tuning.slice.or(is_fixed.then_some(FIXED_SLICE)),
         }
     }
 

@@ -2,19 +2,20 @@
 //!
 //! Jobs share nothing here, so any number can be serviced at once.
 
+use super::blocks::Blocks;
 use super::import::{self, Hints};
 use super::task::{Parked, State, Task};
-use crate::outcome::{Frame, Status, Trap};
+use crate::intrinsic::Intrinsic;
+use crate::outcome::{Status, Trap};
 use crate::wasi::{Reply, Request};
-use crate::{Batch, Outcome, Value, lock};
+use crate::{Batch, Outcome, Value, lock, verify};
 use anyhow::{Context, Result};
 use gpuwasm_cl::TrapCode;
 use gpuwasm_cl::abi::{self, SPACE_STACK};
 use gpuwasm_cl::hypercall::{HYPERCALL_HOST, Wasi};
-use gpuwasm_compiler::Site;
 use std::collections::HashMap;
 use std::ops::Range;
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 use std::task::Waker;
 use std::time::Instant;
 
@@ -39,17 +40,28 @@ pub(super) struct Service {
     waker: Waker,
     /// By the module's host imports.
     hints: Vec<Hints>,
-    /// By `pc`. Many jobs tend to trap at one place, and looking it up is slow.
-    sites: Mutex<HashMap<u32, Option<Site>>>,
+    blocks: Option<Arc<Blocks>>,
+    /// By function, the hypercalls since they were last taken, if anyone asks.
+    counts: Option<Mutex<HashMap<u32, u64>>>,
 }
 
 impl Service {
-    pub fn new(batch: Batch, waker: Waker) -> Self {
+    pub fn new(batch: Batch, waker: Waker, blocks: Option<Arc<Blocks>>) -> Self {
         let hints = batch.host_functions.iter().map(|_| Hints::default()).collect();
-        Self { batch, waker, hints, sites: Mutex::default() }
+        let counts = (batch.inspection.profile || batch.inspection.timeline.is_some()).then(Mutex::default);
+        Self { batch, waker, hints, blocks, counts }
+    }
+
+    pub fn take_counts(&self) -> Option<HashMap<u32, u64>> {
+        Some(std::mem::take(&mut lock(self.counts.as_ref()?)))
     }
 
     pub fn task(&self, task: &mut Task, read_now: ReadNow) -> Verdict {
+        task.print_calls(&self.batch);
+        if matches!(task.state, State::Unwinding(_)) && task.orders.is_empty() {
+            let outcome = task.go_on_unwinding(&self.batch);
+            return self.end(task, outcome);
+        }
         let verdict = self.step(task, read_now);
         self.conclude(task, verdict)
     }
@@ -61,10 +73,11 @@ impl Service {
         let Some(parked) = task.parked.take_if(|_| !is_leaving) else {
             return Verdict::Stays;
         };
-        let Parked { request, since, counted, until, .. } = *parked;
+        let Parked { request, since, counted, until, round, .. } = *parked;
         let end = until.into_iter().fold(Instant::now(), Instant::min);
         task.seconds += counted.map_or(0.0, |counted| (end - counted).as_secs_f64());
-        let verdict = self.wasi(task, request);
+        let verdict =
+            if round.is_some() { Ok(self.intrinsic(task, request, round)) } else { self.wasi(task, request) };
         task.parked.iter_mut().for_each(|parked| parked.since = since);
         self.conclude(task, verdict)
     }
@@ -73,13 +86,30 @@ impl Service {
         let is_late = self.batch.timeout.is_some_and(|timeout| task.seconds > timeout.as_secs_f64());
         let outcome = match verdict {
             Ok(Verdict::Ended(outcome)) => outcome,
-            Ok(Verdict::Stays | Verdict::Serviced) if is_late && matches!(task.state, State::Calling(_)) => {
-                Outcome::limit(Status::Timeout)
+            Ok(verdict) if matches!(verdict, Verdict::Left) || !matches!(task.state, State::Calling(_)) => {
+                return verdict;
+            }
+            Ok(_) if is_late => Outcome::limit(Status::Timeout),
+            Ok(_)
+                if let Some(blocks) = &self.blocks
+                    && let Some(outcome) = blocks.cancellation(task.position) =>
+            {
+                outcome
             }
             Ok(verdict) => return verdict,
             Err(error) => Outcome::error(&error),
         };
-        Verdict::Ended(task.end(&self.batch, outcome))
+        let is_debugged = self.batch.inspection.debug && !outcome.ok() && outcome.status != Status::Cancelled;
+        let outcome = if outcome.trap.is_some() || is_debugged {
+            task.unwind(&self.batch, outcome)
+        } else {
+            Some(outcome)
+        };
+        self.end(task, outcome)
+    }
+
+    fn end(&self, task: &mut Task, outcome: Option<Outcome>) -> Verdict {
+        outcome.map_or(Verdict::Stays, |outcome| Verdict::Ended(task.end(&self.batch, outcome)))
     }
 
     fn step(&self, task: &mut Task, read_now: ReadNow) -> Result<Verdict> {
@@ -91,7 +121,7 @@ impl Service {
             State::Fetching(_) => return self.host_function(task, Vec::new(), read_now),
             State::Starting => return Ok(Verdict::Ended(Outcome::exit(0))),
             State::Calling(function) if task.parked.is_none() => function,
-            State::Calling(_) | State::Idle => return Ok(Verdict::Stays),
+            State::Calling(_) | State::Unwinding(_) | State::Idle => return Ok(Verdict::Stays),
         };
         let lane = task.lane;
         if lane.hypercall_num == abi::HYPERCALL_TRAP {
@@ -139,7 +169,13 @@ impl Service {
             (task.lane.hypercall_num, u64::from(task.lane.logged) + task.lane.request_bytes);
         let factor = if number == Wasi::fd_write.number() { 4 } else { 2 };
         task.appetite.window = Some((factor * written).min(MAX_LOG_BYTES).max(task.lane.request_bytes));
+        if let Some(verdict) = self.show(task, &request)? {
+            return Ok(verdict);
+        }
         if let Some(import) = number.checked_sub(HYPERCALL_HOST) {
+            if self.batch.module.0.host_imports[import as usize].intrinsic.is_some() {
+                return Ok(self.intrinsic(task, request, None));
+            }
             return match self.hints[import as usize].fetch(task, &mut request) {
                 true => Ok(Verdict::Stays),
                 false => self.host_function(task, request, read_now),
@@ -151,6 +187,48 @@ impl Service {
         let verdict = self.wasi(task, request);
         task.seconds += started.map_or(0.0, |started| started.elapsed().as_secs_f64());
         verdict
+    }
+
+    /// Counts, prints and tapes a call, as far as that is asked for. A tape that is played answers it.
+    fn show(&self, task: &mut Task, request: &[u8]) -> Result<Option<Verdict>> {
+        if self.counts.is_none() && !task.shows_every_call() {
+            return Ok(None);
+        }
+        let function =
+            self.batch.program().function_at(task.lane.pc).context("the device reports an unknown call")?;
+        self.counts.iter().for_each(|counts| *lock(counts).entry(function).or_default() += 1);
+        task.print_hypercall(&self.batch, function, request);
+        let (fuel, Some(tape)) = (task.fuel(), &mut task.tape) else { return Ok(None) };
+        Ok(tape.call(&self.batch, verify::Call::new(&self.batch, function, request, fuel))?.map(|reply| {
+            reply.writes.into_iter().for_each(|(address, bytes)| task.write(address, bytes));
+            reply
+                .results
+                .map_or(Verdict::Ended(Outcome::limit(Status::Cancelled)), |results| resume(task, &results))
+        }))
+    }
+
+    /// `round` is that of a barrier at which the job has waited already.
+    fn intrinsic(&self, task: &mut Task, request: Vec<u8>, round: Option<u64>) -> Verdict {
+        let import = &self.batch.module.0.host_imports[(task.lane.hypercall_num - HYPERCALL_HOST) as usize];
+        let (vote, blocks) = match (import.intrinsic, &self.blocks) {
+            (Some(Intrinsic::Barrier(vote)), Some(blocks)) => (vote, blocks),
+            (Some(Intrinsic::Index), _) => return resume(task, &[(task.index as u32).into()]),
+            _ => return resume(task, &[(self.batch.count as u32).into()]),
+        };
+        let is_aye = request.first_chunk().is_some_and(|&word| u32::from_le_bytes(word) != 0);
+        let round = round.unwrap_or_else(|| blocks.arrive(task.position, is_aye));
+        if let Some(votes) = blocks.votes(task.position, round) {
+            return resume(task, vote.map(|vote| vote.result(votes)).as_slice());
+        }
+        task.parked = Some(Box::new(Parked {
+            request,
+            since: Instant::now(),
+            counted: None,
+            until: None,
+            listens: true,
+            round: Some(round),
+        }));
+        Verdict::Serviced
     }
 
     fn host_function(&self, task: &mut Task, request: Vec<u8>, read_now: ReadNow) -> Result<Verdict> {
@@ -189,6 +267,7 @@ impl Service {
                     counted: sleeps.then_some(since),
                     until,
                     listens,
+                    round: None,
                 }));
                 Verdict::Serviced
             }
@@ -199,25 +278,18 @@ impl Service {
     }
 
     fn trap(&self, task: &mut Task, code: TrapCode, detail: u64) -> Verdict {
-        let program = self.batch.program();
-        let site = match code {
-            TrapCode::UncaughtException => program.site_at(detail as u32),
-            _ => *lock(&self.sites).entry(task.lane.pc).or_insert_with(|| program.site(task.lane.pc)),
-        };
-        task.lane.fuel += site.map_or(0, |site| i64::from(site.pending));
+        let symbols = self.batch.symbols();
+        task.lane.fuel += symbols.place(task.lane.pc).map_or(0, |place| i64::from(place.site.pending));
         if self.is_out_of_fuel(task) {
             return Verdict::Ended(Outcome::limit(Status::OutOfFuel));
         }
-        let frame = |site: Site| Frame {
-            function: program
-                .name(site.function)
-                .map_or_else(|| format!("func[{}]", site.function), Into::into),
-            offset: site.offset,
-        };
+        // An exception has left every frame by the time that it is known to be uncaught.
+        let throw =
+            self.batch.program().site_at(detail as u32).filter(|_| code == TrapCode::UncaughtException);
         Verdict::Ended(Outcome::trapped(Trap {
             kind: code.message(),
             address: matches!(code, TrapCode::MemoryBounds | TrapCode::UnalignedPointer).then_some(detail),
-            frames: site.map(frame).into_iter().collect(),
+            frames: throw.map_or(Vec::new(), |site| symbols.at(site).frames),
         }))
     }
 
@@ -228,6 +300,7 @@ impl Service {
 
 /// Returns from an import.
 fn resume(task: &mut Task, results: &[u64]) -> Verdict {
+    task.tape.iter_mut().for_each(|tape| tape.resume(results));
     task.write_slots(results);
     task.lane.pc += 1;
     Verdict::Serviced

@@ -222,7 +222,7 @@ impl Shape {
 
 /// Whether every job that fits is resident, however few would keep the device busy.
 fn holds_all(batch: &Batch) -> bool {
-    batch.warm || batch.module.0.engine.0.layout == Layout::Paged
+    batch.warm || batch.module.has_barrier() || batch.module.0.engine.0.layout == Layout::Paged
 }
 
 /// The device memory that a group of several lanes may take. It must leave room for the other

@@ -3,10 +3,14 @@
 //! The host holds its continuation, and its memory is on the device. A lane runs once it has no
 //! orders left.
 
+use super::call_log::CallLog;
 use super::import::Fetching;
 use super::orders::Orders;
+use super::profiler::{Cut, Sample};
 use super::snapshot::Leaving;
+use super::unwind::Unwinding;
 use crate::outcome::{Status, Trap};
+use crate::verify::Tape;
 use crate::wasi::Context;
 use crate::{Batch, Outcome};
 use gpuwasm_cl::abi::{self, Lane, PAGE_BYTES, SLOT_BYTES, SPACE_HEAP, SPACE_STACK};
@@ -34,13 +38,15 @@ pub(super) enum State {
     /// Reading the memory that a host function is likely to ask for.
     Fetching(Box<Fetching>),
     Leaving(Box<Leaving>),
+    /// It has failed, and its stack is being read.
+    Unwinding(Box<Unwinding>),
     /// An instance that has orders and no call. It has an outcome once they are done.
     Starting,
     /// A warm instance between calls.
     Idle,
 }
 
-/// A call to WASI that cannot finish yet.
+/// A hypercall that cannot finish yet.
 pub(super) struct Parked {
     pub request: Vec<u8>,
     pub since: Instant,
@@ -49,6 +55,8 @@ pub(super) struct Parked {
     pub until: Option<Instant>,
     /// Whether anything but time can end its wait.
     pub listens: bool,
+    /// If it is a barrier, the round of its block that it waits for.
+    pub round: Option<u64>,
 }
 
 /// What a job would like in its next launch.
@@ -63,7 +71,7 @@ pub(super) struct Appetite {
 pub(crate) struct Task {
     pub index: u64,
     /// How many jobs were given before it.
-    position: u64,
+    pub(super) position: u64,
     pub(super) wasi: Context,
     pub(super) lane: Lane,
     pub(super) state: State,
@@ -87,6 +95,18 @@ pub(crate) struct Task {
     pub(super) passed_over: u32,
     /// Whether a launch has touched it since it was last serviced.
     pub(super) is_due: bool,
+    /// Under a profile: how its last slice was cut short, and a sample that is on its way.
+    pub(super) cut: Option<Cut>,
+    pub(super) sample: Option<Box<Sample>>,
+    pub(super) call_log: Option<Box<CallLog>>,
+    pub tape: Option<Box<Tape>>,
+}
+
+/// By space, what a lane must have for a new instance and the frame of a call to it.
+pub(super) fn first_needs(program: &Program) -> [u64; 3] {
+    let mut needs = program.initial_bytes();
+    needs[SPACE_STACK as usize] += u64::from(program.largest_link() + 1) * SLOT;
+    needs
 }
 
 impl Task {
@@ -98,7 +118,7 @@ impl Task {
         wasi: Context,
     ) -> super::Arrival {
         let (program, first) = (batch.program(), calls.next());
-        let needs = program.initial_bytes();
+        let needs = first_needs(program);
         let mut task = Box::new(Self {
             index,
             position,
@@ -120,12 +140,15 @@ impl Task {
             appetite: Appetite::default(),
             passed_over: 0,
             is_due: false,
+            cut: None,
+            sample: None,
+            call_log: batch.inspection.call_log.as_ref().map(|_| Box::default()),
+            tape: None,
         });
         if let Some(code) = program.instantiation_trap() {
             let trap = Trap { kind: code.message(), address: None, frames: Vec::new() };
             return Err(Box::new(task.end(batch, Outcome::trapped(trap))));
         }
-        task.needs[SPACE_STACK as usize] += u64::from(program.largest_link() + 1) * SLOT;
         first.into_iter().for_each(|call| task.call(program, call));
         Ok(task)
     }
@@ -201,6 +224,11 @@ impl Task {
         matches!(self.state, State::Leaving(_))
     }
 
+    /// Whether the device must answer none of its calls.
+    pub(super) fn shows_every_call(&self) -> bool {
+        self.tape.is_some() || self.call_log.is_some()
+    }
+
     /// Whether it waits for something other than the device.
     pub(super) fn is_resting(&self) -> bool {
         self.parked.is_some() || matches!(self.state, State::Idle)
@@ -212,6 +240,7 @@ impl Task {
     }
 
     pub fn write(&mut self, address: u64, data: Vec<u8>) {
+        self.tape.iter_mut().for_each(|tape| tape.write(address, &data));
         self.orders.write(SPACE_HEAP, address, data);
     }
 
@@ -226,6 +255,15 @@ impl Task {
         std::mem::take(&mut self.inbound)
     }
 
+    /// Ends it now. One that has failed already keeps its failure.
+    pub(super) fn cancel(&mut self, batch: &Batch) -> Outcome {
+        let outcome = match std::mem::replace(&mut self.state, State::Idle) {
+            State::Unwinding(unwinding) => unwinding.cut_short(batch),
+            _ => Outcome::limit(Status::Cancelled),
+        };
+        self.end(batch, outcome)
+    }
+
     /// Completes `outcome` with what is known of every job.
     pub(super) fn end(&mut self, batch: &Batch, mut outcome: Outcome) -> Outcome {
         (outcome.index, outcome.position, outcome.seconds) = (self.index, self.position, self.seconds);
@@ -234,6 +272,7 @@ impl Task {
         outcome.memory_limit_hit =
             self.lane.flags & abi::FLAG_GROWTH_REFUSED != 0 && outcome.status != Status::OutOfFuel;
         self.wasi.take_output(&mut outcome);
+        outcome.tape = self.tape.take();
         (self.state, self.parked) = (State::Idle, None);
         outcome
     }

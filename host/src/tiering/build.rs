@@ -22,7 +22,8 @@ pub(super) fn key(device: &DeviceInfo, source: &str) -> String {
 
 pub(super) fn load_cached(engine: &Engine, source: &str) -> Option<Handle> {
     let (cache, key) = (engine.cache()?, key(engine.device(), source));
-    let loaded = engine.0.device.load(&cache.read(&key)?).inspect_err(|error| {
+    let (binary, _underway) = (cache.read(&key)?, engine.0.builds.start("load"));
+    let loaded = engine.0.device.load(&binary).inspect_err(|error| {
         tracing::info!("the driver refuses cached {key}: {error:#}");
         cache.remove(&key);
     });
@@ -56,6 +57,7 @@ impl Build {
     /// A build that has failed lately is tried again only if `insist` is set.
     pub fn start(engine: &Engine, source: &str, insist: bool) -> Self {
         let (started, key) = (Instant::now(), key(engine.device(), source));
+        let underway = engine.0.builds.start("build");
         let by_helper = match (&engine.0.helper, &engine.cache()) {
             (Some(program), Some(cache)) => {
                 helper::start(program, cache, engine.device().id, &key, source, insist)
@@ -72,7 +74,11 @@ impl Build {
                 Box::new(move || build_here(&engine, &key, &source))
             }
         };
-        Self { thread: Some(spawn(move || (work(), Instant::now()))), in_this_process, started }
+        let thread = spawn(move || {
+            let _underway = underway;
+            (work(), Instant::now())
+        });
+        Self { thread: Some(thread), in_this_process, started }
     }
 
     pub fn seconds(&self) -> f64 {

@@ -202,6 +202,10 @@ impl Tiers {
         Ok(())
     }
 
+    pub fn compiled_set(&self) -> HotSet {
+        self.compiled.clone()
+    }
+
     pub fn compiled_functions(&self) -> usize {
         self.compiled_functions
     }

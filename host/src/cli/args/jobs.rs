@@ -1,6 +1,6 @@
 //! The options of `run` and `batch`.
 
-use super::values::{Mount, delimiter, duration, guest_argument, mount, size, stack_size, variable};
+use super::values::{Mount, delimiter, duration, guest_argument, mount, percent, size, stack_size, variable};
 use super::{EngineOptions, Tier};
 use clap::{Args, value_parser};
 use std::path::PathBuf;
@@ -12,6 +12,9 @@ pub struct Run {
     /// How many jobs to run; each gets GPUWASM_INDEX and GPUWASM_COUNT [default: 1]
     #[arg(long, value_name = "N", value_parser = value_parser!(u64).range(1..))]
     pub lanes: Option<u64>,
+    /// How many jobs meet at each barrier, if the module imports one [default: all]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u64).range(1..))]
+    pub block: Option<u64>,
     #[command(flatten)]
     pub options: Options,
 }
@@ -110,6 +113,40 @@ pub struct Options {
     pub output: Output,
     #[command(flatten, next_help_heading = "Limits, for each job")]
     pub limits: Limits,
+    #[command(flatten, next_help_heading = "Looking inside")]
+    pub inspection: Inspection,
+}
+
+#[derive(Args)]
+pub struct Inspection {
+    /// On sim, one job at a time: show each frame's locals at a failure
+    #[arg(long)]
+    pub debug: bool,
+    /// On sim, one job at a time: log each call and hypercall, with arguments and results
+    #[arg(long)]
+    pub trace_calls: bool,
+    /// Run this share of the jobs again on sim, and fail those that differ
+    #[arg(long, value_name = "PERCENT", value_parser = percent, conflicts_with = "dir")]
+    pub verify: Option<f64>,
+    /// Print the hot functions, where lanes diverge, and the hypercalls
+    #[arg(long)]
+    pub profile: bool,
+    /// Draw the hot functions as an SVG
+    #[arg(long, value_name = "FILE")]
+    pub flamegraph: Option<PathBuf>,
+    /// Write a timeline of launches, transfers, builds and hypercall service, for Perfetto
+    #[arg(long, value_name = "FILE")]
+    pub trace: Option<PathBuf>,
+}
+
+impl Inspection {
+    pub fn needs_simulator(&self) -> bool {
+        self.debug || self.trace_calls
+    }
+
+    pub fn files(&self) -> impl Iterator<Item = &PathBuf> {
+        self.flamegraph.iter().chain(&self.trace)
+    }
 }
 
 #[derive(Args)]

@@ -53,6 +53,8 @@ pub enum Command {
         #[command(flatten)]
         engine: EngineOptions,
     },
+    /// Say whether a module can run, the memory that a lane takes, and how many fit on each device
+    Check(Check),
     /// Build a module's kernel into the cache, or print a stage of that
     Compile(Compile),
     /// Find or clear the cache of built kernels
@@ -90,6 +92,14 @@ impl EngineOptions {
             Err(_) => builder,
         }
     }
+}
+
+#[derive(Args)]
+pub struct Check {
+    /// A .wasm or .wat file
+    pub module: PathBuf,
+    #[command(flatten)]
+    pub engine: EngineOptions,
 }
 
 #[derive(Args)]

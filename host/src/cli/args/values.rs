@@ -46,6 +46,11 @@ pub fn duration(text: &str) -> Result<Duration, &'static str> {
         .ok_or("expected a time such as 5s, 200ms or 2min")
 }
 
+pub fn percent(text: &str) -> Result<f64, &'static str> {
+    let number = text.strip_suffix('%').unwrap_or(text).parse().ok();
+    number.filter(|number| (0.0..=100.0).contains(number)).ok_or("expected a percentage from 0 to 100")
+}
+
 pub fn mount(text: &str) -> Result<Mount, &'static str> {
     match text.split_once("::").unwrap_or((text, text)) {
         ("", _) | (_, "") => Err("expected a folder, such as data or data::/data"),

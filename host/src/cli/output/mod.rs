@@ -3,6 +3,7 @@
 //! Rows and output are buffered, and flushed before the library waits. Rows go first, so a job
 //! whose output has been seen has its row.
 
+pub mod backtrace;
 mod console;
 mod failures;
 mod progress;

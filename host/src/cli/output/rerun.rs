@@ -4,9 +4,11 @@ use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 
 /// What concerns the whole run and its files, and whether each takes a value.
-const LEFT_OUT: [(&str, bool); 7] = [
+const LEFT_OUT: [(&str, bool); 9] = [
     ("--results", true),
     ("--stats-json", true),
+    ("--flamegraph", true),
+    ("--trace", true),
     ("--only", true),
     ("--overwrite", false),
     ("--resume", false),

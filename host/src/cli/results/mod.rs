@@ -11,7 +11,7 @@ mod row;
 pub use earlier::Earlier;
 pub use matching::{Matcher, Stored};
 pub use old_rows::old_rows_path;
-pub use row::{Ending, Row};
+pub use row::{Ending, Frame, Row};
 
 use crate::cli::args::Output;
 use crate::cli::exit::Usage;

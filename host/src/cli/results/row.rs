@@ -76,6 +76,10 @@ pub struct Ending<'a> {
     pub stdout_file: Option<Cow<'a, str>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub trap: Option<Trap>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    frames: Vec<Frame>,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub frames_omitted: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub message: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -92,16 +96,32 @@ pub struct Trap {
     address: Option<u64>,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Frame {
     pub function: String,
     pub offset: u32,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub file: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub line: Option<u32>,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub inlined: bool,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub locals: Vec<(String, String)>,
+}
+
+impl From<&gpuwasm::Frame> for Frame {
+    fn from(frame: &gpuwasm::Frame) -> Self {
+        let gpuwasm::Frame { function, offset, file, line, inlined, locals, .. } = frame.clone();
+        let locals = locals.into_iter().map(|(name, value)| (name, value.to_string())).collect();
+        Self { function, offset, file, line, inlined, locals }
+    }
 }
 
 impl<'a> Ending<'a> {
     /// Without the job's output.
     pub fn new(outcome: &Outcome, has_values: bool) -> Self {
-        let frame = |frame: &gpuwasm::Frame| Frame { function: frame.function.clone(), offset: frame.offset };
         Self {
             ok: outcome.ok(),
             status: outcome.status.to_string(),
@@ -110,9 +130,11 @@ impl<'a> Ending<'a> {
             seconds: outcome.seconds,
             trap: outcome.trap.as_ref().map(|trap| Trap {
                 kind: trap.kind.into(),
-                frames: trap.frames.iter().map(frame).collect(),
+                frames: trap.frames.iter().map(Frame::from).collect(),
                 address: trap.address,
             }),
+            frames: outcome.frames.iter().map(Frame::from).collect(),
+            frames_omitted: outcome.frames_omitted,
             message: outcome.message.clone(),
             values: has_values.then(|| outcome.values.iter().map(ToString::to_string).collect()),
             memory_limit_hit: outcome.memory_limit_hit,
@@ -142,6 +164,10 @@ impl<'a> Ending<'a> {
     pub fn fail(&mut self, message: String) {
         (self.ok, self.exit_code) = (false, None);
         (self.status, self.message) = (Status::Error.to_string(), Some(message));
+    }
+
+    pub fn backtrace(&self) -> &[Frame] {
+        self.trap.as_ref().map_or(&self.frames, |trap| &trap.frames)
     }
 
     pub fn is(&self, status: Status) -> bool {

@@ -53,7 +53,7 @@ impl Drop for Held {
 pub(super) struct Account {
     /// Taken when the job first asks.
     ticket: Option<u64>,
-    /// A warm instance does not end, so it could wait for its like for ever.
+    /// A warm instance does not end, nor does a job at a barrier, so it could wait for its like for ever.
     may_wait: bool,
 }
 

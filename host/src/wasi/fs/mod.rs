@@ -64,7 +64,11 @@ impl FileSystem {
             }
             preopens.iter_mut().for_each(|(name, directory)| directory.given = given.at(name));
         }
-        Ok(Some(Box::new(Self { preopens, wasi: None, account: Account::new(!batch.warm) })))
+        Ok(Some(Box::new(Self {
+            preopens,
+            wasi: None,
+            account: Account::new(!batch.warm && !batch.module.has_barrier()),
+        })))
     }
 
     pub fn preopens(&self) -> u32 {

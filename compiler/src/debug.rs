@@ -1,0 +1,104 @@
+//! What a module says for the sake of people: its locals' names, its DWARF, and how its linker laid
+//! its memory out. Validation covers none of this, so whatever is broken is left out.
+
+use crate::module::{Body, Mode};
+use crate::validate::SUPPORTED;
+use crate::{Program, ValueType};
+use gpuwasm_cl::abi::SPACE_HEAP;
+use gpuwasm_cl::{Control, Opcode, Type};
+use std::collections::HashMap;
+use wasmparser::{BinaryReader, FunctionBody, Name, NameSectionReader};
+
+/// A parameter or a local.
+#[derive(Clone, Copy, Debug)]
+pub struct Local<'a> {
+    /// As the module spells it.
+    pub name: Option<&'a str>,
+    /// Its type.
+    pub ty: ValueType,
+    /// Its first slot in the frame.
+    pub slot: u32,
+}
+
+/// The parts of the initial memory that no data fills, if it is laid out as `wasm-ld` does.
+#[derive(Clone, Copy, Debug)]
+pub struct Slack {
+    /// Bytes between the stack pointer and the data below it: the stack, and any zeroed statics.
+    pub stack: u64,
+    /// Bytes above both.
+    pub above: u64,
+}
+
+impl Program {
+    /// The content of the custom section with this name, if that is `name` or starts with `.debug_`.
+    pub fn debug_section(&self, name: &str) -> Option<&[u8]> {
+        Some(&self.wasm[self.module.debug_sections.get(name)?.clone()])
+    }
+
+    /// The address that DWARF has for an offset in the module.
+    pub fn dwarf_address(&self, offset: u32) -> Option<u64> {
+        u64::from(offset).checked_sub(self.module.code_start)
+    }
+
+    /// A function's parameters, then its locals.
+    pub fn locals(&self, function: u32) -> Vec<Local<'_>> {
+        let signature = self.signature(function);
+        let mut types = signature.params.clone();
+        if let Body::Code(range) = &self.module.bodies[function as usize] {
+            let body = FunctionBody::new(BinaryReader::new_features(&self.wasm[range.clone()], 0, SUPPORTED));
+            for (count, ty) in body.get_locals_reader().into_iter().flatten().map_while(Result::ok) {
+                types
+                    .extend(std::iter::repeat_n(ValueType::new(ty).expect("it was lowered"), count as usize));
+            }
+        }
+        let (names, mut next) = (self.local_names(function).unwrap_or_default(), 0);
+        let local = |(index, ty): (u32, ValueType)| {
+            let slot = if index as usize == signature.params.len() {
+                u32::from(signature.link_slot()) + 1
+            } else {
+                next
+            };
+            next = slot + ty.slots().len() as u32;
+            Local { name: names.get(&index).copied(), ty, slot }
+        };
+        (0..).zip(types).map(local).collect()
+    }
+
+    fn local_names(&self, function: u32) -> Option<HashMap<u32, &str>> {
+        let subsections = NameSectionReader::new(BinaryReader::new(self.debug_section("name")?, 0));
+        let of_function = subsections.map_while(Result::ok).find_map(|subsection| match subsection {
+            Name::Local(functions) => {
+                functions.into_iter().map_while(Result::ok).find(|names| names.index == function)
+            }
+            _ => None,
+        })?;
+        let names = of_function.names.into_iter().map_while(Result::ok);
+        Some(names.map(|naming| (naming.index, naming.name)).collect())
+    }
+
+    /// The function that has just returned to `pc`, if `origin` is the jump that led there.
+    pub fn returned_from(&self, origin: u32, pc: u32) -> Option<u32> {
+        let is = |pc: u32, control| {
+            self.code().get(pc as usize).is_some_and(|found| found.op == Opcode::Control(control).number())
+        };
+        let follows_call =
+            [Control::Call, Control::CallIndirect].iter().any(|&call| is(pc.wrapping_sub(1), call));
+        self.function_at(origin).filter(|_| follows_call && is(origin, Control::Return))
+    }
+
+    /// `None` unless the first global looks like a stack pointer.
+    pub fn slack(&self) -> Option<Slack> {
+        let (first, memory) = (self.module.globals.first()?, self.initial_bytes()[SPACE_HEAP as usize]);
+        let top = first.initial as u64;
+        let ends = self.module.data.iter().filter_map(|(mode, bytes)| match mode {
+            Mode::Active { offset, .. } => Some(u64::from(*offset) + bytes.len() as u64),
+            _ => None,
+        });
+        (first.mutable && first.ty == ValueType::Number(Type::I32) && (1..=memory).contains(&top)).then(
+            || Slack {
+                stack: top - ends.clone().filter(|&end| end <= top).max().unwrap_or(0),
+                above: memory.saturating_sub(ends.fold(top, u64::max)),
+            },
+        )
+    }
+}

@@ -1,0 +1,44 @@
+//! `gpuwasm check`.
+
+use crate::cli::args::Check;
+use crate::cli::terminal::{print, spell_out};
+use anyhow::{Result, bail};
+use gpuwasm::{DeviceChoice, Module};
+use indicatif::{BinaryBytes, HumanCount};
+use std::fmt::Write;
+
+pub fn check(options: &Check) -> Result<()> {
+    let (path, builder) = (&options.module, options.engine.builder());
+    let name = spell_out(&path.display().to_string(), &[]);
+    let module = match Module::check(&builder.clone().device(DeviceChoice::Sim).build()?, path)? {
+        Ok(module) => module,
+        Err(problems) => {
+            print(problems.iter().map(|problem| spell_out(problem, &[]) + "\n").collect::<String>())?;
+            let has_functions = problems.iter().any(|problem| problem.contains(", a function ("));
+            let way_out =
+                if has_functions { "; --trap-unknown-imports links functions that trap" } else { "" };
+            bail!("{name} cannot run, for {} reason(s){way_out}", problems.len());
+        }
+    };
+    let (footprint, mut out) = (module.footprint(), String::new());
+    let only =
+        if module.has_barrier() { ", under `gpuwasm run` only, since it imports a barrier" } else { "" };
+    writeln!(out, "{name} can run{only}. A job starts with {} of memory.", BinaryBytes(footprint.memory))?;
+    let named = options.engine.device.filter(|&device| device != DeviceChoice::Auto);
+    for id in named.map_or_else(|| gpuwasm::devices().iter().map(|device| device.id).collect(), |id| vec![id])
+    {
+        let engine = match builder.clone().device(id).build() {
+            Err(error) if named.is_none() => {
+                writeln!(out, "  {id:9} {error:#}")?;
+                continue;
+            }
+            engine => engine?,
+        };
+        let (device, fit) = (engine.device(), module.on(engine.clone()).footprint());
+        let (lanes, bytes) = (HumanCount(fit.lanes), BinaryBytes(fit.lane_bytes));
+        let paged = if fit.paged { ", paged, and fewer as they write" } else { "" };
+        writeln!(out, "  {:9} {lanes} lanes fit, at {bytes} each{paged} ({})", device.id, device.name)?;
+    }
+    footprint.advice.iter().try_for_each(|advice| writeln!(out, "To fit more: {advice}."))?;
+    print(out)
+}

@@ -1,0 +1,101 @@
+//! The functions of the guest's module `gpuwasm`: a job's place among the others, and barriers.
+
+use crate::scheduler::Votes;
+use crate::{Batch, DeviceKind};
+use anyhow::{Result, ensure};
+use gpuwasm_cl::Type;
+use gpuwasm_compiler::{Signature, ValueType};
+
+pub(crate) const MODULE: &str = "gpuwasm";
+/// Where blocks are small, a CPU holds no more jobs than this for each core.
+const CPU_LANES_PER_CORE: u64 = 64;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Intrinsic {
+    Index,
+    Count,
+    Barrier(Option<Vote>),
+}
+
+/// What a barrier returns of its arguments: how many are not 0, whether all are not, or any is not.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Vote {
+    Count,
+    And,
+    Or,
+}
+
+impl Intrinsic {
+    pub fn named(module: &str, name: &str) -> Option<Self> {
+        Some(match name {
+            _ if module != MODULE => return None,
+            "index" => Self::Index,
+            "count" => Self::Count,
+            "sync" => Self::Barrier(None),
+            "sync_count" => Self::Barrier(Some(Vote::Count)),
+            "sync_and" => Self::Barrier(Some(Vote::And)),
+            "sync_or" => Self::Barrier(Some(Vote::Or)),
+            _ => return None,
+        })
+    }
+
+    pub fn signature(self) -> Signature {
+        let (params, results) = match self {
+            Self::Index | Self::Count => (0, 1),
+            Self::Barrier(None) => (0, 0),
+            Self::Barrier(Some(_)) => (1, 1),
+        };
+        let words = |count| vec![ValueType::Number(Type::I32); count];
+        Signature { params: words(params), results: words(results) }
+    }
+}
+
+impl Vote {
+    pub fn result(self, votes: Votes) -> u64 {
+        match self {
+            Self::Count => votes.ayes,
+            Self::And => (votes.ayes == votes.jobs).into(),
+            Self::Or => (votes.ayes > 0).into(),
+        }
+    }
+}
+
+impl Batch {
+    /// Says that the jobs are those with the indices below `count`, as under `gpuwasm run`. It is
+    /// what the guest's import `gpuwasm.count` returns, and a module with a barrier needs it.
+    pub fn count(mut self, count: u64) -> Self {
+        self.count = count;
+        self
+    }
+
+    /// How many jobs of neighbouring indices meet at each barrier. The default is all. 0 counts as 1.
+    ///
+    /// A block's jobs must be given one after another, and are all in flight at once, whatever
+    /// [`Batch::lanes`] says. One that is not given counts as having exited. One that fails ends the
+    /// others as [`crate::Status::Cancelled`].
+    pub fn block(mut self, jobs: u64) -> Self {
+        self.block = jobs.max(1);
+        self
+    }
+
+    /// `None` unless the module imports a barrier.
+    pub(crate) fn block_size(&self) -> Option<u64> {
+        self.module.has_barrier().then(|| self.block.min(self.count).max(1))
+    }
+
+    /// The most jobs in flight at once.
+    pub(crate) fn lanes_in_flight(&self) -> u64 {
+        let lanes = if self.inspection.has_fixed_order() { 1 } else { self.lanes };
+        let (Some(block), device) = (self.block_size(), self.module.0.engine.device()) else { return lanes };
+        let on_cpu = u64::from(device.compute_units) * CPU_LANES_PER_CORE;
+        lanes.min(if device.kind == DeviceKind::Gpu { u64::MAX } else { on_cpu }).max(block)
+    }
+
+    pub(crate) fn check_blocks(&self) -> Result<()> {
+        ensure!(
+            !self.module.has_barrier() || self.count > 0 && !self.warm,
+            "it imports a barrier, so it runs only under `gpuwasm run`, or in a batch that has a `count`"
+        );
+        Ok(())
+    }
+}
