@@ -5,6 +5,8 @@ DRIVERS := $(CURDIR)/target/drivers
 SAMPLES := $(patsubst wasm-samples/%.c,target/samples/%.wasm,$(wildcard wasm-samples/*.c))
 DEBUGGED := $(patsubst wasm-samples/debugging/%.c,target/samples/%-g.wasm,$(wildcard wasm-samples/debugging/*.c))
 TOOLCHAINS := target/toolchains
+VENV := target/venv
+EXAMPLES := $(basename $(notdir $(wildcard host/examples/*.rs)))
 WITH_RUST := PATH="$(CURDIR)/$(TOOLCHAINS)/rust/bin:$$PATH"
 
 # The programs of tests/corpus. The quick ones need only what `make tools` installs.
@@ -17,6 +19,7 @@ built = $(1:%=target/corpus/%/case.json)
 APART := --skip gpu_builds --skip corpus:: --skip guests::
 
 .PHONY: run test test-full test-slow-contiguous test-slow-interleaved test-corpus test-guests test-gpu-builds test-drivers
+.PHONY: test-python test-examples test-install bench-python lint-python
 .PHONY: bench gpu-bundle lint golden samples corpus corpus-quick corpus-bench tools
 
 # Without a driver this still runs, on the simulator.
@@ -26,11 +29,31 @@ run:
 
 test: samples corpus-quick
 	cargo test --workspace --locked
+	$(MAKE) test-examples test-python
+
+# These two build with --tests, which keeps the features, and so the dependencies, of `cargo test`.
+test-examples: tools
+	cargo build --workspace --locked --examples --tests
+	set -e; for example in $(EXAMPLES); do GPUWASM_CACHE_DIR=target/tmp/cache target/debug/examples/$$example; done
+
+test-python: samples $(VENV)/installed
+	cargo build --workspace --locked --lib --tests
+	ln -sf ../../target/debug/libgpuwasm_native.so python/gpuwasm/_native.abi3.so
+	$(VENV)/bin/pytest $(ONLY)
+
+test-install: samples $(VENV)/installed
+	$(VENV)/bin/pytest tests/install $(ONLY)
+
+$(VENV)/installed: python/requirements-dev.txt
+	@scripts/install-tools.sh python
+	python3 -m venv $(VENV)
+	$(VENV)/bin/pip install --quiet --requirement $<
+	touch $@
 
 # Two processes, since a driver builds one kernel at a time in each.
 test-full: test
 	$(MAKE) -j2 test-slow-contiguous test-slow-interleaved test-gpu-builds
-	$(MAKE) test-corpus test-guests test-drivers
+	$(MAKE) test-corpus test-guests test-drivers test-install
 
 test-slow-contiguous:
 	cargo test --workspace --locked --test suite -- --ignored --skip interleaved $(APART)
@@ -65,13 +88,27 @@ gpu-bundle: samples
 bench: samples
 	cargo build --release --locked
 	RUST_LIB_BACKTRACE=0 cargo run --release --locked --manifest-path bench/Cargo.toml -- $(ONLY)
+	$(if $(ONLY),,$(MAKE) bench-python)
 
-lint:
+bench-python: samples $(VENV)/installed
+	cargo build --release --locked --package gpuwasm --package gpuwasm-python
+	rm -rf target/release/python && mkdir -p target/release/python/gpuwasm
+	cp python/gpuwasm/*.py target/release/python/gpuwasm
+	cp target/release/libgpuwasm_native.so target/release/python/gpuwasm/_native.abi3.so
+	PYTHONPATH=$(CURDIR)/target/release/python $(VENV)/bin/python bench/python/speed.py $(ONLY)
+
+lint: lint-python
 	cargo fmt --all --check
 	cargo fmt --manifest-path bench/Cargo.toml --check
 	cargo clippy --workspace --all-targets --locked -- -D warnings
 	cargo clippy --package gpuwasm --no-default-features --locked -- -D warnings
 	cargo clippy --manifest-path bench/Cargo.toml --locked -- -D warnings
+	RUSTDOCFLAGS='-D warnings' cargo doc --package gpuwasm --no-default-features --no-deps --locked
+
+lint-python: $(VENV)/installed
+	$(VENV)/bin/ruff format --check
+	$(VENV)/bin/ruff check
+	$(VENV)/bin/mypy
 
 # Rewrites the golden files of generated code; read the diff before committing it.
 golden:

@@ -1,9 +1,10 @@
 #!/bin/sh
-# install-tools.sh [driver] [compiler] [cxx] [checker]: installs those that are missing, or says what to install.
+# install-tools.sh [driver] [compiler] [cxx] [checker] [python]: installs those that are missing, or says what to install.
 #   driver    an OpenCL loader and PoCL, which runs kernels on the CPU
 #   compiler  clang, lld and wasi-libc, for the samples in C
 #   cxx       libc++ for wasm32, for a guest in C++
 #   checker   Oclgrind, which checks kernels against the rules of OpenCL
+#   python    Python 3.11 or later with venv, for the Python package's tests
 # shellcheck disable=SC2317 # Each has_TOOL is called by its name.
 set -eu
 
@@ -23,6 +24,10 @@ has_cxx() {
 
 has_checker() {
   command -v oclgrind >/dev/null
+}
+
+has_python() {
+  python3 -c 'import ensurepip, sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null
 }
 
 packages=
@@ -49,6 +54,11 @@ for tool in "$@"; do
     packages="$packages oclgrind"
     advice="$advice
   - Oclgrind"
+    ;;
+  python)
+    packages="$packages python3 python3-venv"
+    advice="$advice
+  - Python 3.11 or later, with venv"
     ;;
   esac
 done

@@ -2,6 +2,7 @@
 """WASI_TESTSUITE=DIR wasi-testsuite.py GPUWASM [OPTION...]
 
 Runs the prebuilt preview 1 tests of WebAssembly/wasi-testsuite that lie under DIR."""
+
 import json
 import os
 import shutil
@@ -11,7 +12,7 @@ import tempfile
 from pathlib import Path
 
 
-def failure(test):
+def failure(test: Path) -> str | None:
     """What is wrong, or None."""
     spec_file = test.with_suffix(".json")
     spec = json.loads(spec_file.read_text()) if spec_file.exists() else {}
@@ -19,7 +20,7 @@ def failure(test):
     if unknown:
         return f"its description has unknown keys: {sorted(unknown)}"
     with tempfile.TemporaryDirectory() as scratch:
-        command = [sys.argv[1], "run", *sys.argv[2:], test]
+        command = [sys.argv[1], "run", *sys.argv[2:], str(test)]
         command += [f"--env={name}={value}" for name, value in spec.get("env", {}).items()]
         if "root" in spec:
             root = shutil.copytree(test.parent / spec["root"], f"{scratch}/root", symlinks=True)
@@ -28,6 +29,7 @@ def failure(test):
         ran = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=300)
     if ran.returncode != spec.get("exit_code", 0) or ran.stdout != spec.get("stdout", ran.stdout):
         return f"exit code {ran.returncode}, stdout {ran.stdout!r}, stderr {ran.stderr!r}"
+    return None
 
 
 folder = os.environ.get("WASI_TESTSUITE")

@@ -19,9 +19,16 @@
 //! # }
 //! ```
 
+// The command is written as a user of this crate.
+#[cfg(feature = "embedded-cli")]
+extern crate self as gpuwasm;
+
 mod batch;
 mod cache;
 mod check;
+#[cfg(feature = "embedded-cli")]
+#[doc(hidden)]
+pub mod cli;
 mod device;
 mod engine;
 mod entry;

@@ -3,5 +3,6 @@
 mod cli;
 
 fn main() -> std::process::ExitCode {
-    cli::main()
+    let program = std::env::current_exe().ok().map(|program| (program, Vec::new()));
+    cli::main(cli::Invocation { words: std::env::args_os().collect(), program })
 }

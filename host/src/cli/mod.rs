@@ -9,6 +9,7 @@ mod exit;
 mod interrupt;
 mod jobs;
 mod links;
+mod manual;
 mod output;
 mod own_files;
 mod plan;
@@ -23,17 +24,37 @@ mod terminal;
 use anyhow::Result;
 use args::{CacheAction, Command, Compile};
 use gpuwasm::{DeviceChoice, DeviceKind, Engine, Module};
-use std::path::Path;
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 use terminal::{print, say};
 
-pub fn main() -> ExitCode {
+pub use terminal::start_logging;
+
+/// How the command was started, which inside an interpreter is not how the process was.
+#[derive(Default)]
+pub struct Invocation {
+    /// Its name and its arguments.
+    pub words: Vec<OsString>,
+    /// The program that starts it again, and what that needs ahead of the command's arguments.
+    pub program: Option<(PathBuf, Vec<OsString>)>,
+}
+
+static INVOCATION: OnceLock<Invocation> = OnceLock::new();
+
+fn invocation() -> &'static Invocation {
+    INVOCATION.get_or_init(Invocation::default)
+}
+
+/// Takes over the process, which must have no other thread and should exit afterwards.
+pub fn main(invocation: Invocation) -> ExitCode {
+    _ = INVOCATION.set(invocation);
     // Every errno starts as an error value, which RUST_BACKTRACE would make a hundred times dearer.
     // SAFETY: there is no other thread yet.
     unsafe { std::env::set_var("RUST_LIB_BACKTRACE", "0") };
     let command = args::parse();
-    terminal::start_logging();
+    start_logging();
     let result = match command {
         Command::Run(run) => return jobs::run(&run).unwrap_or_else(|error| exit::report(&error)),
         Command::Batch(batch) => return jobs::batch(&batch).unwrap_or_else(|error| exit::report(&error)),
@@ -47,6 +68,8 @@ pub fn main() -> ExitCode {
             gpuwasm::cache_dir().and_then(|dir| print(format_args!("{}\n", dir.display())))
         }
         Command::Cache { action: CacheAction::Clear } => gpuwasm::clear_cache(),
+        Command::Completions { shell } => manual::completions(shell),
+        Command::Man { dir } => manual::pages(dir.as_deref()),
         Command::BuildKernel { words } => gpuwasm::serve_build(&words),
     };
     result.map_or_else(|error| exit::report(&error), |()| ExitCode::SUCCESS)

@@ -44,6 +44,7 @@ pub fn spell_out(text: &str, allowed: &[char]) -> String {
     spelled
 }
 
+/// Sends what `GPUWASM_LOG` lets through to stderr. A later call changes nothing.
 pub fn start_logging() {
     let warnings = Targets::new().with_default(LevelFilter::WARN);
     let filter =
@@ -56,7 +57,7 @@ pub fn start_logging() {
             None => warnings,
         };
     let format = tracing_subscriber::fmt::layer().with_timer(tracing_subscriber::fmt::time::uptime());
-    tracing_subscriber::registry().with(format.with_writer(|| Stderr)).with(filter).init();
+    _ = tracing_subscriber::registry().with(format.with_writer(|| Stderr)).with(filter).try_init();
 }
 
 pub fn print_stats(stats: &Stats) {

@@ -1,7 +1,9 @@
 """peer.py MODULE DIR: runs a transcript's module in PyPI's wasmtime, with DIR's rw and ro mounted.
 
 Its stdio is the guest's. A trap goes to stderr in gpuwasm's words, with exit code 134."""
+
 import sys
+
 import wasmtime
 
 TRAPS = {

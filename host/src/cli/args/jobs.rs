@@ -7,7 +7,15 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 #[derive(Args)]
-#[command(allow_negative_numbers = true, args_override_self = true)]
+#[command(
+    allow_negative_numbers = true,
+    args_override_self = true,
+    after_help = "\
+Examples:
+  gpuwasm run prog.wasm --lanes 16
+  gpuwasm run --env K=V --dir data::/data prog.wasm in.txt -- -v <input
+  gpuwasm run math.wat --invoke fib 30"
+)]
 pub struct Run {
     /// How many jobs to run; each gets GPUWASM_INDEX and GPUWASM_COUNT [default: 1]
     #[arg(long, value_name = "N", value_parser = value_parser!(u64).range(1..))]

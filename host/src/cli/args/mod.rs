@@ -6,6 +6,7 @@ mod values;
 pub use jobs::{Batch, Options, Output, Run, Sources};
 pub use values::Mount;
 
+use crate::cli::invocation;
 use clap::{Args, Parser, Subcommand, ValueEnum};
 use gpuwasm::{DeviceChoice, Engine, EngineBuilder};
 use std::ffi::OsString;
@@ -31,7 +32,7 @@ Examples:
   gpuwasm batch mc.wasm {1} {2} --repeat 100 --seed 42 ::: 0.1 0.2 ::: 90 100
   gpuwasm batch pbkdf2.wasm salt --stdin-lines passwords.txt"
 )]
-struct Cli {
+pub struct Cli {
     #[command(subcommand)]
     command: Command,
 }
@@ -62,6 +63,25 @@ pub enum Command {
         #[command(subcommand)]
         action: CacheAction,
     },
+    /// Print a script that completes these commands in a shell
+    #[command(after_help = "\
+Examples:
+  gpuwasm completions bash >~/.local/share/bash-completion/completions/gpuwasm
+  gpuwasm completions fish >~/.config/fish/completions/gpuwasm.fish")]
+    Completions {
+        /// The shell
+        #[arg(ignore_case = true)]
+        shell: clap_complete::Shell,
+    },
+    /// Print the man page, or write one for each command
+    #[command(after_help = "\
+Examples:
+  gpuwasm man | man -l -
+  gpuwasm man ~/.local/share/man/man1")]
+    Man {
+        /// The folder for the pages
+        dir: Option<PathBuf>,
+    },
     #[command(name = BUILD_KERNEL, hide = true)]
     BuildKernel { words: Vec<OsString> },
 }
@@ -87,9 +107,11 @@ pub struct EngineOptions {
 impl EngineOptions {
     pub fn builder(&self) -> EngineBuilder {
         let builder = Engine::builder().device(self.device.unwrap_or_default()).layout(self.layout.into());
-        match std::env::current_exe() {
-            Ok(program) => builder.build_helper(program, [BUILD_KERNEL]),
-            Err(_) => builder,
+        match invocation().program.clone() {
+            Some((program, args)) => {
+                builder.build_helper(program, args.into_iter().chain([BUILD_KERNEL.into()]))
+            }
+            None => builder,
         }
     }
 }
@@ -133,8 +155,8 @@ choices!(Stage { Ir, Bytecode, OpenCl, Cuda });
 
 /// Exits with code 2 on wrong usage.
 pub fn parse() -> Command {
-    let mut takes_null = std::env::args_os().nth(1).is_some_and(|command| command == "batch");
-    let words = std::env::args_os().map(|word| {
+    let mut takes_null = invocation().words.get(1).is_some_and(|command| command == "batch");
+    let words = invocation().words.iter().cloned().map(|word| {
         takes_null &= word != "--" && word != LIST_MARK;
         match word.to_str() {
             Some("-0") if takes_null => "--null".into(),

@@ -18,7 +18,7 @@ const LEFT_OUT: [(&str, bool); 9] = [
 
 /// Our own command line, with `--only`.
 pub fn command(index: u64) -> String {
-    let mut given = std::env::args_os();
+    let mut given = crate::cli::invocation().words.iter().cloned();
     let mut words: Vec<OsString> = given.by_ref().take(2).collect();
     words.extend(["--only".into(), index.to_string().into()]);
     while let Some(word) = given.next() {

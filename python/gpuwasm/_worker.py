@@ -1,0 +1,83 @@
+"""What runs on a Dask worker."""
+
+import hashlib
+import pickle
+import tempfile
+import threading
+import time
+from contextlib import closing
+from dataclasses import dataclass
+from pathlib import Path
+
+from distributed import Reschedule, WorkerPlugin, get_worker
+
+from ._engine import Device, Tier
+from ._job import Source
+from ._module import Module, Options, shared_engine
+
+# The lanes that keep one compute unit busy, as the library's scheduler reckons them.
+_GPU_LANES = 1024
+_CPU_LANES = 2
+
+_loading = threading.Lock()
+
+
+class Program(WorkerPlugin):
+    """A module. Dask gives a plugin once to each worker, even to one that joins or restarts later."""
+
+    idempotent = True
+
+    def __init__(self, file_name: str, content: bytes) -> None:
+        self.name = f"gpuwasm-{hashlib.sha256(content).hexdigest()[:32]}-{file_name}"
+        self._file_name, self._content = file_name, content
+        self._loaded: dict[tuple[str | None, Tier], Module] = {}
+
+    def load(self, device: str | None, tier: Tier) -> Module:
+        with _loading:
+            if (device, tier) not in self._loaded:
+                # A guest's argv[0] is the name of the module's file.
+                with tempfile.TemporaryDirectory() as folder:
+                    path = Path(folder, self._file_name)
+                    path.write_bytes(self._content)
+                    self._loaded[device, tier] = Module(path, shared_engine(device, tier))
+            return self._loaded[device, tier]
+
+
+@dataclass(frozen=True)
+class Order:
+    """What all chunks of a batch have in common."""
+
+    program: str
+    device: str | None
+    tier: Tier
+    options: Options
+
+    def module(self) -> Module:
+        program = get_worker().plugins[self.program]
+        assert isinstance(program, Program)
+        return program.load(self.device, self.tier)
+
+
+@dataclass(frozen=True)
+class Report:
+    """A chunk's outcomes, pickled so that Dask does not walk through them, and what sizes the next."""
+
+    outcomes: bytes
+    seconds: float
+    lanes: int
+
+
+def _lanes(device: Device) -> int:
+    return device.compute_units * (_GPU_LANES if device.kind == "gpu" else _CPU_LANES)
+
+
+def run_chunk(order: Order, first: int, jobs: bytes) -> Report:
+    worker, module, started = get_worker(), order.module(), time.monotonic()
+    task, outcomes = worker.state.tasks[worker.get_current_task()], []
+    with closing(module._run(Source(pickle.loads(jobs), first), order.options)) as parcels:
+        for parcel in parcels:
+            outcomes += parcel
+            # Dask cannot stop a task's thread, which a guest that never ends would hold for ever.
+            if task.state == "cancelled":
+                raise Reschedule
+    return Report(pickle.dumps(outcomes), time.monotonic() - started, _lanes(module.engine.device))
