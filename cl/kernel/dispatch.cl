@@ -11,21 +11,26 @@ typedef struct {
 } Tally;
 
 #if COMPILED
+/* Gives the fuel that it spent. With so little the interpreter leaves at its first jump, before
+ * it could stray from the copy. */
+INLINE s64 take_detour(Vm *vm) {
+  const s64 none = -((s64)1 << 40);
+  vm->code += vm->detour;
+  s64 spent = none - interpret(vm, none);
+  vm->code -= vm->detour;
+  vm->detour = 0;
+  return spent;
+}
+#endif
+
+#if COMPILED && !LOCKSTEP
 NOINLINE s64 run_compiled(Vm *vm, s64 fuel) {
   GLOBAL const Instruction *ip = vm->code + vm->pc;
   do {
     fuel = call_compiled(vm, fuel, vm->sp, ip->x, ip->y);
     ip = vm->code + vm->pc;
   } while (ip->op == OP_Compiled && fuel >= 0 && !vm->stopped && !vm->detour && !VOTE_DUE);
-  if (UNLIKELY(vm->detour)) {
-    /* With so little fuel the interpreter leaves at its first jump, before it could stray from the copy. */
-    const s64 none = -((s64)1 << 40);
-    vm->code += vm->detour;
-    fuel += interpret(vm, none) - none;
-    vm->code -= vm->detour;
-    vm->detour = 0;
-  }
-  return fuel;
+  return UNLIKELY(vm->detour) ? fuel - take_detour(vm) : fuel;
 }
 #endif
 
@@ -72,7 +77,7 @@ INLINE u32 take_turn(Vm *vm, Tally *tally, u32 slice) {
   if (IS_RARE(op)) {
     spent = rare_step(vm, tally->fuel);
     tally->interpreted += spent;
-#if COMPILED
+#if COMPILED && !LOCKSTEP
   } else if (op == OP_Compiled) {
     weight = 1;
     spent = slice - run_compiled(vm, slice);
@@ -89,14 +94,14 @@ INLINE u32 take_turn(Vm *vm, Tally *tally, u32 slice) {
   return work;
 }
 
-#if WARP == 1
+#if WARP == 1 && !LOCKSTEP
 
 INLINE u32 run_slice(Vm *vm, Tally *tally, u32 slice, Ballot ballot) {
   while (!vm->stopped && tally->work < slice) take_turn(vm, tally, slice - tally->work);
   return tally->work;
 }
 
-#else
+#elif WARP > 1
 
 #define PC_MASK ((1u << PC_BITS) - 1)
 #define CONTINUATION(rank) ((rank) / WARP & (((u64)1 << (SP_BITS + PC_BITS)) - 1))

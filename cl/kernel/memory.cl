@@ -57,37 +57,39 @@ INLINE void store64(Heap heap, u64 at, u64 value) {
 }
 
 /* The caller has checked the bounds, and for a store has asked `may_store`. */
-#define LOAD(name, T, via, bits) \
+#define LOAD_ONE(name, T, via, bits, cell) \
   INLINE T name(Heap heap, u64 at) { return T##_from((u64)(via)load##bits(heap, at)); }
-#define STORE(name, T, bits) \
+#define STORE_ONE(name, T, bits, cell) \
   INLINE void name(Heap heap, u64 at, T value) { store##bits(heap, at, (u##bits)T##_bits(value)); }
 
-LOAD(I32Load, i32, u32, 32)
-LOAD(I64Load, i64, u64, 64)
-LOAD(F32Load, f32, u32, 32)
-LOAD(F64Load, f64, u64, 64)
-LOAD(I32Load8S, i32, s8, 8)
-LOAD(I32Load8U, i32, u8, 8)
-LOAD(I32Load16S, i32, s16, 16)
-LOAD(I32Load16U, i32, u16, 16)
-LOAD(I64Load8S, i64, s8, 8)
-LOAD(I64Load8U, i64, u8, 8)
-LOAD(I64Load16S, i64, s16, 16)
-LOAD(I64Load16U, i64, u16, 16)
-LOAD(I64Load32S, i64, s32, 32)
-LOAD(I64Load32U, i64, u32, 32)
-STORE(I32Store, i32, 32)
-STORE(I64Store, i64, 64)
-STORE(F32Store, f32, 32)
-STORE(F64Store, f64, 64)
-STORE(I32Store8, i32, 8)
-STORE(I32Store16, i32, 16)
-STORE(I64Store8, i64, 8)
-STORE(I64Store16, i64, 16)
-STORE(I64Store32, i64, 32)
-/* These move a vector's lower half, once all of it has been checked. */
-LOAD(V128Load, i64, u64, 64)
-STORE(V128Store, i64, 64)
+/* The last two move a vector's lower half, once all of it has been checked. */
+#define EACH_ACCESS(LOAD, STORE) \
+  LOAD(I32Load, i32, u32, 32, 32) \
+  LOAD(I64Load, i64, u64, 64, 64) \
+  LOAD(F32Load, f32, u32, 32, 32) \
+  LOAD(F64Load, f64, u64, 64, 64) \
+  LOAD(I32Load8S, i32, s8, 8, 32) \
+  LOAD(I32Load8U, i32, u8, 8, 32) \
+  LOAD(I32Load16S, i32, s16, 16, 32) \
+  LOAD(I32Load16U, i32, u16, 16, 32) \
+  LOAD(I64Load8S, i64, s8, 8, 32) \
+  LOAD(I64Load8U, i64, u8, 8, 32) \
+  LOAD(I64Load16S, i64, s16, 16, 32) \
+  LOAD(I64Load16U, i64, u16, 16, 32) \
+  LOAD(I64Load32S, i64, s32, 32, 32) \
+  LOAD(I64Load32U, i64, u32, 32, 32) \
+  STORE(I32Store, i32, 32, 32) \
+  STORE(I64Store, i64, 64, 64) \
+  STORE(F32Store, f32, 32, 32) \
+  STORE(F64Store, f64, 64, 64) \
+  STORE(I32Store8, i32, 8, 32) \
+  STORE(I32Store16, i32, 16, 32) \
+  STORE(I64Store8, i64, 8, 32) \
+  STORE(I64Store16, i64, 16, 32) \
+  STORE(I64Store32, i64, 32, 32) \
+  LOAD(V128Load, i64, u64, 64, 64) \
+  STORE(V128Store, i64, 64, 64)
+EACH_ACCESS(LOAD_ONE, STORE_ONE)
 
 /* Ranges move in aligned words where the layout cares, and in any 8 bytes where it does not.
  * There a range that is long enough first moves in runs, which drivers do not find for themselves. */

@@ -1,14 +1,22 @@
-/* The meaning of each numeric instruction, for both tiers.
+/* The meaning of each numeric instruction, for every tier.
  *
  * An operator that can trap has a companion `<name>_trap`, which gives the trap code or 0 and is
- * asked first. Arithmetic may give any NaN; whoever lets its bits be seen applies `canonical_*`. */
+ * asked first. Arithmetic may give any NaN; whoever lets its bits be seen applies `canonical_*`.
+ *
+ * This file is read after `scalars.cl`, and for lockstep once more after `masks.cl`. Those say
+ * what OF, TO, CHOOSE, SELDOM and LANE_BY_LANE mean for one value, and for a vector of lanes. */
 
 #define UNARY(result, name, param, meaning) \
-  INLINE result name(param a) { return (result)(meaning); }
+  INLINE OF(result) OF(name)(OF(param) a) { return TO(result, meaning); }
 #define BINARY(result, name, param, meaning) \
-  INLINE result name(param a, param b) { return (result)(meaning); }
+  INLINE OF(result) OF(name)(OF(param) a, OF(param) b) { return TO(result, meaning); }
+#define COMPARE(name, param, holds) BINARY(i32, name, param, TO(i32, holds) & 1)
 #define REINTERPRET(result, name, param) \
-  INLINE result name(param a) { union { param from; result to; } both; both.from = a; return both.to; }
+  INLINE OF(result) OF(name)(OF(param) a) { \
+    union { OF(param) from; OF(result) to; } both; \
+    both.from = a; \
+    return both.to; \
+  }
 
 REINTERPRET(i32, I32ReinterpretF32, f32)
 REINTERPRET(i64, I64ReinterpretF64, f64)
@@ -19,36 +27,36 @@ REINTERPRET(f64, F64ReinterpretI64, i64)
 UNARY(i32, i32_from, u64, a)
 UNARY(i64, i64_from, u64, a)
 UNARY(upper, upper_from, u64, a)
-UNARY(f32, f32_from, u64, F32ReinterpretI32((i32)a))
-UNARY(f64, f64_from, u64, F64ReinterpretI64(a))
+UNARY(f32, f32_from, u64, OF(F32ReinterpretI32)(TO(i32, a)))
+UNARY(f64, f64_from, u64, OF(F64ReinterpretI64)(a))
 UNARY(u64, i32_bits, i32, a)
 UNARY(u64, i64_bits, i64, a)
 UNARY(u64, upper_bits, upper, a)
-UNARY(u64, f32_bits, f32, I32ReinterpretF32(a))
-UNARY(u64, f64_bits, f64, I64ReinterpretF64(a))
+UNARY(u64, f32_bits, f32, OF(I32ReinterpretF32)(a))
+UNARY(u64, f64_bits, f64, OF(I64ReinterpretF64)(a))
 
-UNARY(f32, canonical_f32, f32, UNLIKELY(a != a) ? f32_from(0x7fc00000u) : a)
-UNARY(f64, canonical_f64, f64, UNLIKELY(a != a) ? f64_from(0x7ff8000000000000ul) : a)
+UNARY(f32, canonical_f32, f32, CHOOSE(f32, SELDOM(a != a), f32_from(0x7fc00000u), a))
+UNARY(f64, canonical_f64, f64, CHOOSE(f64, SELDOM(a != a), f64_from(0x7ff8000000000000ul), a))
 
 #define SIGN(bits) ((i##bits)1 << (bits - 1))
 
 #define INTEGER_OPERATORS(I, T, S, bits) \
-  UNARY(i32, I##Eqz, T, a == 0) \
-  BINARY(i32, I##Eq, T, a == b) \
-  BINARY(i32, I##Ne, T, a != b) \
-  BINARY(i32, I##LtS, T, (S)a < (S)b) \
-  BINARY(i32, I##LtU, T, a < b) \
-  BINARY(i32, I##GtS, T, (S)a > (S)b) \
-  BINARY(i32, I##GtU, T, a > b) \
-  BINARY(i32, I##LeS, T, (S)a <= (S)b) \
-  BINARY(i32, I##LeU, T, a <= b) \
-  BINARY(i32, I##GeS, T, (S)a >= (S)b) \
-  BINARY(i32, I##GeU, T, a >= b) \
-  UNARY(T, I##Clz, T, CLZ##bits(a)) \
-  UNARY(T, I##Ctz, T, POPCOUNT##bits(~a & (a - 1))) \
-  UNARY(T, I##Popcnt, T, POPCOUNT##bits(a)) \
-  UNARY(T, I##Extend8S, T, (S)(s8)a) \
-  UNARY(T, I##Extend16S, T, (S)(s16)a) \
+  UNARY(i32, I##Eqz, T, TO(i32, a == 0) & 1) \
+  COMPARE(I##Eq, T, a == b) \
+  COMPARE(I##Ne, T, a != b) \
+  COMPARE(I##LtS, T, TO(S, a) < TO(S, b)) \
+  COMPARE(I##LtU, T, a < b) \
+  COMPARE(I##GtS, T, TO(S, a) > TO(S, b)) \
+  COMPARE(I##GtU, T, a > b) \
+  COMPARE(I##LeS, T, TO(S, a) <= TO(S, b)) \
+  COMPARE(I##LeU, T, a <= b) \
+  COMPARE(I##GeS, T, TO(S, a) >= TO(S, b)) \
+  COMPARE(I##GeU, T, a >= b) \
+  LANE_BY_LANE(T, I##Clz, CLZ##bits(a)) \
+  LANE_BY_LANE(T, I##Popcnt, POPCOUNT##bits(a)) \
+  UNARY(T, I##Ctz, T, OF(I##Popcnt)(~a & (a - 1))) \
+  UNARY(T, I##Extend8S, T, TO(S, TO(s8, a))) \
+  UNARY(T, I##Extend16S, T, TO(S, TO(s16, a))) \
   BINARY(T, I##Add, T, a + b) \
   BINARY(T, I##Sub, T, a - b) \
   BINARY(T, I##Mul, T, a * b) \
@@ -56,53 +64,58 @@ UNARY(f64, canonical_f64, f64, UNLIKELY(a != a) ? f64_from(0x7ff8000000000000ul)
   BINARY(T, I##Or, T, a | b) \
   BINARY(T, I##Xor, T, a ^ b) \
   BINARY(T, I##Shl, T, a << (b & (bits - 1))) \
-  BINARY(T, I##ShrS, T, (S)a >> (b & (bits - 1))) \
+  BINARY(T, I##ShrS, T, TO(S, a) >> TO(S, b & (bits - 1))) \
   BINARY(T, I##ShrU, T, a >> (b & (bits - 1))) \
-  BINARY(T, I##Rotl, T, I##Shl(a, b) | I##ShrU(a, -b)) \
-  BINARY(T, I##Rotr, T, I##ShrU(a, b) | I##Shl(a, -b)) \
+  BINARY(T, I##Rotl, T, OF(I##Shl)(a, b) | OF(I##ShrU)(a, -b)) \
+  BINARY(T, I##Rotr, T, OF(I##ShrU)(a, b) | OF(I##Shl)(a, -b)) \
   BINARY(T, I##DivU, T, a / b) \
-  BINARY(T, I##DivS, T, (S)a / (S)b) \
+  BINARY(T, I##DivS, T, TO(S, a) / TO(S, b)) \
   BINARY(T, I##RemU, T, a % b) \
-  BINARY(T, I##RemS, T, (S)b == -1 ? 0 : (S)a % (S)b) \
-  BINARY(u32, I##DivU_trap, T, b == 0 ? TRAP_DivideByZero : 0) \
-  BINARY(u32, I##DivS_trap, T, \
-         a == SIGN(bits) && (S)b == -1 ? TRAP_IntegerOverflow : I##DivU_trap(a, b)) \
-  BINARY(u32, I##RemU_trap, T, I##DivU_trap(a, b)) \
-  BINARY(u32, I##RemS_trap, T, I##DivU_trap(a, b))
+  BINARY(T, I##RemS, T, TO(S, a) % TO(S, CHOOSE(T, b == ~(T)0, (T)1, b))) \
+  BINARY(i32, I##DivU_trap, T, CHOOSE(i32, b == 0, TRAP_DivideByZero, 0u)) \
+  BINARY(i32, I##DivS_trap, T, \
+         CHOOSE(i32, a == SIGN(bits) && b == ~(T)0, TRAP_IntegerOverflow, OF(I##DivU_trap)(a, b))) \
+  BINARY(i32, I##RemU_trap, T, OF(I##DivU_trap)(a, b)) \
+  BINARY(i32, I##RemS_trap, T, OF(I##DivU_trap)(a, b))
 
 INTEGER_OPERATORS(I32, i32, s32, 32)
 INTEGER_OPERATORS(I64, i64, s64, 64)
-UNARY(i64, I64Extend32S, i64, (s64)(s32)a)
+UNARY(i64, I64Extend32S, i64, TO(s64, TO(s32, a)))
 UNARY(i32, I32WrapI64, i64, a)
-UNARY(i64, I64ExtendI32S, i32, (s64)(s32)a)
+UNARY(i64, I64ExtendI32S, i32, TO(s64, TO(s32, a)))
 UNARY(i64, I64ExtendI32U, i32, a)
 
-/* In min and max, operands that are equal may be zeroes of either sign, and operands that are
- * unordered have a NaN for their sum. */
+#define BITS(T, a) OF(T##_bits)(a)
+/* Operands that are equal may be zeroes of either sign, and operands that are unordered have a NaN
+ * for their sum. */
+#define EXTREME(name, T, beats, merged) \
+  BINARY(T, name, T, CHOOSE(T, a beats b, a, CHOOSE(T, b beats a, b, \
+                     CHOOSE(T, a == b, OF(T##_from)(BITS(T, a) merged BITS(T, b)), a + b))))
+
 #define FLOAT_OPERATORS(F, T, bits) \
-  BINARY(i32, F##Eq, T, a == b) \
-  BINARY(i32, F##Ne, T, a != b) \
-  BINARY(i32, F##Lt, T, a < b) \
-  BINARY(i32, F##Gt, T, a > b) \
-  BINARY(i32, F##Le, T, a <= b) \
-  BINARY(i32, F##Ge, T, a >= b) \
-  UNARY(T, F##Abs, T, T##_from(T##_bits(a) & ~SIGN(bits))) \
-  UNARY(T, F##Neg, T, T##_from(T##_bits(a) ^ SIGN(bits))) \
-  BINARY(T, F##Copysign, T, T##_from(T##_bits(F##Abs(a)) | (T##_bits(b) & SIGN(bits)))) \
-  UNARY(T, F##Ceil, T, MATH##bits(ceil)(a)) \
-  UNARY(T, F##Floor, T, MATH##bits(floor)(a)) \
-  UNARY(T, F##Trunc, T, MATH##bits(trunc)(a)) \
-  UNARY(T, F##Nearest, T, MATH##bits(rint)(a)) \
-  UNARY(T, F##Sqrt, T, ROOT##bits(a)) \
+  COMPARE(F##Eq, T, a == b) \
+  COMPARE(F##Ne, T, a != b) \
+  COMPARE(F##Lt, T, a < b) \
+  COMPARE(F##Gt, T, a > b) \
+  COMPARE(F##Le, T, a <= b) \
+  COMPARE(F##Ge, T, a >= b) \
+  UNARY(T, F##Abs, T, OF(T##_from)(BITS(T, a) & ~SIGN(bits))) \
+  UNARY(T, F##Neg, T, OF(T##_from)(BITS(T, a) ^ SIGN(bits))) \
+  BINARY(T, F##Copysign, T, OF(T##_from)((BITS(T, a) & ~SIGN(bits)) | (BITS(T, b) & SIGN(bits)))) \
+  LANE_BY_LANE(T, F##Ceil, MATH##bits(ceil)(a)) \
+  LANE_BY_LANE(T, F##Floor, MATH##bits(floor)(a)) \
+  LANE_BY_LANE(T, F##Trunc, MATH##bits(trunc)(a)) \
+  LANE_BY_LANE(T, F##Nearest, MATH##bits(rint)(a)) \
+  LANE_BY_LANE(T, F##Sqrt, ROOT##bits(a)) \
   BINARY(T, F##Add, T, a + b) \
   BINARY(T, F##Sub, T, a - b) \
   BINARY(T, F##Mul, T, PRODUCT##bits(a, b)) \
-  BINARY(T, F##Div, T, (exact_##T)a / b) \
-  BINARY(T, F##Min, T, a < b ? a : b < a ? b : a == b ? T##_from(T##_bits(a) | T##_bits(b)) : a + b) \
-  BINARY(T, F##Max, T, a > b ? a : b > a ? b : a == b ? T##_from(T##_bits(a) & T##_bits(b)) : a + b) \
-  UNARY(T, F##ConvertI32S, i32, (s32)a) \
+  BINARY(T, F##Div, T, TO(exact_##T, a) / TO(exact_##T, b)) \
+  EXTREME(F##Min, T, <, |) \
+  EXTREME(F##Max, T, >, &) \
+  UNARY(T, F##ConvertI32S, i32, TO(s32, a)) \
   UNARY(T, F##ConvertI32U, i32, a) \
-  UNARY(T, F##ConvertI64S, i64, (s64)a) \
+  UNARY(T, F##ConvertI64S, i64, TO(s64, a)) \
   UNARY(T, F##ConvertI64U, i64, a)
 
 FLOAT_OPERATORS(F32, f32, 32)
@@ -111,15 +124,17 @@ UNARY(f32, F32DemoteF64, f64, a)
 UNARY(f64, F64PromoteF32, f32, a)
 
 /* A float fits an integer type if, with its fraction dropped, it is in range. */
-#define TRUNCATION(name, saturating, result, via, param, fits, least, most) \
-  UNARY(result, name, param, (via)a) \
-  UNARY(u32, name##_trap, param, fits ? 0 : a != a ? TRAP_InvalidConversion : TRAP_IntegerOverflow) \
-  UNARY(result, saturating, param, fits ? name(a) : a != a ? 0 : a < 0 ? least : most)
+#define TRUNCATION(name, saturating, T, via, param, fits, least, most) \
+  UNARY(T, name, param, TO(via, a)) \
+  UNARY(i32, name##_trap, param, \
+        CHOOSE(i32, fits, 0u, CHOOSE(i32, a != a, TRAP_InvalidConversion, TRAP_IntegerOverflow))) \
+  UNARY(T, saturating, param, \
+        CHOOSE(T, fits, OF(name)(a), CHOOSE(T, a != a, (T)0, CHOOSE(T, a < 0, least, most))))
 #define SIGNED_TRUNCATION(I, bits, F, param, fits) \
   TRUNCATION(I##Trunc##F##S, I##TruncSat##F##S, i##bits, s##bits, param, fits, SIGN(bits), ~SIGN(bits))
 #define UNSIGNED_TRUNCATION(I, bits, F, param, limit) \
   TRUNCATION(I##Trunc##F##U, I##TruncSat##F##U, i##bits, u##bits, param, (a > -1 && a < limit), \
-             0, ~(i##bits)0)
+             (i##bits)0, ~(i##bits)0)
 
 SIGNED_TRUNCATION(I32, 32, F32, f32, (a >= -0x1p31f && a < 0x1p31f))
 SIGNED_TRUNCATION(I32, 32, F64, f64, (a > -0x1p31 - 1 && a < 0x1p31))
@@ -129,3 +144,9 @@ UNSIGNED_TRUNCATION(I32, 32, F32, f32, 0x1p32f)
 UNSIGNED_TRUNCATION(I32, 32, F64, f64, 0x1p32)
 UNSIGNED_TRUNCATION(I64, 64, F32, f32, 0x1p64f)
 UNSIGNED_TRUNCATION(I64, 64, F64, f64, 0x1p64)
+
+#undef OF
+#undef TO
+#undef CHOOSE
+#undef SELDOM
+#undef LANE_BY_LANE

@@ -41,7 +41,7 @@ LANEWISE2(V128AndNot, u64, A(u64) & ~B(u64))
 LANEWISE2(V128Or, u64, A(u64) | B(u64))
 LANEWISE2(V128Xor, u64, A(u64) ^ B(u64))
 LANEWISE3(V128Bitselect, u64, (A(u64) & c.u64s[i]) | (B(u64) & ~c.u64s[i]))
-UNARY(i32, V128AnyTrue, v128, (a.u64s[0] | a.u64s[1]) != 0)
+INLINE i32 V128AnyTrue(v128 a) { return (a.u64s[0] | a.u64s[1]) != 0; }
 
 /* A lane whose number is not a constant is found by shifts, which keeps the vector in registers. */
 INLINE u64 lane_of(v128 v, u32 lane, u32 bits) {

@@ -41,6 +41,8 @@ constants! {
     BYTES_PER_FUEL = 16;
     /// Work that a slice is charged for a unit of interpreted fuel. Compiled fuel counts once.
     INTERPRETER_WEIGHT = 16;
+    /// Likewise for a unit that a warp uses in lockstep.
+    LOCKSTEP_WEIGHT = 4;
     /// Length of [`Lane::samples`].
     MAX_SAMPLES = 8;
     /// The most iovecs that one hypercall looks at.
@@ -84,6 +86,8 @@ constants! {
     FLAG_GROWTH_REFUSED = 4;
     /// The lane logs its calls and returns in place of its output. See `trace.cl`.
     FLAG_TRACED = 8;
+    /// The lane has more transfers than this launch holds.
+    FLAG_LOADING = 16;
 
     /// The lane stopped because its slice ran out. `reason` is the jump at which the interpreter
     /// last ran out of fuel, or 0.
@@ -144,6 +148,8 @@ records! {
         request_bytes: u64,
         /// Bytes of that request that earlier launches have posted.
         request_posted: u64,
+        /// A guess that lockstep code found wrong for the warp: a slot above a `pc`. Or 0.
+        miss: u64,
         /// Which lane of the group this is.
         place: u32,
         /// `FLAG_*` bits.

@@ -178,3 +178,13 @@ macro_rules! define_operators {
 }
 
 with_operators!(define_operators);
+
+impl Op {
+    /// The bytes that must be in bounds for it.
+    pub const fn access_bytes(self) -> u8 {
+        match self.class() {
+            Class::Load(bytes) | Class::Store(bytes) => bytes,
+            _ => 0,
+        }
+    }
+}

@@ -8,12 +8,14 @@ use std::fmt::{Result, Write};
 pub struct Target {
     /// How many lanes' memories are interleaved. 1 is the contiguous layout.
     pub interleave: u32,
-    /// How many lanes the dispatcher keeps together, which is the work-group size.
+    /// How many lanes the dispatcher keeps together.
     pub warp: u32,
     /// Whether the device can access memory at any alignment.
     pub unaligned: bool,
     /// Whether heaps are made of frames from a pool.
     pub paged: bool,
+    /// Whether a warp is one work-item, which runs it as vectors, and not a work-group.
+    pub lockstep: bool,
 }
 
 impl Target {
@@ -22,12 +24,22 @@ impl Target {
 
     /// A CPU that runs one lane at a time.
     pub const fn scalar(interleave: u32) -> Self {
-        Self { interleave, warp: 1, unaligned: true, paged: false }
+        Self { interleave, warp: 1, unaligned: true, paged: false, lockstep: false }
     }
 
     /// A device that runs warps.
     pub const fn warps(interleave: u32) -> Self {
-        Self { interleave, warp: Self::WIDTH, unaligned: false, paged: false }
+        Self { interleave, warp: Self::WIDTH, unaligned: false, paged: false, lockstep: false }
+    }
+
+    /// A CPU whose vectors hold `width` words: 8 or 16.
+    pub const fn lockstep(width: u32) -> Self {
+        Self { warp: width, lockstep: true, ..Self::scalar(width) }
+    }
+
+    /// How many records of a mailbox each work-item takes, and how many work-items make a group.
+    pub const fn work_sizes(self) -> (u32, u32) {
+        if self.lockstep { (self.warp, 1) } else { (1, self.warp) }
     }
 
     /// The same with paged heaps.
@@ -76,10 +88,11 @@ pub fn kernel_source(target: Target, code: Code) -> String {
 
 /// The start of every kernel's source, which hides the differences between the dialects.
 pub fn prelude(target: Target) -> String {
-    let Target { interleave, warp, unaligned, paged } = target;
+    let Target { interleave, unaligned, paged, lockstep, .. } = target;
+    let (warp, lockstep) = (target.work_sizes().1, if lockstep { target.warp } else { 0 });
     let [unaligned, paged] = [unaligned, paged].map(u8::from);
     format!("#define INTERLEAVE {interleave}u\n#define WARP {warp}\n#define UNALIGNED {unaligned}\n")
-        + &format!("#define PAGED {paged}\n")
+        + &format!("#define PAGED {paged}\n#define LOCKSTEP {lockstep}\n")
         + files!("prelude.cl")
 }
 
@@ -94,17 +107,24 @@ fn write_source(out: &mut String, target: Target, code: Code) -> Result {
     header::definitions(out)?;
     header::operator_cases(out, |number| compiled.is_none_or(|code| code.opcodes[number]))?;
     header::vector_cases(out, vector_ops)?;
-    out.push_str(files!("numeric.cl"));
+    out.push_str(files!("scalars.cl", "numeric.cl"));
     if !vector_ops.is_empty() {
         out.push_str(files!("vector.cl"));
     }
     out.push_str(files!("layout.cl", "memory.cl", "vm.cl", "copy.cl", "pages.cl", "bulk.cl", "exception.cl"));
     out.push_str(files!("request.cl", "replay.cl", "trace.cl", "interpreter.cl"));
+    if target.lockstep {
+        out.push_str(files!("lockstep/masks.cl", "numeric.cl", "lockstep/rows.cl", "lockstep/warp.cl"));
+    }
     if let Some(code) = compiled {
-        out.push_str(files!("compiled.cl"));
+        out.push_str(if target.lockstep { files!("lockstep/compiled.cl") } else { files!("compiled.cl") });
         out.push_str("\n/* ---- hot functions ---- */\n");
         out.push_str(&code.source);
     }
-    out.push_str(files!("dispatch.cl", "transfer.cl", "kernels.cl"));
+    out.push_str(files!("dispatch.cl", "transfer.cl", "record.cl"));
+    out.push_str(match target.lockstep {
+        true => files!("lockstep/dispatch.cl", "lockstep/kernels.cl"),
+        false => files!("kernels.cl"),
+    });
     Ok(())
 }

@@ -30,7 +30,7 @@ fn with_64(instruction: Instruction, bits: u64) -> Instruction {
     Instruction { x: bits as u32, y: (bits >> 32) as u32, ..instruction }
 }
 
-fn with_32(instruction: Instruction, bits: u64) -> Instruction {
+pub(crate) fn with_32(instruction: Instruction, bits: u64) -> Instruction {
     Instruction { b: bits as u16, to: (bits >> 16) as u16, ..instruction }
 }
 

@@ -21,7 +21,7 @@ mod types;
 mod validate;
 
 pub use debug::{Local, Slack};
-pub use hot::{HotCode, MAX_HOT_FUNCTION_SIZE, Stores};
+pub use hot::{HotCode, MAX_HOT_FUNCTION_SIZE, MAX_LOCKSTEP_SIZE, Misses, Stores};
 pub use link::{Import, ImportKind, Linked};
 pub use module::Export;
 pub use program::{Program, Site};

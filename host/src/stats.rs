@@ -28,6 +28,8 @@ pub struct Stats {
     pub fuel: u64,
     /// The part of that fuel, from 0 to 1, that compiled code used.
     pub compiled_share: f64,
+    /// The part of that fuel that lanes used while they were in lockstep.
+    pub lockstep_share: f64,
     /// Of the work that warps had room for while they ran, the part that their jobs did.
     pub active_share: f64,
     /// Since the run began.

@@ -22,8 +22,19 @@ pub(super) struct Cluster {
     /// The first access's address is the sum of these, as they are where the check stands.
     pub anchor: (Operand, Option<Operand>),
     /// How far below that address the range starts.
-    pub below: u32,
+    below: u32,
     pub bytes: u64,
+}
+
+pub(super) fn sum((base, addend): (Operand, Option<Operand>)) -> String {
+    addend.map_or(base.to_string(), |addend| format!("{base} + {addend}"))
+}
+
+impl Cluster {
+    /// The start of its range, in C.
+    pub fn start(&self) -> String {
+        sum(self.anchor) + &if self.below > 0 { format!(" - {}u", self.below) } else { String::new() }
+    }
 }
 
 /// A paged store's check that its block is the lane's own, which is its bounds check too.
@@ -133,7 +144,7 @@ impl Plan {
 
 impl Open {
     fn offer(&mut self, position: usize, delta: i32, offset: u32, op: Op, branches: usize) {
-        let (Class::Load(bytes) | Class::Store(bytes)) = op.class() else { return };
+        let bytes = op.access_bytes();
         let delta = i64::from(delta.wrapping_sub(self.first_delta));
         let start = delta + i64::from(offset);
         let (low, high) = (self.low.min(delta), self.high.max(start + i64::from(bytes)));

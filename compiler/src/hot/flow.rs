@@ -35,8 +35,11 @@ impl Flow {
         let loop_depth = loop_depths(function)?;
         let mut flow =
             Self { vars: vars.into_iter().collect(), live: Vec::new(), seen: Vec::new(), loop_depth };
-        flow.live = flow.solve(function, |_, _| true);
-        flow.seen = flow.solve(function, shows_operand_bits);
+        let whole = 0..function.body.len();
+        flow.live = flow.solve(function, whole.clone(), |kind, _, add| kind.uses().for_each(add));
+        flow.seen = flow.solve(function, whole, |kind, result_is_seen, add| {
+            kind.uses().filter(|_| shows_operand_bits(kind, result_is_seen)).for_each(add)
+        });
         let saves = function.body.iter().zip(&flow.live).map(|(inst, live)| match inst.kind {
             Kind::Call(_) | Kind::Bulk(_) | Kind::Loop(_) => live.count_ones(..),
             Kind::Store { .. } if stores == Stores::Paged => live.count_ones(..),
@@ -45,30 +48,36 @@ impl Flow {
         (saves.sum::<usize>() <= MAX_SAVES).then_some(flow)
     }
 
-    fn index(&self, var: Var) -> usize {
+    pub fn index(&self, var: Var) -> usize {
         self.vars.binary_search(&var).expect("every variable was collected")
     }
 
-    /// The variables that reach an instruction for which `counts` holds, given whether its result does.
-    fn solve(&self, function: &Function, counts: impl Fn(&Kind, bool) -> bool) -> Vec<FixedBitSet> {
-        let mut before = vec![FixedBitSet::with_capacity(self.vars.len()); function.body.len() + 1];
+    /// The variables that count before each instruction of `range`, and at its end. `visit` is told
+    /// whether an instruction's result counts, and adds those of its operands that do.
+    pub fn solve(
+        &self,
+        function: &Function,
+        range: Range<usize>,
+        visit: impl Fn(&Kind, bool, &mut dyn FnMut(Var)),
+    ) -> Vec<FixedBitSet> {
+        let mut before = vec![FixedBitSet::with_capacity(self.vars.len()); range.len() + 1];
         let mut set = before[0].clone();
         let mut changed = true;
         while std::mem::take(&mut changed) {
-            for (position, inst) in function.body.iter().enumerate().rev() {
+            set.clear();
+            for (place, inst) in function.body[range.clone()].iter().enumerate().rev() {
                 if !inst.kind.falls_through() {
                     set.clear();
                 }
-                for label in inst.kind.targets() {
-                    set.union_with(&before[function.labels[label.index()].position]);
+                let targets = inst.kind.targets().iter().map(|label| function.labels[label.index()].position);
+                for target in targets.filter(|target| range.contains(target)) {
+                    set.union_with(&before[target - range.start]);
                 }
                 let result_counts = inst.kind.defs().iter().any(|&var| set[self.index(var)]);
                 inst.kind.defs().iter().for_each(|&var| set.remove(self.index(var)));
-                if counts(&inst.kind, result_counts) {
-                    set.extend(inst.kind.uses().map(|var| self.index(var)));
-                }
-                changed |= matches!(inst.kind, Kind::Loop(_)) && before[position] != set;
-                before[position].clone_from(&set);
+                visit(&inst.kind, result_counts, &mut |var| set.insert(self.index(var)));
+                changed |= matches!(inst.kind, Kind::Loop(_)) && before[place] != set;
+                before[place].clone_from(&set);
             }
         }
         before

@@ -2,19 +2,30 @@
 //!
 //! `flow` finds which variables matter where, `calls` which calls are C calls, `bounds` which
 //! accesses share a check, and `resume` how to get back into a function. `write` then writes
-//! each one. The source names things by index alone: none of a module's text is in it.
+//! each one for a single lane, and `lockstep` for a warp. The source names things by index alone:
+//! none of a module's text is in it.
+
+macro_rules! line {
+    ($writer:expr, $($format:tt)*) => {{
+        let text = format!($($format)*);
+        $writer.line(&text)
+    }};
+}
 
 mod bounds;
 mod calls;
 mod flow;
+mod lockstep;
 mod resume;
 mod write;
+
+pub use lockstep::{MAX_LOCKSTEP_SIZE, Misses};
 
 use crate::Program;
 use crate::bytecode::{self, control};
 use crate::ir::{self, Kind, Operand};
 use flow::Flow;
-use gpuwasm_cl::abi::Instruction;
+use gpuwasm_cl::abi::{Instruction, SPACE_HEAP};
 use gpuwasm_cl::{CompiledCode, Control, Opcode};
 use std::collections::BTreeMap;
 use std::fmt::{self, Write};
@@ -76,17 +87,30 @@ impl Hot {
 impl Program {
     /// Compiles those of `functions` that can be compiled.
     pub fn compile(&self, functions: impl IntoIterator<Item = u32>, stores: Stores) -> HotCode {
-        let hot: BTreeMap<_, _> =
-            functions.into_iter().filter_map(|index| Some((index, self.analyse(index, stores)?))).collect();
-        let mut opcodes = vec![false; Opcode::all().len()];
-        self.code().iter().for_each(|instruction| opcodes[usize::from(instruction.op)] = true);
-        let mut result = HotCode {
-            functions: hot.len(),
-            compiled: CompiledCode { source: String::new(), opcodes, vector_ops: self.vector_ops() },
-            code: self.code().to_vec(),
-        };
+        let hot = self.analyse_all(functions.into_iter(), stores);
+        let mut result = self.uncompiled(hot.len());
         self.write(&hot, &mut result).expect("writing to a string cannot fail");
         result
+    }
+
+    fn uncompiled(&self, functions: usize) -> HotCode {
+        let mut opcodes = vec![false; Opcode::all().len()];
+        self.code().iter().for_each(|instruction| opcodes[usize::from(instruction.op)] = true);
+        HotCode {
+            functions,
+            compiled: CompiledCode { source: String::new(), opcodes, vector_ops: self.vector_ops() },
+            code: self.code().to_vec(),
+        }
+    }
+
+    /// Memory never shrinks.
+    fn is_always_in_bounds(&self, address: Operand, offset: u32, bytes: u8) -> bool {
+        let initial = self.initial_bytes()[SPACE_HEAP as usize];
+        matches!(address, Operand::Const(_, base) if base + u64::from(offset) + u64::from(bytes) <= initial)
+    }
+
+    fn analyse_all(&self, functions: impl Iterator<Item = u32>, stores: Stores) -> BTreeMap<u32, Hot> {
+        functions.filter_map(|index| Some((index, self.analyse(index, stores)?))).collect()
     }
 
     fn analyse(&self, index: u32, stores: Stores) -> Option<Hot> {

@@ -19,6 +19,8 @@ pub(super) enum Landing {
 
 pub(super) struct Hop {
     pub landing: Landing,
+    /// Where that is in the IR.
+    pub position: usize,
     /// The resume point at the landing itself, unless an earlier landing has the same `pc`.
     pub arrives: Option<u32>,
     /// The resume points that further hops lead to.
@@ -39,6 +41,7 @@ impl Plan {
         let mut open: Vec<(Option<u32>, Vec<Hop>)> = vec![(None, Vec::new())];
         let hop = |landing, arrives, passes, position| Hop {
             landing,
+            position,
             arrives,
             passes,
             restores: function.flow.live_before(position).collect(),

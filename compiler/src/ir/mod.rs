@@ -30,6 +30,12 @@ pub(crate) enum Operand {
     Const(Type, u64),
 }
 
+impl From<Var> for Operand {
+    fn from(var: Var) -> Self {
+        Self::Var(var)
+    }
+}
+
 impl Operand {
     pub fn ty(self) -> Type {
         match self {

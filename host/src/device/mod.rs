@@ -92,6 +92,8 @@ pub struct DeviceInfo {
     /// Why it cannot be used and what might mend that, if it cannot.
     pub unusable: Option<String>,
     pub(crate) max_allocation: u64,
+    /// The lanes that it can run in lockstep, if it is a CPU with a compiler.
+    pub(crate) vector_lanes: Option<u32>,
 }
 
 impl fmt::Display for DeviceInfo {
@@ -146,7 +148,7 @@ pub(crate) fn open(choice: DeviceChoice, threads: usize, as_gpu: bool) -> Result
         bail!("device {info} is unusable: {reason}");
     }
     if as_gpu && info.kind == DeviceKind::Cpu {
-        info.kind = DeviceKind::Gpu;
+        (info.kind, info.vector_lanes) = (DeviceKind::Gpu, None);
     }
     match info.id {
         DeviceChoice::OpenCl(Some(number)) => Ok(Arc::new(opencl::OpenCl::open(number, info)?)),
@@ -223,9 +225,9 @@ pub(crate) struct Launch {
     /// The bytes of the mailbox that go to the device, and those that come back.
     pub upload: Range<usize>,
     pub download: Range<usize>,
-    /// How many lanes' records it holds: a multiple of `warp`.
-    pub records: usize,
-    pub warp: usize,
+    /// A multiple of `work_group`.
+    pub work_items: usize,
+    pub work_group: usize,
     /// Whether `data_init` runs before `wasm_entry`.
     pub initialises: bool,
 }

@@ -38,6 +38,7 @@ pub(super) fn info() -> DeviceInfo {
         memory: MEMORY,
         unusable: None,
         max_allocation: MEMORY,
+        vector_lanes: None,
     }
 }
 
@@ -141,7 +142,7 @@ fn run(mut launch: Launch) -> Completed {
     let mailbox = AtomicPtr::new(launch.mailbox.as_mut_ptr().cast::<u8>());
     let (buffers, initialises) = (&launch.buffers, launch.initialises);
     // A thread may run another launch's lanes in between, so each lane is timed by itself.
-    let lane_seconds = (0..launch.records as u32).into_par_iter().with_max_len(1).map(|record| {
+    let lane_seconds = (0..launch.work_items as u32).into_par_iter().with_max_len(1).map(|record| {
         let started = Instant::now();
         let [module, code, heaps, stacks, tables, maps, pool] =
             buffers.each_ref().map(|buffer| buffer.get::<MmapRaw>().as_mut_ptr());
@@ -164,6 +165,7 @@ fn run(mut launch: Launch) -> Completed {
         }
         started.elapsed().as_secs_f64()
     });
-    let kernel_seconds = lane_seconds.sum::<f64>() / launch.records.min(rayon::current_num_threads()) as f64;
+    let kernel_seconds =
+        lane_seconds.sum::<f64>() / launch.work_items.min(rayon::current_num_threads()) as f64;
     Completed { mailbox: launch.mailbox, kernel_seconds, transfer_seconds: 0.0 }
 }

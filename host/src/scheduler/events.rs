@@ -7,7 +7,7 @@ use std::task::{Wake, Waker};
 use std::time::Instant;
 
 pub(super) enum Event {
-    /// The launch of the group with this number has ended, at this time.
+    /// The launch of the group with this number ended at this time.
     Completed(usize, Instant),
     /// A [`Bell`] has rung.
     Rung,

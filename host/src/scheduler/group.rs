@@ -27,6 +27,8 @@ pub(super) struct Group {
     /// By place.
     pub tasks: Vec<Option<Box<Task>>>,
     residues: Vec<Residue>,
+    /// By warp, how many jobs it last started with.
+    filled: Vec<usize>,
     /// The warp that goes first in the next launch.
     next_warp: usize,
     running: Option<(Manifest, Instant)>,
@@ -80,6 +82,7 @@ impl Group {
             home: Home { storage, tiers: batch.module.tiers(shape.target) },
             tasks: std::iter::repeat_with(|| None).take(shape.lanes).collect(),
             residues: vec![Residue::default(); shape.lanes],
+            filled: vec![0; shape.lanes.div_ceil(shape.target.warp as usize)],
             next_warp: 0,
             running: None,
             spare: Vec::new(),
@@ -118,6 +121,14 @@ impl Group {
     pub fn seat(&mut self, batch: &Batch, place: usize, mut task: Box<Task>) {
         task.orders.set_up(batch.program(), self.residues[place]);
         self.tasks[place] = Some(task);
+        let warp = self.shape().target.warp as usize;
+        self.filled[place / warp] = place % warp + 1;
+    }
+
+    /// Of the lanes of the warps that have had jobs, the share that last started with one.
+    pub fn filled_share(&self) -> f64 {
+        let warps = self.filled.iter().filter(|&&jobs| jobs > 0).count().max(1);
+        self.filled.iter().sum::<usize>() as f64 / (warps * self.shape().target.warp as usize) as f64
     }
 
     /// Sends off the jobs that have nothing to do, and says when to try again for the rest of them.

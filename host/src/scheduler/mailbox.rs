@@ -32,6 +32,8 @@ const MIN_WINDOW: u64 = 256;
 const CALL_LOG_WINDOW: u64 = 64 << 10;
 /// Launches without a turn after which a lane goes first in its warp.
 const PATIENCE: u32 = 2;
+/// In lockstep a lane that goes ahead may never be joined again.
+const LOCKSTEP_PATIENCE: u32 = 32;
 
 /// A buffer whose every part is 8-byte aligned.
 pub(super) struct Words(Vec<u64>);
@@ -104,7 +106,8 @@ impl<'a> Mailbox<'a> {
     /// Adds a record for each lane of the warp that starts at place `first`.
     pub fn add_warp(&mut self, first: usize, tasks: &mut [Option<Box<Task>>], slice: u32) {
         let waits = tasks.iter().map(|task| task.as_ref().map_or(0, |task| task.passed_over)).zip(0..);
-        let favoured = waits.max().filter(|&(wait, _)| wait >= PATIENCE).map(|(_, lane)| lane);
+        let patience = if self.storage.shape.target.lockstep { LOCKSTEP_PATIENCE } else { PATIENCE };
+        let favoured = waits.max().filter(|&(wait, _)| wait >= patience).map(|(_, lane)| lane);
         let cut = self.terms.sampling.and_then(|sampling| sampling.cut(slice));
         for lane in 0..self.storage.shape.target.warp as usize {
             let record = match tasks.get_mut(lane).and_then(Option::as_mut).filter(|task| task.has_work()) {
@@ -112,7 +115,7 @@ impl<'a> Mailbox<'a> {
                     task.cut = cut;
                     self.add_task(first + lane, task, slice, favoured == Some(lane))
                 }
-                None => Lane { slice, ..Lane::default() },
+                None => Lane { place: (first + lane) as u32, slice, ..Lane::default() },
             };
             self.lanes
                 .push(Lane { slice: cut.map_or(record.slice, |cut| cut.slice.min(record.slice)), ..record });
@@ -146,7 +149,9 @@ impl<'a> Mailbox<'a> {
             lane.slice = left.saturating_mul(INTERPRETER_WEIGHT.into()).min(slice.into()) as u32;
             lane.sample_phase = u32::MAX;
         }
-        if self.add_orders(&task.orders, allowance, &mut lane) && task.is_calling() {
+        if !self.add_orders(&task.orders, allowance, &mut lane) {
+            lane.flags |= abi::FLAG_LOADING;
+        } else if task.is_calling() {
             let mut window = task.appetite.window.unwrap_or(self.terms.usual_window);
             if task.call_log.is_some() {
                 (window, lane.flags) = (window.max(CALL_LOG_WINDOW), lane.flags | abi::FLAG_TRACED);
@@ -243,14 +248,15 @@ impl<'a> Mailbox<'a> {
         let end = outbox + self.outbox_bytes as usize;
         words.resize(end / 8, 0);
         let [heaps, stacks, tables, maps, pool] = self.storage.buffers.clone();
+        let (records_per_item, work_group) = shape.target.work_sizes();
         let launch = Launch {
             kernel: loaded.kernel,
             buffers: [loaded.data, loaded.code, heaps, stacks, tables, maps, pool],
             mailbox: words,
             upload: 0..outbox,
             download: frames_taken as usize..end,
-            records: self.lanes.len(),
-            warp: shape.target.warp as usize,
+            work_items: self.lanes.len() / records_per_item as usize,
+            work_group: work_group as usize,
             initialises: self.initialises,
         };
         (

@@ -34,6 +34,7 @@ pub(super) struct Report {
     /// The work that lanes did, and that they would have done had none waited for its warp.
     pub active_work: u64,
     pub possible_work: u64,
+    pub warps: usize,
     pub kernel_seconds: f64,
     pub transfer_seconds: f64,
     /// It counts those that the pool did not have, too.
@@ -71,6 +72,8 @@ impl Manifest {
         let (on_gpu, whole) = (device.kind == DeviceKind::Gpu, kernel_seconds + transfer_seconds);
         let cores = if on_gpu { 1 } else { (lanes.len() / self.warp).min(device.compute_units as usize) };
         report.activity.seconds = kernel_seconds * cores as f64;
+        report.activity.misses.extend(lanes.iter().map(|lane| lane.miss).filter(|&miss| miss != 0));
+        report.warps = lanes.len() / self.warp;
         let own_work = |entry: &Entry| {
             1.0 + f64::from(lanes[entry.record].transfer_work) + f64::from(lanes[entry.record].work)
         };
@@ -102,6 +105,8 @@ impl Report {
         self.activity.interpreted += after.interpreted - before.interpreted;
         let samples = after.samples.iter().take_while(|&&pc| pc != 0);
         self.activity.samples.extend(samples.map(|&pc| (pc, after.sample_period)));
+        let was_cut_short = after.hypercall_num == abi::HYPERCALL_NONE && after.work > 0;
+        self.activity.stops.extend(was_cut_short.then_some(after.pc));
     }
 }
 

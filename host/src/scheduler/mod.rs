@@ -13,6 +13,7 @@ mod events;
 mod group;
 mod import;
 mod lobby;
+mod lockstep;
 mod mailbox;
 mod manifest;
 mod orders;
@@ -36,6 +37,7 @@ pub(crate) use lobby::{Arrival, Source};
 pub(crate) use task::{Call, Task};
 
 use crate::device::Queue;
+use crate::tiering::Contest;
 use crate::verify::Verifier;
 use crate::{Batch, Outcome, Stats, Status};
 use answers::Answerer;
@@ -45,6 +47,7 @@ use crew::Crew;
 use events::{Event, Events};
 use group::Group;
 use lobby::Lobby;
+use lockstep::Referee;
 use mailbox::Terms;
 use pace::Pace;
 use service::{Service, Verdict};
@@ -88,6 +91,7 @@ pub(crate) struct Scheduler {
     /// When a parked job that holds up another should give up its lane.
     next_clearing: Option<Instant>,
     pace: Pace,
+    referee: Option<Referee>,
     answerer: Option<Answerer>,
     service: Service,
     crew: Crew,
@@ -117,6 +121,7 @@ impl Scheduler {
             crew: Crew::default(),
             next_clearing: None,
             pace: Pace::new(&batch),
+            referee: Contest::new(&batch).map(Referee::new),
             service: Service::new(batch.clone(), events.parked.waker.clone(), blocks),
             events,
             tally: Tally::new(&batch),
@@ -240,6 +245,7 @@ impl Scheduler {
         };
         let events = self.events.sender.clone();
         self.watch.submitted[number] = Instant::now();
+        self.referee.iter_mut().for_each(|referee| referee.launch(number));
         queue
             .submit(launch, Box::new(move || _ = events.send(Event::Completed(number, Instant::now()))))
             .context("cannot launch a kernel")?;
@@ -254,7 +260,7 @@ impl Scheduler {
         };
         let report = group.unpack(&self.batch, self.tally.habits, queue.collect()?);
         self.pace.adapt(&report);
-        self.tally.launch(&report);
+        self.tally.launch(&report, group.shape().target.lockstep);
         self.watch.launch(&self.batch, (number, &mut group), &report, ended);
         for (place, verdict) in self.crew.service(&self.batch, &self.service, &mut group, &mut *queue) {
             let seat = &mut group.tasks[place];
@@ -273,6 +279,7 @@ impl Scheduler {
         }
         self.watch.service(&self.batch, (number, &mut group), &report, &self.service);
         group.grow(&self.batch, &mut *queue);
+        self.judge(number, &mut group, &report, ended);
         (self.groups[number], self.queues[number]) = (Some(group), Some(queue));
         Ok(())
     }
@@ -341,6 +348,8 @@ impl Scheduler {
 impl Drop for Scheduler {
     /// Idle queues go back to the engine. Dropping the others waits for their launches.
     fn drop(&mut self) {
+        self.tally.end_run();
+        self.referee.iter().for_each(|referee| referee.contest.end_run(self.known_jobs()));
         for (queue, group) in self.queues.iter_mut().zip(&self.groups) {
             let is_running = group.as_ref().is_some_and(Group::is_running);
             queue

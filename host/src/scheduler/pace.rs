@@ -14,6 +14,7 @@ pub(super) const MAX_APPETITE: u64 = 128 << 20;
 /// Where the order is fixed, no slice may depend on time.
 const FIXED_SLICE: u32 = 4 << 20;
 const MIN_WORK: f64 = 20_000.0;
+const JITTERED_WORK: f64 = 1e6;
 
 pub(super) struct Pace {
     /// What a core, or a GPU's warp, does in the target time.
@@ -21,16 +22,19 @@ pub(super) struct Pace {
     /// `None` where each launch takes every warp: on a GPU, and where the order is fixed.
     cores: Option<f64>,
     forced: Option<u32>,
+    /// Whether slices are short and of random lengths, so that their ends are samples.
+    pub jitters: bool,
 }
 
 impl Pace {
     pub fn new(batch: &Batch) -> Self {
         let (engine, is_fixed) = (&batch.module.0.engine, batch.inspection.has_fixed_order());
         Self {
-            work: if engine.0.target.warp == 1 { 16e6 } else { 2e5 },
+            work: if engine.0.target.work_sizes().1 == 1 { 16e6 } else { 2e5 },
             cores: (engine.device().kind != DeviceKind::Gpu && !is_fixed)
                 .then_some(engine.device().compute_units.into()),
             forced: batch.tuning.slice.or(is_fixed.then_some(FIXED_SLICE)),
+            jitters: false,
         }
     }
 
@@ -45,6 +49,7 @@ impl Pace {
             Some(_) => f64::from(appetite).max(self.launch_work() / warps as f64).min(self.work / 2.0),
             None => self.work,
         };
+        let slice = if self.jitters { slice.min(JITTERED_WORK) * fastrand::f64() } else { slice };
         self.forced.unwrap_or(slice.max(1.0) as u32)
     }
 

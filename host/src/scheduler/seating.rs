@@ -11,6 +11,7 @@ impl Scheduler {
     /// anew for it.
     pub(super) fn refill(&mut self, number: usize, source: &mut Source) -> Result<()> {
         let (mut place, habits) = (None, self.tally.habits);
+        let mut drains = self.should_drain(number);
         let is_outdated =
             |group: &mut Group| group.shape().is_outdated(&self.batch, habits) && group.is_empty();
         if self.lobby.taken + 2 < self.expected_jobs {
@@ -21,7 +22,9 @@ impl Scheduler {
         while let Some((task, evicted)) = self.lobby.peek(&self.batch, source, &self.events.source.waker) {
             let needs = task.needs;
             if let Some(group) = &mut self.groups[number] {
-                place = group.vacancy(place, open).filter(|_| group.shape().admits(task, evicted));
+                place = group
+                    .vacancy(place, open)
+                    .filter(|_| group.shape().admits(task, evicted) && (evicted || !drains));
                 if let Some((place, task)) = place.and_then(|place| Some((place, self.lobby.pop()?))) {
                     group.seat(&self.batch, place, task);
                     continue;
@@ -37,6 +40,7 @@ impl Scheduler {
             if !self.reshape(number, needs, evicted)? {
                 return Ok(());
             }
+            (drains, place) = (false, None);
             open = self.groups[number].as_ref().map_or(0, |group| open_lanes(group, &self.batch));
         }
         Ok(())
@@ -54,9 +58,11 @@ impl Scheduler {
             let jobs =
                 self.expected_jobs.saturating_sub(self.lobby.taken - 1).clamp(1, self.batch.lanes) as usize;
             let groups = self.groups.iter().filter(|group| group.is_none()).count();
+            let referee = self.referee.as_ref().filter(|referee| referee.prefers_lockstep);
+            let lockstep = referee.map(|referee| referee.contest.target);
             Shape::for_new(
                 &self.batch,
-                Demand { needs, habits: self.tally.habits, frames: self.frames, jobs, groups },
+                Demand { needs, habits: self.tally.habits, frames: self.frames, jobs, groups, lockstep },
             )
         };
         // The module's own buffers come first, since they cannot shrink.

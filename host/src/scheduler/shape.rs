@@ -14,6 +14,7 @@ const GPU_LANES_PER_UNIT: u64 = 1024;
 /// little and end within a launch, so it takes many of them to fill one.
 const CPU_LANES_PER_CORE: std::ops::RangeInclusive<u64> = 2..=32;
 const CPU_BRISK_LANES_PER_CORE: u64 = 128;
+const CPU_WARPS_PER_CORE: u64 = 4;
 const CPU_FIRST_LANES_PER_CORE: u64 = 8;
 const CPU_USUAL_BYTES_PER_CORE: u64 = 16 << 20;
 const CPU_MAX_BYTES_PER_CORE: u64 = 512 << 20;
@@ -40,6 +41,8 @@ pub(super) struct Shape {
     pub narrowed: bool,
     /// Whether it is for jobs that end almost at once.
     pub brisk: bool,
+    /// Whether it was made because the contest preferred lockstep. It takes no job that has left a lane.
+    pub contends: bool,
 }
 
 /// What is known of the jobs that a new group is for.
@@ -52,6 +55,8 @@ pub(super) struct Demand {
     /// How many are still to come, over this group and the others that have no lanes yet.
     pub jobs: usize,
     pub groups: usize,
+    /// In place of the engine's.
+    pub lockstep: Option<Target>,
 }
 
 impl Shape {
@@ -67,7 +72,8 @@ impl Shape {
             if on_gpu || holds_all(batch) { SCANT_STACK_BYTES } else { AMPLE_STACK_BYTES };
 
         let brisk = holds_all(batch) && !batch.warm || demand.habits.is_some_and(|habits| habits.is_brisk());
-        let one = Self { brisk, ..Self::one_row(engine.0.target, capacity, demand.frames) };
+        let (target, contends) = (demand.lockstep.unwrap_or(engine.0.target), demand.lockstep.is_some());
+        let one = Self { brisk, contends, ..Self::one_row(target, capacity, demand.frames) };
         // A GPU wants all its lanes in one launch, and a CPU wants both groups busy.
         let lanes = one.useful_lanes(batch).min(if on_gpu {
             demand.jobs
@@ -90,7 +96,7 @@ impl Shape {
     fn one_row(target: Target, capacity: [u64; 3], frames: u32) -> Self {
         let (lanes, frames) = (target.interleave as usize, if target.paged { frames } else { 0 });
         let capacity = capacity.map(|bytes| bytes.next_multiple_of(GRAIN));
-        Self { target, lanes, capacity, frames, narrowed: false, brisk: false }
+        Self { target, lanes, capacity, frames, narrowed: false, brisk: false, contends: false }
     }
 
     /// How many lanes of such rows the budget allows.
@@ -116,6 +122,12 @@ impl Shape {
         let per_unit = match device.kind {
             _ if holds_all(batch) => return u32::MAX as usize,
             DeviceKind::Gpu => GPU_LANES_PER_UNIT,
+            _ if self.target.lockstep => {
+                let warp = u64::from(self.target.warp);
+                (CPU_USUAL_BYTES_PER_CORE / (warp * self.capacity.iter().sum::<u64>()))
+                    .clamp(1, CPU_WARPS_PER_CORE)
+                    * warp
+            }
             _ if self.brisk => CPU_BRISK_LANES_PER_CORE,
             _ => (CPU_USUAL_BYTES_PER_CORE / self.capacity.iter().sum::<u64>())
                 .clamp(*CPU_LANES_PER_CORE.start(), *CPU_LANES_PER_CORE.end()),
@@ -143,7 +155,7 @@ impl Shape {
 
     pub fn admits(&self, task: &Task, evicted: bool) -> bool {
         let is_starved = self.target.paged && (self.narrowed || task.needs_flat);
-        self.holds(task.needs) && (evicted || !self.narrowed) && !is_starved
+        self.holds(task.needs) && (if evicted { !self.contends } else { !self.narrowed }) && !is_starved
     }
 
     pub fn holds(&self, needs: [u64; 3]) -> bool {
@@ -216,7 +228,12 @@ impl Shape {
             return Some(Self { lanes: rows * row, frames: rows as u32 * self.frames_per_row(), ..*self });
         }
         let least = Self::one_row(target(batch.module.0.engine.device().kind, Layout::Contiguous), needs, 0);
-        (least.bytes() < self.bytes()).then_some(Self { narrowed: self.narrowed, brisk: self.brisk, ..least })
+        (least.bytes() < self.bytes()).then_some(Self {
+            narrowed: self.narrowed,
+            brisk: self.brisk,
+            contends: self.contends,
+            ..least
+        })
     }
 }
 

@@ -15,6 +15,7 @@ pub(super) struct Tally {
     earlier_build_seconds: f64,
     fuel: i64,
     interpreted: i64,
+    in_lockstep: i64,
     active_work: u64,
     possible_work: u64,
     /// Of the last run, and then of this one.
@@ -33,6 +34,7 @@ impl Tally {
             module,
             fuel: 0,
             interpreted: 0,
+            in_lockstep: 0,
             active_work: 0,
             possible_work: 0,
             habits,
@@ -46,7 +48,8 @@ impl Tally {
             self.stats.device_bytes.max(groups.map(|group| group.shape().bytes()).sum());
     }
 
-    pub fn launch(&mut self, report: &Report) {
+    pub fn launch(&mut self, report: &Report, lockstep: bool) {
+        self.in_lockstep += if lockstep { report.activity.fuel - report.activity.interpreted } else { 0 };
         self.stats.longest_launch_ms = self.stats.longest_launch_ms.max(report.kernel_seconds * 1e3);
         self.stats.device_seconds += report.kernel_seconds;
         self.stats.transfer_seconds += report.transfer_seconds;
@@ -77,6 +80,7 @@ impl Tally {
         Stats {
             fuel: self.fuel.max(0) as u64,
             compiled_share: share((self.fuel - self.interpreted) as f64, self.fuel as f64),
+            lockstep_share: share(self.in_lockstep as f64, self.fuel as f64),
             active_share: share(self.active_work as f64, self.possible_work as f64),
             wall_seconds,
             build_seconds: (self.module.build_seconds() - self.earlier_build_seconds)
@@ -91,16 +95,15 @@ impl Tally {
     pub fn restart(&mut self) {
         self.stats = Stats { device: std::mem::take(&mut self.stats.device), ..Stats::default() };
         (self.fuel, self.interpreted, self.active_work, self.possible_work) = (0, 0, 0, 0);
+        self.in_lockstep = 0;
         self.forget_builds();
     }
 
     pub fn forget_builds(&mut self) {
         self.earlier_build_seconds = self.module.build_seconds();
     }
-}
 
-impl Drop for Tally {
-    fn drop(&mut self) {
+    pub fn end_run(&self) {
         if self.stats.launches > 0 || self.ended > 0 {
             self.module.all_tiers().iter().for_each(|tiers| tiers.lock().end_run(self.habits));
         }

@@ -3,12 +3,17 @@
 //! A module starts in the best kernel that is cached, else in the interpreter's. Samples of the
 //! interpreter feed a profile (`profile.rs`), which now and then asks for a larger hot set. That
 //! is built in the background (`build.rs`) and swapped in between two launches.
+//!
+//! Each layout has its own kernels and profile. On a CPU, `contest.rs` chooses between two.
 
 mod build;
+mod contest;
 mod habits;
+mod heat;
 mod helper;
 mod profile;
 
+pub(crate) use contest::Contest;
 pub(crate) use habits::Habits;
 pub use helper::serve_build;
 pub(crate) use profile::Activity;
@@ -78,6 +83,8 @@ pub(crate) struct Tiers {
     building: Option<(Candidate, Build)>,
     /// After a failed build, the module keeps the kernel that it has.
     gave_up: bool,
+    /// Whether the cache has been searched.
+    started: bool,
     build_seconds: f64,
 }
 
@@ -86,7 +93,9 @@ impl Tiers {
         let place = format!("{} {target:?}", build::identity(engine.device()));
         let profile_key = cache::key("profile", &[module.as_bytes(), place.as_bytes()]);
         let saved = engine.cache().and_then(|cache| cache.read(&profile_key));
-        let profile = saved.and_then(|json| serde_json::from_slice(&json).ok()).unwrap_or_default();
+        let mut profile: Profile =
+            saved.and_then(|json| serde_json::from_slice(&json).ok()).unwrap_or_default();
+        profile.lockstep = target.lockstep;
         let gave_up = engine.0.tier == Tier::Interpret;
         let compiled = HotSet::new();
         Self {
@@ -101,16 +110,14 @@ impl Tiers {
             compiled_functions: 0,
             building: None,
             gave_up,
+            started: false,
             build_seconds: 0.0,
         }
     }
 
     /// The kernel for the next launch.
     pub fn kernel(&mut self) -> Result<Loaded> {
-        if self.loaded.is_none() && !self.gave_up {
-            self.start_compiled();
-        }
-        self.finish_build(false);
+        self.has_compiled_kernel();
         match &self.loaded {
             Some(loaded) => Ok(loaded.clone()),
             None => {
@@ -118,6 +125,24 @@ impl Tiers {
                 Ok(self.loaded.insert(loaded).clone())
             }
         }
+    }
+
+    fn has_compiled_kernel(&mut self) -> bool {
+        if !std::mem::replace(&mut self.started, true) && self.loaded.is_none() && !self.gave_up {
+            self.start_compiled();
+        }
+        self.finish_build(false);
+        self.compiled_functions > 0
+    }
+
+    /// Whether a [`Contest`] decides what it builds.
+    fn is_contender(&self) -> bool {
+        self.target.lockstep && !self.engine.0.target.lockstep
+    }
+
+    /// Only a child process can finish a build after this one has gone.
+    fn builds_for_later(&self) -> bool {
+        self.engine.0.tier == Tier::Auto && self.engine.0.helper.is_some() && self.engine.cache().is_some()
     }
 
     /// The kernel with no compiled code, which all modules share.
@@ -160,12 +185,12 @@ impl Tiers {
 
     pub fn end_run(&mut self, habits: Option<Habits>) {
         self.note_habits(habits);
-        // Only a child process can finish a build after this one has gone.
-        if self.engine.0.tier == Tier::Auto && self.engine.0.helper.is_some() && self.engine.cache().is_some()
-        {
+        if self.builds_for_later() {
             self.consider(EARNS_BUILD_FOR_LATER);
         }
-        self.save_profile();
+        if !self.is_contender() || !self.profile.wanted.is_empty() {
+            self.save_profile();
+        }
     }
 
     /// Time spent on builds and loads so far, one that is under way included.
@@ -216,7 +241,7 @@ impl Tiers {
     }
 
     fn start_compiled(&mut self) {
-        if self.engine.0.tier == Tier::Compile {
+        if self.engine.0.tier == Tier::Compile && !self.is_contender() {
             if let Err(error) = self.compile_now() {
                 self.give_up(&error);
             }
@@ -240,21 +265,29 @@ impl Tiers {
     }
 
     fn consider(&mut self, earned: f64) {
+        // A contender that does well is still worth a larger set in the long run.
+        let earned = if self.is_contender() { 10.0 * EARNS_BUILD } else { earned };
+        let gain = self.profile.habits.map_or(0.0, |habits| habits.gain_from_marks());
+        let lacks_marks = !self.profile.marks[0] && !self.profile.wanted.is_empty() && !self.target.lockstep;
+        let next = self.profile.next_set(&self.program, earned).filter(|_| self.building.is_none());
+        if let Some(set) =
+            next.or_else(|| (lacks_marks && gain > MARKS_EARN_BUILD).then(|| self.profile.wanted.clone()))
+        {
+            self.request(set, gain > 1.0);
+        }
+    }
+
+    fn request(&mut self, set: HotSet, marks: bool) {
         if self.building.is_some() || self.gave_up {
             return;
         }
         let waits = self.engine.0.tier == Tier::Compile;
-        let gain = self.profile.habits.map_or(0.0, |habits| habits.gain_from_marks());
-        let needs_marks =
-            gain > MARKS_EARN_BUILD && !self.profile.marks[0] && !self.profile.wanted.is_empty();
-        let next = self.profile.next_set(&self.program, earned);
-        if let Some(set) = next.or_else(|| needs_marks.then(|| self.profile.wanted.clone())) {
-            let candidate = self.candidate(set, gain > 1.0 || waits || self.target.paged);
-            self.want(&candidate);
-            self.save_profile();
-            self.start_build(candidate);
-            self.finish_build(waits);
-        }
+        let candidate = self.candidate(set, marks || waits || self.target.paged);
+        self.want(&candidate);
+        self.save_profile();
+        self.start_build(candidate);
+        self.started = true;
+        self.finish_build(waits);
     }
 
     fn want(&mut self, candidate: &Candidate) {
@@ -268,10 +301,13 @@ impl Tiers {
             (_, true) => Stores::Marked,
             _ => Stores::Unmarked,
         };
-        let hot = self.program.compile(set.iter().copied(), stores);
+        let hot = match self.target.lockstep {
+            true => self.program.compile_lockstep(set.iter().copied(), &self.profile.misses),
+            false => self.program.compile(set.iter().copied(), stores),
+        };
         Candidate {
             set,
-            marks,
+            marks: marks && !self.target.lockstep,
             functions: hot.functions,
             source: kernel_source(self.target, Code::Compiled(&hot.compiled)),
             code: hot.code,
@@ -279,7 +315,8 @@ impl Tiers {
     }
 
     fn start_build(&mut self, candidate: Candidate) {
-        tracing::info!("building a kernel with {} hot functions", candidate.set.len());
+        let kind = if self.target.lockstep { "lockstep " } else { "" };
+        tracing::info!("building a {kind}kernel with {} hot functions", candidate.set.len());
         let build = Build::start(&self.engine, &candidate.source, false);
         self.building = Some((candidate, build));
     }
@@ -305,8 +342,13 @@ impl Tiers {
         tracing::info!("running with {} compiled functions", candidate.functions);
         self.loaded = Some(self.with_module(kernel, &candidate.code, candidate.marks)?);
         (self.compiled, self.compiled_functions) = (candidate.set, candidate.functions);
-        if self.profile.built != self.compiled || self.profile.marks[1] != candidate.marks {
-            (self.profile.built, self.profile.marks[1]) = (self.compiled.clone(), candidate.marks);
+        let profile = &mut self.profile;
+        if (&profile.built, profile.marks[1], profile.built_rebuilds)
+            != (&self.compiled, candidate.marks, profile.rebuilds)
+        {
+            (profile.built, profile.marks[1]) = (self.compiled.clone(), candidate.marks);
+            (profile.built_rebuilds, profile.rate, profile.missed) =
+                (profile.rebuilds, Default::default(), Default::default());
             self.save_profile();
         }
         Ok(())

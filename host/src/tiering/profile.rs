@@ -1,8 +1,10 @@
 //! Where the interpreter spends a module's fuel, and what is worth compiling because of it.
 
 use super::Habits;
+use super::contest::Rate;
+use super::heat::Heat;
 use gpuwasm_cl::abi::INTERPRETER_WEIGHT;
-use gpuwasm_compiler::{MAX_HOT_FUNCTION_SIZE, Program};
+use gpuwasm_compiler::{MAX_HOT_FUNCTION_SIZE, MAX_LOCKSTEP_SIZE, Misses, Program};
 use serde::{Deserialize, Serialize};
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
@@ -29,6 +31,9 @@ pub(super) type HotSet = BTreeSet<u32>;
 pub(crate) struct Activity {
     /// The `pc` of each sample, and the fuel that it stands for.
     pub samples: Vec<(u32, u32)>,
+    /// Where lanes stood whose slices ran out.
+    pub stops: Vec<u32>,
+    pub misses: Vec<u64>,
     pub fuel: i64,
     pub interpreted: i64,
     /// The time of all the cores that it used.
@@ -43,27 +48,64 @@ pub(super) struct Profile {
     /// Whether the stores of each mark what they write.
     pub marks: [bool; 2],
     pub habits: Option<Habits>,
+    pub heat: Heat,
+    /// Of the kernel of `built`.
+    pub rate: Rate,
+    pub lockstep: bool,
+    /// The wrong guesses that lockstep code no longer makes, and those that it has made since.
+    pub misses: Misses,
+    pub missed: Misses,
+    /// How often it has been built again for those, and had been for `built`.
+    pub rebuilds: u32,
+    pub built_rebuilds: u32,
     /// Interpreted fuel and time of the functions outside `wanted`.
     cold: BTreeMap<u32, (f64, f64)>,
     /// All the fuel that was used meanwhile.
     fuel: f64,
 }
 
-fn size(program: &Program, function: u32) -> usize {
+pub(super) fn size(program: &Program, function: u32) -> usize {
     program.function_code(function).len()
 }
 
-fn compilable(program: &Program, function: u32) -> bool {
-    !program.is_import(function) && size(program, function) <= MAX_HOT_FUNCTION_SIZE
+/// Adds to `set` the callees of `callers` that `admit` takes, and so on for theirs.
+pub(super) fn with_callees(
+    program: &Program,
+    mut set: HotSet,
+    mut callers: Vec<u32>,
+    mut admit: impl FnMut(u32) -> bool,
+) -> HotSet {
+    while let Some(caller) = callers.pop() {
+        callers.extend(
+            program
+                .callees(caller)
+                .filter(|&callee| !set.contains(&callee) && admit(callee) && set.insert(callee)),
+        );
+    }
+    set
 }
 
 impl Profile {
+    fn compilable(&self, program: &Program, function: u32) -> bool {
+        match self.lockstep {
+            true => program.suits_lockstep(function),
+            false => !program.is_import(function) && size(program, function) <= MAX_HOT_FUNCTION_SIZE,
+        }
+    }
+
+    /// The most in a set. Vectors take ten times as long to build.
+    fn most(&self, scalar: usize) -> usize {
+        if self.lockstep { MAX_LOCKSTEP_SIZE } else { scalar }
+    }
+
     pub fn record(&mut self, program: &Program, activity: &Activity) {
+        self.heat.record(program, activity);
+        self.missed.extend(&activity.misses);
         let weight = f64::from(INTERPRETER_WEIGHT);
         let work = (activity.fuel as f64 + (weight - 1.0) * activity.interpreted as f64).max(1.0);
         for &(pc, fuel) in &activity.samples {
             let function =
-                program.function_at(pc).filter(|&f| compilable(program, f) && !self.wanted.contains(&f));
+                program.function_at(pc).filter(|&f| self.compilable(program, f) && !self.wanted.contains(&f));
             if let Some(function) = function {
                 let tally = self.cold.entry(function).or_default();
                 tally.0 += f64::from(fuel);
@@ -103,12 +145,12 @@ impl Profile {
     /// Every function of a small module, else all that are known to be hot. A few more samples are
     /// no reason to give up a kernel that is cached.
     pub fn all_that_fits(&self, program: &Program, earned: f64) -> HotSet {
-        if program.code().len() > WHOLE_MODULE {
+        if program.code().len() > self.most(WHOLE_MODULE) {
             return self
                 .cold_seconds(program, earned)
                 .map_or_else(|| self.wanted.clone(), |_| self.extended(program, MAX_SET));
         }
-        (0..program.function_count()).filter(|&function| compilable(program, function)).collect()
+        (0..program.function_count()).filter(|&function| self.compilable(program, function)).collect()
     }
 
     pub fn want(&mut self, set: &HotSet) {
@@ -118,13 +160,11 @@ impl Profile {
 
     /// `wanted`, and what gives the most for its size, up to `budget` in all.
     fn extended(&self, program: &Program, budget: usize) -> HotSet {
-        let mut set = self.wanted.clone();
         let mut held = self.held(program);
         let mut add = |function, budget: usize| {
-            let fits = held + size(program, function) <= budget.min(MAX_SET);
-            let added = fits && set.insert(function);
-            held += if added { size(program, function) } else { 0 };
-            added
+            let fits = held + size(program, function) <= budget.min(self.most(MAX_SET));
+            held += if fits { size(program, function) } else { 0 };
+            fits
         };
         let mut ranked: Vec<_> = self.cold.iter().map(|(&function, tally)| (function, tally.0)).collect();
         ranked.sort_by_key(|&(function, fuel)| Reverse((fuel / size(program, function) as f64).to_bits()));
@@ -133,14 +173,10 @@ impl Profile {
         let ranked = ranked
             .into_iter()
             .filter(|&(function, fuel)| add(function, if fuel == hottest { MAX_SET } else { budget }));
-        let mut callers: Vec<_> = ranked.map(|(function, _)| function).collect();
-        while let Some(caller) = callers.pop() {
-            let small = program
-                .callees(caller)
-                .filter(|&callee| compilable(program, callee) && size(program, callee) <= SMALL_CALLEE);
-            callers.extend(small.filter(|&callee| add(callee, budget)).collect::<Vec<_>>());
-        }
-        set
+        let added: Vec<_> = ranked.map(|(function, _)| function).collect();
+        let set = self.wanted.iter().chain(&added).copied().collect();
+        let is_small = |callee| self.compilable(program, callee) && size(program, callee) <= SMALL_CALLEE;
+        with_callees(program, set, added, |callee| is_small(callee) && add(callee, budget))
     }
 }
 
@@ -158,7 +194,16 @@ mod tests {
     fn interpret(profile: &mut Profile, program: &Program, function: u32, seconds: f64) {
         let fuel = (seconds * 1e9) as u32;
         let samples = vec![(program.entry(function), fuel)];
-        profile.record(program, &Activity { samples, fuel: fuel.into(), interpreted: fuel.into(), seconds });
+        profile.record(
+            program,
+            &Activity {
+                samples,
+                fuel: fuel.into(),
+                interpreted: fuel.into(),
+                seconds,
+                ..Activity::default()
+            },
+        );
     }
 
     #[test]

@@ -42,8 +42,8 @@ impl StraightKernel {
             mailbox: vec![0; records],
             upload: 0..8,
             download: 0..8 * records,
-            records,
-            warp: self.warp,
+            work_items: records,
+            work_group: self.warp,
             initialises: false,
         };
         Ok(self.queue.run(launch)?.mailbox.into_iter().take(jobs).map(f64::from_bits).collect())

@@ -2,30 +2,24 @@
 
 use super::Writer;
 use crate::hot::Stores;
-use crate::hot::bounds::{Cluster, Guard};
+use crate::hot::bounds::{Cluster, Guard, sum};
 use crate::ir::{Bulk, Operand, Var};
-use gpuwasm_cl::abi::SPACE_HEAP;
-use gpuwasm_cl::{Class, Control, Op};
+use gpuwasm_cl::{Control, Op};
 use std::fmt::Result;
-
-fn sum((base, addend): (Operand, Option<Operand>)) -> String {
-    addend.map_or(base.to_string(), |addend| format!("{base} + {addend}"))
-}
 
 impl Writer<'_> {
     /// Those checks that stand ahead of this instruction, and that leave it to the interpreter if they fail.
     pub(super) fn checks_ahead(&mut self) -> Result {
-        let failure =
-            if let Some(&Cluster { anchor, below, bytes }) = self.bounds.clusters.get(&self.position) {
-                let (range, below) =
-                    (self.position, if below > 0 { format!(" - {below}u") } else { String::new() });
-                line!(self, "range_{range} = {}{below};", sum(anchor))?;
-                format!("OUT_OF_BOUNDS(range_{range}, {bytes}ul, heap_bytes)")
-            } else if let Some(&Guard { anchor, offset, bytes }) = self.bounds.guards.get(&self.position) {
-                format!("UNLIKELY(!CAN_STORE(AT({}, {offset}u), {bytes}))", sum(anchor))
-            } else {
-                return Ok(());
-            };
+        let failure = if let Some(cluster @ &Cluster { bytes, .. }) = self.bounds.clusters.get(&self.position)
+        {
+            let range = self.position;
+            line!(self, "range_{range} = {};", cluster.start())?;
+            format!("OUT_OF_BOUNDS(range_{range}, {bytes}ul, heap_bytes)")
+        } else if let Some(&Guard { anchor, offset, bytes }) = self.bounds.guards.get(&self.position) {
+            format!("UNLIKELY(!CAN_STORE(AT({}, {offset}u), {bytes}))", sum(anchor))
+        } else {
+            return Ok(());
+        };
         line!(self, "if ({failure}) {{ vm->detour = {}; {} }}", self.detour, self.leave_here())
     }
 
@@ -52,16 +46,12 @@ impl Writer<'_> {
         address: Operand,
         offset: u32,
     ) -> std::result::Result<String, std::fmt::Error> {
-        let (Class::Load(bytes) | Class::Store(bytes)) = op.class() else {
-            unreachable!("{op:?} is no access")
-        };
+        let bytes = op.access_bytes();
         if let Some((cluster, distance)) = self.bounds.covered.get(&self.position) {
             return Ok(format!("range_{cluster} + {distance}"));
         }
-        let initial = self.program.initial_bytes()[SPACE_HEAP as usize];
-        let known = matches!(address, Operand::Const(_, base) if base + u64::from(offset) + u64::from(bytes) <= initial);
         let at = format!("AT({address}, {offset}u)");
-        if !known {
+        if !self.program.is_always_in_bounds(address, offset, bytes) {
             line!(self, "CHECK_ACCESS({}, {at}, {bytes})", self.pc())?;
         }
         Ok(at)

@@ -1,12 +1,5 @@
 //! Writes one hot function as C: a line for each instruction, and `goto` for control flow.
 
-macro_rules! line {
-    ($writer:expr, $($format:tt)*) => {{
-        let text = format!($($format)*);
-        $writer.line(&text)
-    }};
-}
-
 mod access;
 mod call;
 
@@ -72,7 +65,7 @@ fn each(action: &str, vars: impl IntoIterator<Item = Var>) -> String {
     vars.into_iter().map(|var| format!("{action}({}, {}) ", var.ty.name(), var.slot)).collect()
 }
 
-fn charge(fuel: impl Into<i64>) -> String {
+pub(super) fn charge(fuel: impl Into<i64>) -> String {
     match fuel.into() {
         0 => String::new(),
         fuel => format!("fuel -= {fuel}; "),

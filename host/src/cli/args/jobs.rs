@@ -125,6 +125,14 @@ pub struct Options {
     pub inspection: Inspection,
 }
 
+impl Options {
+    /// Every file that is written beside the jobs' own output.
+    pub fn reports(&self) -> impl Iterator<Item = &PathBuf> {
+        let (output, inspection) = (&self.output, &self.inspection);
+        [&output.results, &output.stats_json, &inspection.flamegraph, &inspection.trace].into_iter().flatten()
+    }
+}
+
 #[derive(Args)]
 pub struct Inspection {
     /// On sim, one job at a time: show each frame's locals at a failure
@@ -150,10 +158,6 @@ pub struct Inspection {
 impl Inspection {
     pub fn needs_simulator(&self) -> bool {
         self.debug || self.trace_calls
-    }
-
-    pub fn files(&self) -> impl Iterator<Item = &PathBuf> {
-        self.flamegraph.iter().chain(&self.trace)
     }
 }
 
@@ -224,9 +228,6 @@ pub struct Output {
 
 impl Output {
     /// Those that are written for the whole run.
-    pub fn files(&self) -> impl Iterator<Item = &PathBuf> {
-        self.results.iter().chain(&self.stats_json)
-    }
 
     pub fn resumes(&self) -> bool {
         self.resume || self.retry_failed

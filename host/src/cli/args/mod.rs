@@ -150,7 +150,7 @@ macro_rules! choices {
     };
 }
 choices!(Tier { Auto, Interpret, Compile });
-choices!(Layout { Auto, Contiguous, Interleaved, Paged });
+choices!(Layout { Auto, Contiguous, Interleaved, Paged, Lockstep });
 choices!(Stage { Ir, Bytecode, OpenCl, Cuda });
 
 /// Exits with code 2 on wrong usage.

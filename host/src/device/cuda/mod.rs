@@ -71,6 +71,7 @@ fn describe(number: i32) -> Result<DeviceInfo> {
         memory,
         unusable: nvrtc::check(architecture(device)?, version / 1000).err().map(|error| error.to_string()),
         max_allocation: memory,
+        vector_lanes: None,
     })
 }
 

@@ -139,7 +139,8 @@ impl Queue for Stream {
         let mut addresses: Vec<_> = [mailbox].into_iter().chain(buffers).collect();
         let mut arguments: Vec<_> =
             addresses.iter_mut().map(|address| std::ptr::from_mut(address).cast()).collect();
-        let (grid, block) = (((launch.records / launch.warp) as u32, 1, 1), (launch.warp as u32, 1, 1));
+        let (grid, block) =
+            (((launch.work_items / launch.work_group) as u32, 1, 1), (launch.work_group as u32, 1, 1));
         // SAFETY: the ranges are within both mailboxes, and `self` holds those and the launch's
         // handles until `collect` or `drop` has waited. Each kernel takes eight pointers, which the
         // driver copies at once, and the mailbox has a record for each thread.

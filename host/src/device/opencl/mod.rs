@@ -66,15 +66,19 @@ fn describe(number: usize, platform: &Platform, device: &device::Device) -> Resu
             "it flushes subnormal 32-bit floats to zero; try a newer driver, or another device",
         ),
     ];
+    let is_cpu = device.dev_type()? & CL_DEVICE_TYPE_CPU != 0;
+    // PoCL reports the widths of the processor, even when it is told to build for a lesser one.
+    let is_wide = device.native_vector_width_int()? >= 16 && !device.name()?.contains("haswell");
     Ok(DeviceInfo {
         id: DeviceChoice::OpenCl(Some(number)),
         name: device.name()?.trim().into(),
         driver: format!("{} {}", platform.name()?.trim(), device.driver_version()?.trim()),
-        kind: if device.dev_type()? & CL_DEVICE_TYPE_CPU != 0 { DeviceKind::Cpu } else { DeviceKind::Gpu },
+        kind: if is_cpu { DeviceKind::Cpu } else { DeviceKind::Gpu },
         compute_units: device.max_compute_units()?.max(1),
         memory: device.global_mem_size()?,
         unusable: needs.iter().find(|(met, _)| !met).map(|(_, reason)| (*reason).into()),
         max_allocation: device.max_mem_alloc_size()?,
+        vector_lanes: is_cpu.then_some(if is_wide { 16 } else { 8 }),
     })
 }
 

@@ -153,7 +153,7 @@ impl Queue for OpenClQueue {
             let room = download.end.next_power_of_two();
             self.pinned.take().map(|old| old.unmap(&self.queue)).transpose()?;
             self.pinned =
-                (launch.warp > 1).then(|| Pinned::new(&self.context, &self.queue, room)).transpose()?;
+                (launch.work_group > 1).then(|| Pinned::new(&self.context, &self.queue, room)).transpose()?;
             (*self.mailbox, self.mailbox_bytes) = (allocate(&self.context, room)?, room);
         }
         let bytes: &mut [u8] = match &mut self.pinned {
@@ -186,8 +186,8 @@ impl Queue for OpenClQueue {
                     kernel.get(),
                     1,
                     null(),
-                    &launch.records,
-                    &launch.warp,
+                    &launch.work_items,
+                    &launch.work_group,
                     &[],
                 )
             }?);

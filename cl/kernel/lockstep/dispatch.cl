@@ -1,0 +1,100 @@
+/* Runs a warp in lockstep for one slice.
+ *
+ * Each lane is interpreted by itself until it comes to vector code. Then those that are furthest
+ * behind go in together: the deepest frame first, and in it the least *position*. That is twice the
+ * pc; but a lane at a loop's header counts as at the loop's end, so that it lets the others finish
+ * the iteration, and one at a function's top counts as at the call. */
+
+#if COMPILED
+
+typedef struct {
+  u32 sp;
+  u32 position;
+} Place;
+
+INLINE Place place_of(Vm *vm) {
+  GLOBAL const Instruction *ip = vm->code + vm->pc;
+  const u64 link = SLOT(vm->stack, vm->sp + ip->a);
+  Place in_body = {vm->sp, (u32)IMMEDIATE32}, at_top = {LINK_SP(link), 2 * LINK_PC(link) - 1};
+  return ip->y ? in_body : at_top;
+}
+
+/* Of lanes that are all at vector code, runs those that go next, and gives the work of that. */
+NOINLINE u32 take_turn_together(Warp *warp, Tally *tallies, Mask ready, Mask favoured, u32 slice) {
+  Place places[LOCKSTEP];
+  u64 best = 0;
+  u32 leader = 0;
+  FOR_LANES(lane, ready) {
+    Place place = places[lane] = place_of(warp->lanes + lane);
+    u64 rank = ((u64)(favoured >> lane & 1) << SP_BITS | place.sp) << 32 | ~place.position;
+    if (rank > best || (rank == best && warp->lanes[lane].pc >= warp->lanes[leader].pc)) best = rank, leader = lane;
+  }
+  Vm *first = warp->lanes + leader;
+  GLOBAL const Instruction *ip = first->code + first->pc;
+  Mask mask = 0;
+  u32 fence = NO_FENCE;
+  FOR_LANES(lane, ready) {
+    Vm *vm = warp->lanes + lane;
+    if (vm->heap_bytes != first->heap_bytes) continue;
+    if (vm->pc == first->pc && vm->sp == first->sp) mask |= 1 << lane;
+    else if (ip->y && places[lane].sp == first->sp)
+      fence = MIN(fence, MAX(places[lane].position, places[leader].position + 1));
+  }
+
+  const s64 fuel = slice / LOCKSTEP_WEIGHT;
+  warp->heap_bytes = first->heap_bytes;
+  warp->credit = 0;
+  warp->parked = 0;
+  call_compiled(warp, mask, fuel, first->sp, ip->x, ip->y, fence);
+  const u32 work = (u32)MAX(fuel - warp->fuel, 1) * LOCKSTEP_WEIGHT;
+  u32 detours = 0;
+  FOR_LANES(lane, warp->parked) {
+    Vm *vm = warp->lanes + lane;
+    if (vm->pc & RETURNING) {
+      u64 link = SLOT(vm->stack, vm->sp + vm->pc - RETURNING);
+      vm->pc = LINK_PC(link), vm->sp = LINK_SP(link);
+    }
+    s64 spent = (s32)((u32)fuel - warp->credit[lane]), interpreted = vm->detour ? take_detour(vm) : 0;
+    u32 interpreting = (u32)MAX(interpreted, 0) * INTERPRETER_WEIGHT;
+    tallies[lane].fuel += spent + interpreted;
+    tallies[lane].interpreted += interpreted;
+    tallies[lane].work += MIN((u32)MAX(spent, 1) * LOCKSTEP_WEIGHT, work) + interpreting;
+    detours += interpreting;
+  }
+  return work + detours;
+}
+
+#endif
+
+NOINLINE u32 take_turns_alone(Vm *vm, Tally *tally, u32 slice) {
+  u32 used = 0;
+  while (!vm->stopped && used < slice && vm->code[vm->pc].op != OP_Compiled) used += take_turn(vm, tally, slice - used);
+  return used;
+}
+
+/* Nobody goes ahead of a lane that is still being interpreted or that needs the host, unless it is favoured. */
+INLINE u32 run_slice(Warp *warp, Tally *tallies, u32 slice) {
+  Mask live = 0, favoured = 0;
+  FOR_LANES(lane, ALL_LANES) {
+    live |= !warp->lanes[lane].stopped << lane;
+    favoured |= (warp->lanes[lane].lane->flags & FLAG_FAVOURED ? 1 : 0) << lane;
+  }
+  u32 used = 0;
+  do {
+    Mask ready = 0, held = 0;
+    FOR_LANES(lane, live) {
+      Vm *vm = warp->lanes + lane;
+      used += take_turns_alone(vm, tallies + lane, slice / LOCKSTEP + 1);
+      u32 stop = vm->lane->hypercall_num;
+      if (vm->stopped) live ^= 1 << lane;
+      else if (vm->code[vm->pc].op == OP_Compiled) ready |= 1 << lane;
+      if (vm->stopped && stop != HYPERCALL_TRAP && stop != HYPERCALL_HALT) held |= 1 << lane;
+    }
+#if COMPILED
+    if (ready & favoured || (ready && ready == live && !held))
+      used += take_turn_together(warp, tallies, ready, favoured, slice - MIN(used, slice));
+#endif
+    if (held) break;
+  } while (live && used < slice);
+  return used;
+}

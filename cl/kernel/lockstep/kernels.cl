@@ -1,0 +1,60 @@
+/* The two kernels for lockstep. Each work-item takes a warp's records. */
+
+KERNEL(data_init, BUFFERS) {
+  FOR_LANES(lane, ALL_LANES) {
+    Vm vm;
+    OPEN_LANE(&vm, WORK_ITEM * LOCKSTEP + lane);
+    initialise(&vm);
+  }
+}
+
+INLINE GLOBAL const Transfer *next_restoration(Vm *vm) {
+  GLOBAL const Transfer *next = TRANSFERS(vm) + vm->lane->transfers_done;
+  if (vm->lane->transfers_done == vm->lane->transfer_count) return 0;
+  return next->kind == TRANSFER_RESTORE && next->space == SPACE_HEAP ? next : 0;
+}
+
+/* Lanes that restore one range of their heaps do it by rows. Each by itself would pass over all the others' words. */
+NOINLINE void restore_together(Warp *warp) {
+  FOR_LANES(leader, ALL_LANES) {
+    GLOBAL const Transfer *range = next_restoration(warp->lanes + leader);
+    Mask mask = 0;
+    FOR_LANES(lane, range ? ALL_LANES : 0) {
+      Vm *vm = warp->lanes + lane;
+      GLOBAL const Transfer *theirs = next_restoration(vm);
+      if (!theirs || theirs->address != range->address || theirs->bytes != range->bytes) continue;
+      mask |= 1 << lane;
+      vm->lane->transfers_done++;
+      vm->toil += range->bytes * WORK_PER_BYTE;
+    }
+    for (u64 done = 0; mask && done < range->bytes; done += BLOCK_BYTES) {
+      const u64 at = range->address + done;
+      GLOBAL const u32 *words = MODULE_DATA(warp->lanes, u32, initial_content(warp->lanes, SPACE_HEAP, at));
+      GLOBAL Row *rows = &ROW(warp->heap, at);
+      if (mask == ALL_LANES) for (u32 i = 0; i < BLOCK_BYTES / 4; i++) rows[i] = words[i];
+      else for (u32 i = 0; i < BLOCK_BYTES / 4; i++) rows[i] = BLEND(i32, mask, words[i], rows[i]);
+    }
+  }
+}
+
+KERNEL(wasm_entry, BUFFERS) {
+  Warp warp;
+  Tally tallies[LOCKSTEP];
+  FOR_LANES(lane, ALL_LANES) OPEN_LANE(warp.lanes + lane, WORK_ITEM * LOCKSTEP + lane);
+  warp.heap = warp.lanes->heap.bytes;
+  warp.stack = (GLOBAL SlotRow *)warp.lanes->stack;
+  warp.stack_slots = warp.lanes->stack_slots;
+  warp.misses = 0;
+  restore_together(&warp);
+
+  /* The lanes start together, so none runs while another has transfers to come. */
+  u32 is_held = 0;
+  FOR_LANES(lane, ALL_LANES) {
+    Vm *vm = warp.lanes + lane;
+    exchange(vm);
+    is_held |= vm->lane->transfers_done < vm->lane->transfer_count || vm->lane->flags & FLAG_LOADING;
+    tallies[lane] = begin_slice(vm);
+  }
+  const u32 used = is_held ? 0 : run_slice(&warp, tallies, warp.lanes->lane->slice);
+  FOR_LANES(lane, ALL_LANES) end_slice(warp.lanes + lane, tallies + lane, used);
+}

@@ -1,0 +1,94 @@
+/* Vectors that hold a value for each lane of a warp, and masks that say which lanes count. The
+ * others hold anything. A type's or an operator's name ends in `_v` for these. */
+
+#define VECTOR_OF(T) typedef T T##_v __attribute__((ext_vector_type(LOCKSTEP)));
+VECTOR_OF(u8) VECTOR_OF(u16) VECTOR_OF(u32) VECTOR_OF(u64)
+VECTOR_OF(s8) VECTOR_OF(s16) VECTOR_OF(s32) VECTOR_OF(s64)
+VECTOR_OF(i32) VECTOR_OF(i64) VECTOR_OF(f32) VECTOR_OF(f64) VECTOR_OF(upper)
+VECTOR_OF(exact_f32) VECTOR_OF(exact_f64)
+/* What selects between two vectors of each type: all ones, or zero. */
+typedef s32_v i32_test, f32_test;
+typedef s64_v i64_test, f64_test, upper_test;
+
+#define CONVERT(T, vector) __builtin_convertvector(vector, T##_v)
+#define SPLAT(T, value) ((T##_v)(value))
+
+/* Has `numeric.cl` define its operators for vectors. */
+#define OF(name) name##_v
+#define TO CONVERT
+#define CHOOSE PICK
+#define SELDOM(condition) (condition)
+#define LANE_BY_LANE(T, name, meaning) \
+  INLINE T##_v name##_v(T##_v a) { \
+    T##_v each = 0; \
+    UNROLLED for (u32 lane = 0; lane < LOCKSTEP; lane++) each[lane] = name(a[lane]); \
+    return each; \
+  }
+#define PICK(T, test, a, b) (__builtin_convertvector(test, T##_test) ? SPLAT(T, a) : SPLAT(T, b))
+
+/* A bit for each lane. */
+typedef u16 Mask;
+#define ALL_LANES ((Mask)((1 << LOCKSTEP) - 1))
+#define FIRST_LANE(mask) __builtin_ctz(mask)
+#define FOR_LANES(lane, mask) \
+  _Pragma("unroll 1") for (u32 rest = mask, lane; rest && (lane = FIRST_LANE(rest), 1); rest &= rest - 1)
+
+#if LOCKSTEP == 16
+#define EACH_INDEX(f) f(0), f(1), f(2), f(3), f(4), f(5), f(6), f(7), f(8), f(9), f(10), f(11), f(12), f(13), f(14), f(15)
+#else
+#define EACH_INDEX(f) f(0), f(1), f(2), f(3), f(4), f(5), f(6), f(7)
+#endif
+#define ITSELF(lane) lane
+#define LANE_INDICES ((u32_v){EACH_INDEX(ITSELF)})
+
+/* OpenCL can neither gather nor turn a test into bits, so x86's own forms are used where they are. */
+typedef s32 Native __attribute__((vector_size(4 * LOCKSTEP)));
+#define NATIVE(vector) __builtin_astype(vector, Native)
+#define HAS_AVX512 0
+#define HAS_AVX2 0
+#if LOCKSTEP == 16 && defined(__AVX512DQ__)
+#undef HAS_AVX512
+#define HAS_AVX512 1
+#elif LOCKSTEP == 8 && defined(__AVX2__)
+#undef HAS_AVX2
+#define HAS_AVX2 1
+#endif
+
+INLINE Mask mask_of(s32_v test) {
+#if HAS_AVX512
+  return __builtin_ia32_cvtd2mask512(NATIVE(test));
+#elif HAS_AVX2
+  return __builtin_ia32_movmskps256(__builtin_astype(test, f32_v));
+#else
+  u32 mask = 0;
+  UNROLLED for (u32 lane = 0; lane < LOCKSTEP; lane++) mask |= test[lane] & 1 << lane;
+  return mask;
+#endif
+}
+
+INLINE s32_v test_of(Mask mask) {
+#if HAS_AVX512
+  return __builtin_astype(__builtin_ia32_cvtmask2d512(mask), s32_v);
+#else
+  return (SPLAT(u32, mask) & SPLAT(u32, 1) << LANE_INDICES) != 0;
+#endif
+}
+
+/* The words at these indices, for the lanes of `mask` alone. */
+INLINE u32_v gather(GLOBAL const u32 *words, u32_v indices, Mask mask) {
+#if HAS_AVX512
+  return __builtin_astype(__builtin_ia32_gathersiv16si(NATIVE(SPLAT(u32, 0)), (const void *)(u64)words, NATIVE(indices), mask, 4), u32_v);
+#elif HAS_AVX2
+  Native found = __builtin_ia32_gatherd_d256(NATIVE(SPLAT(u32, 0)), (const int *)(u64)words, NATIVE(indices), NATIVE(test_of(mask)), 4);
+  return __builtin_astype(found, u32_v);
+#else
+  u32_v found = 0;
+  FOR_LANES(lane, mask) found[lane] = words[indices[lane]];
+  return found;
+#endif
+}
+
+#define BLEND(T, mask, a, b) PICK(T, test_of(mask), a, b)
+
+/* The lanes of `mask` whose value is not the first one's. */
+INLINE Mask differing(Mask mask, u32_v values) { return mask & mask_of(values != values[FIRST_LANE(mask)]); }

@@ -1,0 +1,7 @@
+/* Has `numeric.cl` define its operators for single values. */
+
+#define OF(name) name
+#define TO(T, value) ((T)(value))
+#define CHOOSE(T, condition, a, b) ((condition) ? (a) : (b))
+#define SELDOM(condition) UNLIKELY(condition)
+#define LANE_BY_LANE(T, name, meaning) UNARY(T, name, T, meaning)

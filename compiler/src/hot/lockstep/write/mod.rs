@@ -1,0 +1,270 @@
+//! Writes one function for lockstep: its frame, its operators and its calls.
+
+mod access;
+mod control;
+mod resume;
+
+use super::steps::{Step, Steps};
+use super::uniform::{Analysis, Class, State};
+use super::{GLOBALS, Misses};
+use crate::Program;
+use crate::hot::calls::{self, Route};
+use crate::hot::{Hot, bounds};
+use crate::ir::{Call, Kind, Operand, Var};
+use gpuwasm_cl::abi::PAGE_BYTES;
+use gpuwasm_cl::{Op, Type};
+use std::collections::{BTreeMap, HashMap};
+use std::fmt::{Result, Write};
+
+/// All that has been decided about a function.
+#[derive(Clone, Copy)]
+pub(super) struct Plan<'a> {
+    pub hot: &'a BTreeMap<u32, Hot>,
+    pub function: &'a Hot,
+    pub calls: &'a calls::Plan,
+    pub resume: &'a crate::hot::resume::Plan,
+    pub steps: &'a Steps,
+    pub uniform: &'a Analysis,
+}
+
+struct Writer<'a> {
+    out: &'a mut String,
+    program: &'a Program,
+    plan: Plan<'a>,
+    misses: &'a Misses,
+    bounds: bounds::Plan,
+    /// The clusters that have been checked, and for each the distance from which its words are whole, if that was too.
+    checked: HashMap<usize, Option<u64>>,
+    /// Why lanes leave that must not come straight back.
+    detour: String,
+    /// The step that is being written.
+    step: usize,
+}
+
+pub(super) fn function(
+    out: &mut String,
+    program: &Program,
+    plan: Plan,
+    misses: &Misses,
+    detour: u32,
+) -> Result {
+    let (bounds, detour) = (bounds::Plan::new(plan.function), format!("DETOUR | {detour}"));
+    let mut writer = Writer { out, program, plan, misses, bounds, checked: HashMap::new(), detour, step: 0 };
+    writer.prologue()?;
+    for (number, (step, _)) in plan.steps.list.iter().enumerate() {
+        writer.step = number;
+        match *step {
+            Step::Close(join) => writer.close(join)?,
+            _ if plan.uniform.before[number].is_none() => {}
+            Step::Plain => writer.instruction()?,
+            _ => writer.control(step)?,
+        }
+    }
+    writer.line("return exit_with(value, fuel, mask);")?;
+    writer.chain()?;
+    writeln!(out, "  EPILOGUE\n}}")?;
+    if plan.calls.inlined {
+        let (index, params) = (plan.function.ir.index, plan.function.ir.params());
+        let args: String = params.iter().map(|param| format!(", {param}_v")).collect();
+        writeln!(out, "NOINLINE Exit function_{index}{} {{", parameter_list(params))?;
+        writeln!(out, "  return inline_{index}(warp, mask, fuel, sp, resume, fence{args});\n}}")?;
+    }
+    Ok(())
+}
+
+fn parameter_list(params: &[Var]) -> String {
+    let own: String = params.iter().map(|param| format!(", {}_v {param}_v", param.ty.name())).collect();
+    format!("(Warp *restrict warp, Mask mask, s64 fuel, u32 sp, u32 resume, u32 fence{own})")
+}
+
+/// A variable's type and slot, as most macros take it.
+fn parts(var: Var) -> String {
+    format!("{}, {}", var.ty.name(), var.slot)
+}
+
+impl<'a> Writer<'a> {
+    fn line(&mut self, text: &str) -> Result {
+        let indent = 2 + 2 * self.plan.steps.headers(self.step).count();
+        if text.is_empty() { Ok(()) } else { writeln!(self.out, "{:indent$}{}", "", text.trim_end()) }
+    }
+
+    fn position(&self) -> usize {
+        self.plan.steps.list[self.step].1.position
+    }
+
+    fn pc(&self) -> u32 {
+        self.plan.function.pcs[self.position()]
+    }
+
+    /// Before a step that can be reached.
+    fn state(&self, step: usize) -> &'a State {
+        self.plan.uniform.before[step].as_ref().expect("only steps that can be reached are written")
+    }
+
+    fn is_uniform_in(&self, state: &State, var: Var) -> bool {
+        state[self.plan.function.flow.index(var)] == Class::Uniform
+    }
+
+    fn is_uniform(&self, operand: Operand) -> bool {
+        operand.var().is_none_or(|var| self.is_uniform_in(self.state(self.step), var))
+    }
+
+    /// An operand for all lanes.
+    fn vector(&self, operand: impl Into<Operand>) -> String {
+        match operand.into() {
+            operand if self.is_uniform(operand) => format!("SPLAT({}, {operand})", operand.ty().name()),
+            operand => format!("{operand}_v"),
+        }
+    }
+
+    fn saves(&self, state: &State, vars: impl Iterator<Item = Var>, lanes: &str) -> String {
+        let save = |var| match self.is_uniform_in(state, var) {
+            true => format!("SAVE_UNIFORM({}, {lanes}) ", parts(var)),
+            false => format!("SAVE({}, {lanes}, {var}_v) ", parts(var)),
+        };
+        vars.map(save).collect()
+    }
+
+    /// Leaves ahead of the instruction at `position`.
+    fn leave(&self, state: &State, position: usize, why: &str) -> String {
+        let saves = self.saves(state, self.plan.function.flow.live_before(position), "mask");
+        format!("{saves}LEAVE_AT({}, {why}, {})", self.plan.function.pcs[position], self.way_out())
+    }
+
+    fn leave_here(&self) -> String {
+        self.leave(self.state(self.step), self.position(), &self.detour)
+    }
+
+    fn prologue(&mut self) -> Result {
+        let (Hot { ir, flow, entry, .. }, uniform) = (self.plan.function, self.plan.uniform);
+        let head = if self.plan.calls.inlined { "INLINE Exit inline" } else { "NOINLINE Exit function" };
+        writeln!(self.out, "\n{head}_{}{} {{\n  PROLOGUE", ir.index, parameter_list(ir.params()))?;
+        for var in &flow.vars {
+            let (ty, is_param) = (var.ty.name(), ir.params().contains(var));
+            let vector = if is_param { String::new() } else { format!(" {ty}_v {var}_v = 0;") };
+            writeln!(self.out, "  {ty} {var} = 0;{vector}")?;
+        }
+        for position in self.bounds.clusters.keys() {
+            writeln!(self.out, "  u64 range_{position};")?;
+        }
+        self.declare_joins()?;
+        self.hops(None)?;
+
+        let guesses = self.guesses(&uniform.entry, self.state(0), 0);
+        let (differs, notes, assumptions) = control::guard(&guesses, *entry);
+        let stuck = format!("sp + {} > warp->stack_slots{differs}", ir.frame_slots);
+        let pause = if self.plan.function.is_straight() { "" } else { " || fuel < 0 || !fence" };
+        let saves = self.saves(&uniform.entry, ir.params().iter().copied(), "mask");
+        let why = format!("{stuck} ? {} : 0", self.detour);
+        line!(self, "if (UNLIKELY({stuck}{pause})) {{ {notes}{saves}LEAVE_AT({entry}, {why}, leave) }}")?;
+        self.line(&assumptions)
+    }
+
+    fn instruction(&mut self) -> Result {
+        self.check_cluster()?;
+        let inst = &self.plan.function.ir.body[self.position()];
+        let is_scalar = inst.kind.uses().all(|var| self.is_uniform(var.into()));
+        match inst.kind {
+            Kind::Copy { to, from } if is_scalar => line!(self, "{to} = {from};"),
+            Kind::Copy { to, from } => line!(self, "{to}_v = {from}_v;"),
+            Kind::Unary { op, to, a } => self.operator(op, to, &[a.into()]),
+            Kind::Binary { op, to, a, b } => self.operator(op, to, &[a.into(), b]),
+            Kind::Select { to, a, b, condition } if is_scalar => {
+                line!(self, "{to} = {condition} ? {a} : {b};")
+            }
+            Kind::Select { to, a, b, condition } => {
+                let [a, b, condition] = [a, b, condition].map(|var| self.vector(var));
+                line!(self, "{to}_v = PICK({}, {condition} != 0, {a}, {b});", to.ty.name())
+            }
+            Kind::Load { op, to, address, offset } => self.load(op, to, address, offset),
+            Kind::Store { op, address, offset, value } => self.store(op, address, offset, value),
+            Kind::GlobalGet { to, global } => {
+                line!(self, "{to}_v = {}_from_v(STATIC({global}));", to.ty.name())?;
+                self.guard_read(to, GLOBALS)
+            }
+            Kind::GlobalSet { global, from } => {
+                line!(self, "SET_STATIC({global}, {}_bits_v({}))", from.ty.name(), self.vector(from))
+            }
+            Kind::MemorySize { to } => line!(self, "{to} = (i32)(heap_bytes / {PAGE_BYTES});"),
+            Kind::Bulk(ref bulk) => self.bulk(bulk),
+            Kind::Call(ref call) => self.call(call, inst.pending),
+            Kind::Unreachable => line!(self, "LEAVE_AT({}, TRAP_Unreachable, {})", self.pc(), self.way_out()),
+            _ => unreachable!("jumps are steps of their own, and SIMD is not compiled for lockstep"),
+        }
+    }
+
+    fn operator(&mut self, op: Op, to: Var, operands: &[Operand]) -> Result {
+        let (form, check) = if operands.iter().all(|&operand| self.is_uniform(operand)) {
+            ("", "CHECK")
+        } else {
+            ("_v", "CHECK_LANES")
+        };
+        let text =
+            |&operand: &Operand| if form.is_empty() { operand.to_string() } else { self.vector(operand) };
+        let mut texts: Vec<_> = operands.iter().map(text).collect();
+        if op.class() == gpuwasm_cl::Class::Checked {
+            line!(
+                self,
+                "{check}({}, {op:?}_trap{form}({}), {})",
+                self.pc(),
+                texts.join(", "),
+                self.way_out()
+            )?;
+            // Lanes that are not running divide too.
+            if let ([_, Operand::Var(divisor)], "_v") = (operands, form) {
+                texts[1] = format!("BLEND({}, mask, {}, 1)", divisor.ty.name(), texts[1]);
+            }
+        }
+        let value = format!("{op:?}{form}({})", texts.join(", "));
+        match op.class() == gpuwasm_cl::Class::Arithmetic
+            && self.plan.function.flow.is_seen(self.position(), to)
+        {
+            true => line!(self, "{to}{form} = canonical_{}{form}({value});", to.ty.name()),
+            false => line!(self, "{to}{form} = {value};"),
+        }
+    }
+
+    /// Tests the guess, if there is one, that all lanes have read one value.
+    fn guard_read(&mut self, to: Var, kind: u16) -> Result {
+        let mut after = self.state(self.step + 1).clone();
+        if to.ty != Type::I32 || !self.is_uniform_in(&after, to) {
+            return Ok(());
+        }
+        after[self.plan.function.flow.index(to)] = Class::Varying;
+        let (scope, slot) = (self.plan.steps.scope_pc(self.plan.function, self.step), to.slot);
+        let leave = self.leave(&after, self.position() + 1, "0");
+        line!(self, "if (UNLIKELY(DIFFERS({slot}))) {{ note_miss(warp, 1, {scope}, {kind}); {leave} }}")?;
+        line!(self, "ASSUME_UNIFORM({slot})")
+    }
+
+    fn call(&mut self, call: &Call, pending: u32) -> Result {
+        let (Call { base, link, args, results, .. }, position) = (call, self.position());
+        let (site, back) = (self.plan.calls.sites[&position], self.pc() + 1);
+        if let Route::Direct { callee, inline, .. } = site.route {
+            let args: String = args.iter().map(|&arg| format!(", {}", self.vector(arg))).collect();
+            let fence = match self.plan.hot[&callee].is_straight() {
+                true => "NO_FENCE".into(),
+                false => format!("fence < {} ? 0 : NO_FENCE", 2 * back),
+            };
+            let form = if inline { "inline" } else { "function" };
+            line!(
+                self,
+                "exit = {form}_{callee}(warp, mask, fuel - {pending}, sp + {base}, 0, {fence}{args});"
+            )?;
+            let live = self.plan.function.flow.live_before(position + 1).filter(|var| var.slot < *base);
+            let saves = self.saves(self.state(self.step), live, "mask");
+            line!(self, "if (UNLIKELY(exit.mask != mask)) {{")?;
+            line!(self, "  SET_LINK({link}, {back})")?;
+            line!(self, "  if (!exit.mask) {{ {saves}mask = 0; goto {}; }}", self.way_out())?;
+            line!(self, "}}")?;
+            line!(self, "mask = exit.mask; fuel = exit.fuel;")?;
+            if let Some((first, others)) = results.split_first() {
+                let others: String = others.iter().map(|&var| format!("RESTORE({}) ", parts(var))).collect();
+                line!(self, "{first}_v = {}_from_v(exit.value); {others}", first.ty.name())?;
+            }
+        } else {
+            line!(self, "{}", self.leave_here())?;
+        }
+        if site.resumes { line!(self, "R{back}:;") } else { Ok(()) }
+    }
+}
