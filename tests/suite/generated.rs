@@ -1,4 +1,4 @@
-//! Seeded modules from `wasm-smith` give the same values, traps and fuel in both tiers.
+//! Seeded modules from `wasm-smith` give the same values, traps, fuel and memory in every tier.
 
 use crate::support::*;
 use gpuwasm::{Batch, Value, unstable};
@@ -51,12 +51,11 @@ fn argument(ty: ValueType, random: &mut fastrand::Rng) -> Value {
     }
 }
 
-/// Calls each exported function on one instance, and reads every global after each.
-fn transcript(config: Config, seed: u64, tune: impl Fn(Batch) -> Batch) -> Vec<String> {
-    let wasm = generate(seed);
-    let module = config.module(&wasm);
+/// Calls each exported function, with other arguments in each lane, and then reads globals and memory.
+fn transcript(config: Config, wasm: &[u8], lanes: usize, tune: impl Fn(Batch) -> Batch) -> Vec<String> {
+    let module = config.module(wasm);
     let program = unstable::program(&module);
-    let sections = wasmparser::Parser::new(0).parse_all(&wasm).filter_map(|payload| match payload.unwrap() {
+    let sections = wasmparser::Parser::new(0).parse_all(wasm).filter_map(|payload| match payload.unwrap() {
         wasmparser::Payload::ExportSection(exports) => Some(exports),
         _ => None,
     });
@@ -69,32 +68,45 @@ fn transcript(config: Config, seed: u64, tune: impl Fn(Batch) -> Batch) -> Vec<S
         .take(8)
         .collect();
     let batch = tune(module.batch().fuel(200_000).max_stack(8 << 10).max_memory(1 << 20));
-    let (mut random, mut lines, mut instance) = (fastrand::Rng::with_seed(seed), Vec::new(), None);
+    let (mut random, mut lines, mut instance) =
+        (fastrand::Rng::with_seed(wasm.len() as u64), Vec::new(), None);
     for name in &exports {
         let Some(Export::Function(function)) = program.export(name) else { continue };
-        let args: Vec<_> =
-            program.signature(function).params.iter().map(|&ty| argument(ty, &mut random)).collect();
-        let running = instance.get_or_insert_with(|| unstable::instantiate(batch.clone(), 1).unwrap().0);
-        let outcome = running.call(name, |_| &args).unwrap().remove(0);
-        let mut values = outcome.values.clone();
+        let params = &program.signature(function).params;
+        let args = |_| params.iter().map(|&ty| argument(ty, &mut random)).collect::<Vec<_>>();
+        let running = instance.get_or_insert_with(|| unstable::instantiate(batch.clone(), lanes).unwrap().0);
+        let outcomes = running.call(name, args).unwrap();
+        let (mut values, mut digests): (Vec<_>, _) =
+            (outcomes.iter().flat_map(|outcome| outcome.values.clone()).collect(), Vec::new());
         // Where a lane stands when it is found to be out of fuel is not defined.
-        if outcome.status == gpuwasm::Status::OutOfFuel {
+        if outcomes.iter().any(|outcome| outcome.status == gpuwasm::Status::OutOfFuel) {
             instance = None;
         } else {
             values
                 .extend(globals.iter().flat_map(|&(slot, ty)| unstable::globals(running, slot, ty).unwrap()));
+            digests = memories(running);
         }
         let bits: Vec<_> = values.into_iter().map(unstable::bits).collect();
-        lines.push(format!("{name:?} {} {bits:x?}", essence(&outcome)));
+        lines.extend(outcomes.iter().map(|outcome| format!("{name:?} {}", essence(outcome))));
+        lines.push(format!("{name:?} {bits:x?} {digests:x?}"));
     }
     lines
 }
 
 fn compare(config: Config, seeds: std::ops::Range<u64>) {
+    compare_each(config, generate, seeds);
+}
+
+pub fn compare_each(config: Config, generate: fn(u64) -> Vec<u8>, seeds: std::ops::Range<u64>) {
+    // One vector is full, and the next is not.
+    let lanes = if config == LOCKSTEP { 19 } else { 2 };
     let compared = seeds.clone().into_par_iter().map(|seed| {
-        let expected = transcript(SIM, seed, |batch| batch);
+        let wasm = generate(seed);
+        let expected = transcript(SIM, &wasm, lanes, |batch| batch);
         let stuttering = |batch| unstable::alternate_tiers(unstable::slice(batch, 300));
-        for actual in [transcript(config, seed, |batch| batch), transcript(config, seed, stuttering)] {
+        for actual in
+            [transcript(config, &wasm, lanes, |batch| batch), transcript(config, &wasm, lanes, stuttering)]
+        {
             actual
                 .iter()
                 .zip(&expected)
@@ -124,4 +136,10 @@ fn many_contiguous() {
 fn many_interleaved() {
     compare(COMPILED_WARPS, 40..44);
     compare(COMPILED_PAGED_WARPS, 44..48);
+}
+
+#[test]
+#[ignore = "builds a kernel for each module"]
+fn many_in_lockstep() {
+    compare(LOCKSTEP, 48..60);
 }

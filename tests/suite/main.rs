@@ -15,6 +15,7 @@ mod gpu_builds;
 mod guests;
 mod lanes;
 mod library;
+mod lockstep;
 mod paged;
 mod proposals;
 mod replay;

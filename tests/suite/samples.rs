@@ -52,6 +52,23 @@ fn interpreted_and_compiled() {
 }
 
 #[test]
+#[ignore = "slow"]
+fn in_lockstep() {
+    for &(name, size, ..) in SAMPLES {
+        let jobs = || indexed(35).map(|job| job.args([size]));
+        let (module, expected) =
+            (LOCKSTEP.module(sample(name)), run(SIM.module(sample(name)).batch(), jobs()));
+        // A module of this size is compiled once it has been seen to run.
+        let is_compiled = |_| {
+            let (outcomes, stats) = run_with_stats(module.batch(), jobs());
+            assert!(outcomes.iter().map(essence).eq(expected.iter().map(essence)), "{name}");
+            stats.lockstep_share > 0.0
+        };
+        assert!((0..2000).any(is_compiled), "{name}");
+    }
+}
+
+#[test]
 #[ignore = "nine more large builds"]
 fn compiled_interleaved() {
     check(&[COMPILED_WARPS]);

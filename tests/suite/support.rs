@@ -2,6 +2,7 @@
 
 use gpuwasm::{Batch, DeviceChoice, Engine, EngineBuilder, Job, Layout, Module, Outcome, Stats, Tier};
 use std::collections::HashMap;
+use std::hash::{Hash, Hasher};
 use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
@@ -20,9 +21,10 @@ pub const COMPILED_WARPS: Config = Config(OPENCL, Tier::Compile, Layout::Interle
 pub const SIM_PAGED: Config = Config(DeviceChoice::Sim, Tier::Interpret, Layout::Paged);
 pub const INTERPRETED_PAGED_WARPS: Config = Config(OPENCL, Tier::Interpret, Layout::Paged);
 pub const COMPILED_PAGED_WARPS: Config = Config(OPENCL, Tier::Compile, Layout::Paged);
+pub const LOCKSTEP: Config = Config(OPENCL, Tier::Compile, Layout::Lockstep);
 pub const INTERPRETERS: [Config; 6] =
     [SIM, SIM_INTERLEAVED, SIM_PAGED, INTERPRETED, INTERPRETED_WARPS, INTERPRETED_PAGED_WARPS];
-pub const ALL: [Config; 8] = [
+pub const ALL: [Config; 9] = [
     SIM,
     SIM_INTERLEAVED,
     SIM_PAGED,
@@ -31,6 +33,7 @@ pub const ALL: [Config; 8] = [
     INTERPRETED_PAGED_WARPS,
     COMPILED,
     COMPILED_WARPS,
+    LOCKSTEP,
 ];
 pub const FLAT: [Config; 6] =
     [SIM, SIM_INTERLEAVED, INTERPRETED, INTERPRETED_WARPS, COMPILED, COMPILED_WARPS];
@@ -143,6 +146,21 @@ pub fn essence(outcome: &Outcome) -> String {
     let mut outcome = outcome.clone();
     outcome.seconds = 0.0;
     format!("{outcome:?}")
+}
+
+/// Each instance's first page, and the last bytes of its memory, as a digest.
+pub fn memories(instances: &mut gpuwasm::Instances) -> Vec<u64> {
+    let mut hashers = vec![std::hash::DefaultHasher::new(); instances.len()];
+    for is_first in [true, false] {
+        for (index, hasher) in hashers.iter_mut().enumerate() {
+            let size = instances.memory_size(index).unwrap();
+            let mut bytes = vec![0; size.min(if is_first { 65536 } else { 64 }) as usize];
+            let start = if is_first { 0 } else { size - bytes.len() as u64 };
+            instances.read(index, start as u32, &mut bytes).unwrap();
+            (size, bytes).hash(hasher);
+        }
+    }
+    hashers.iter().map(Hasher::finish).collect()
 }
 
 pub fn text(bytes: &[u8]) -> &str {

@@ -2,6 +2,7 @@
 
 mod script;
 mod store;
+mod twin;
 
 use crate::support::*;
 use rayon::prelude::*;
@@ -150,6 +151,36 @@ fn compiled_contiguous() {
 #[ignore = "builds a kernel for each of hundreds of modules"]
 fn compiled_interleaved() {
     whole(COMPILED_WARPS);
+}
+
+#[test]
+#[ignore = "builds a kernel for each of hundreds of modules"]
+fn in_lockstep() {
+    let names: Vec<_> = files().into_iter().map(|(name, _)| name).collect();
+    // SIMD is not compiled for lockstep.
+    let scalar = names.iter().filter(|name| !name.contains("simd") && !name.contains("relaxed"));
+    let scalar: Vec<_> = scalar.map(|name| name.trim_end_matches(".wast")).collect();
+    assert!(
+        run_suite(Setup { config: LOCKSTEP, lanes: 5, stop_everywhere: false }, Some(&scalar)).passed
+            > 27_000
+    );
+}
+
+#[test]
+fn operators_and_branches_in_lockstep() {
+    let share = [
+        "i32",
+        "i64",
+        "f32",
+        "f64",
+        "f32_cmp",
+        "f64_bitwise",
+        "conversions",
+        "br_table",
+        "endianness",
+        "fac",
+    ];
+    run_suite(Setup { config: LOCKSTEP, lanes: 5, stop_everywhere: false }, Some(&share));
 }
 
 #[test]

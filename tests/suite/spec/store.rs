@@ -2,10 +2,12 @@
 //! any other import is a copy.
 
 use super::script::Setup;
+use super::twin::Twin;
+use crate::support::LOCKSTEP;
 use anyhow::{Context, Result, bail, ensure};
 use gpuwasm::unstable;
 use gpuwasm::{Batch, Instances, Outcome, Tier, Value};
-use gpuwasm_compiler::{Export, Import, ImportKind, Limits, Linked, Signature, ValueType};
+use gpuwasm_compiler::{Export, Import, ImportKind, Limits, Linked, MAX_LOCKSTEP_SIZE, Signature, ValueType};
 use std::collections::{BTreeSet, HashMap};
 use std::sync::{Arc, Mutex};
 use wasmparser::{Parser, Payload, RefType, TypeRef};
@@ -28,6 +30,10 @@ const SPECTEST: &str = r#"(module
 /// The scripts that recurse without end reach any limit, and this one soon.
 const MAX_STACK: u64 = 256 << 10;
 
+fn limited(batch: Batch) -> Batch {
+    batch.max_stack(MAX_STACK).max_memory(4 << 30)
+}
+
 #[derive(Debug)]
 pub struct Trapped(pub String);
 
@@ -46,6 +52,7 @@ struct Instance {
     surface: Surface,
     /// Made when first needed, since in the compiled tier that takes a build.
     running: Mutex<Option<Instances>>,
+    twin: Option<Mutex<Twin>>,
 }
 
 impl Instance {
@@ -64,7 +71,12 @@ impl Instance {
             Some(Export::Global(slot, ty)) => {
                 self.with(|instances| Ok(unstable::globals(instances, slot, ty)?[..1].to_vec()))
             }
-            _ => self.agreed(self.with(|instances| instances.call(export, |_| args))?),
+            _ => match &self.twin {
+                Some(twin) => {
+                    result(&self.with(|instances| twin.lock().unwrap().call(instances, export, args))?)
+                }
+                None => self.agreed(self.with(|instances| instances.call(export, |_| args))?),
+            },
         }
     }
 
@@ -74,14 +86,18 @@ impl Instance {
             outcomes.len() == self.lanes && outcomes.iter().all(|other| gist(other) == gist(&outcomes[0])),
             "{outcomes:?}"
         );
-        match &outcomes[0] {
-            Outcome { trap: Some(trap), .. } => Err(Trapped(trap.kind.into()).into()),
-            // A trap in an imported function comes back as its error.
-            Outcome { message: Some(message), .. } => {
-                Err(Trapped(message.strip_prefix("trap: ").context(message.clone())?.into()).into())
-            }
-            outcome => Ok(outcome.values.clone()),
+        result(&outcomes[0])
+    }
+}
+
+fn result(outcome: &Outcome) -> Result<Vec<Value>> {
+    match outcome {
+        Outcome { trap: Some(trap), .. } => Err(Trapped(trap.kind.into()).into()),
+        // A trap in an imported function comes back as its error.
+        Outcome { message: Some(message), .. } => {
+            Err(Trapped(message.strip_prefix("trap: ").context(message.clone())?.into()).into())
         }
+        outcome => Ok(outcome.values.clone()),
     }
 }
 
@@ -197,8 +213,12 @@ impl Store {
         // A failed build would leave the tests to the interpreter, which passes them too.
         if self.setup.config.1 == Tier::Compile && !self.setup.stop_everywhere {
             let program = unstable::program(&instance.module);
-            let defined = (0..program.function_count()).filter(|&function| !program.is_import(function));
-            ensure!(unstable::compiled_functions(&instance.module) == defined.count(), "not all is compiled");
+            let is_due = |&function: &u32| match self.setup.config {
+                LOCKSTEP => program.code().len() <= MAX_LOCKSTEP_SIZE && program.suits_lockstep(function),
+                _ => !program.is_import(function),
+            };
+            let due = (0..program.function_count()).filter(is_due).count();
+            ensure!(unstable::compiled_functions(&instance.module) >= due, "not all is compiled");
         }
         Ok(values)
     }
@@ -219,26 +239,32 @@ impl Store {
 
     fn link(&self, wasm: Vec<u8>) -> Result<Instance> {
         let surface = Surface::read(&wasm)?;
+        let twin =
+            (self.setup.config == LOCKSTEP).then(|| Twin::new(&wasm, self.setup.lanes, limited)).flatten();
         let module = unstable::module(&self.setup.config.engine_without_helper(), wasm, &mut |import| {
             self.copy(import)
         })?;
-        let mut batch = unstable::import(
-            module.batch().max_stack(MAX_STACK).max_memory(4 << 30),
-            |module, name, wanted: &Signature| {
-                let (exporter, export) = self.exporter(module, name)?;
-                let program = unstable::program(&exporter.module);
-                ensure!(
-                    matches!(export, Export::Function(index) if program.signature(index) == wanted),
-                    "incompatible import type"
-                );
-                let name = name.to_owned();
-                Ok(move |args: &[Value]| exporter.call(&name, args))
-            },
-        )?;
+        let mut batch = unstable::import(limited(module.batch()), |module, name, wanted: &Signature| {
+            let (exporter, export) = self.exporter(module, name)?;
+            let program = unstable::program(&exporter.module);
+            ensure!(
+                matches!(export, Export::Function(index) if program.signature(index) == wanted),
+                "incompatible import type"
+            );
+            let name = name.to_owned();
+            Ok(move |args: &[Value]| exporter.call(&name, args))
+        })?;
         if self.setup.stop_everywhere {
             batch = unstable::alternate_tiers(unstable::slice(batch, 1));
         }
-        Ok(Instance { batch, module, lanes: self.setup.lanes, surface, running: Mutex::new(None) })
+        Ok(Instance {
+            batch,
+            module,
+            lanes: self.setup.lanes,
+            surface,
+            running: Mutex::new(None),
+            twin: twin.map(Mutex::new),
+        })
     }
 
     fn copy(&self, import: Import) -> Result<Linked> {

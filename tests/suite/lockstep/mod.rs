@@ -1,0 +1,93 @@
+//! Lanes in lockstep give what they give alone, stay together, and are chosen by `auto`.
+
+mod maze;
+
+use crate::generated::compare_each;
+use crate::support::*;
+use gpuwasm::{Job, Layout, Module, Outcome, Stats, Status, Tier, unstable};
+use std::time::Duration;
+
+/// `work` hashes a row of memory. Where the row lies is a parameter, and so is guessed to be uniform.
+const GUEST: &str = r#"(module
+  (import "wasi_snapshot_preview1" "sched_yield" (func $yield (result i32)))
+  (memory (export "memory") 1)
+  (func $work (param $row i32) (param $rounds i32) (param $x i32) (result i32) (local $i i32)
+    (loop $outer
+      (local.set $i (i32.const 0))
+      (loop $inner
+        (local.set $x (i32.add (i32.mul (local.get $x) (i32.const 31))
+                               (i32.load (i32.add (local.get $row) (local.get $i)))))
+        (i32.store offset=4 (i32.add (local.get $row) (local.get $i)) (local.get $x))
+        (br_if $inner (i32.lt_u (local.tee $i (i32.add (local.get $i) (i32.const 8))) (i32.const 2048))))
+      (br_if $outer (local.tee $rounds (i32.sub (local.get $rounds) (i32.const 1)))))
+    (local.get $x))
+  (func (export "together") (param $x i32) (result i32)
+    (local.set $x (call $work (i32.const 0) (i32.add (i32.and (local.get $x) (i32.const 7)) (i32.const 1)) (local.get $x)))
+    (if (i32.and (local.get $x) (i32.const 1)) (then (drop (call $yield))))
+    (call $work (i32.const 4096) (i32.const 400) (local.get $x)))
+  (func (export "apart") (param $x i32) (result i32)
+    (call $work (i32.shl (i32.and (local.get $x) (i32.const 15)) (i32.const 2)) (i32.const 400) (local.get $x)))
+  (func (export "rounds") (param $rounds i32) (result i32)
+    (call $work (i32.const 0) (local.get $rounds) (i32.const 1))))"#;
+
+fn essences(outcomes: &[Outcome]) -> Vec<String> {
+    outcomes.iter().map(essence).collect()
+}
+
+#[test]
+fn a_few_mazes() {
+    compare_each(LOCKSTEP, maze::generate, 0..4);
+}
+
+#[test]
+#[ignore = "builds a kernel for each module"]
+fn many_mazes() {
+    compare_each(LOCKSTEP, maze::generate, 4..30);
+}
+
+#[test]
+fn lanes_rejoin_after_loops_hypercalls_and_the_ends_of_slices() {
+    let expected = essences(&run(SIM.module(GUEST).batch().invoke("together"), with_each(0..32)));
+    for (count, slice) in [(32, 100_000), (32, 3001), (21, 100_000), (1, 100_000)] {
+        let batch = unstable::slice(LOCKSTEP.module(GUEST).batch().invoke("together"), slice);
+        let (outcomes, stats) = run_with_stats(batch, with_each(0..count));
+        assert_eq!(essences(&outcomes), expected[..count]);
+        assert!(stats.lockstep_share > 0.99 && stats.active_share > 0.9, "{count} jobs: {stats:?}");
+    }
+}
+
+#[test]
+fn a_lane_that_spins_starves_nobody() {
+    let batch =
+        LOCKSTEP.module(GUEST).batch().invoke("rounds").timeout(Duration::from_secs(3600)).unordered(true);
+    // With no rounds it goes round 2^32 times.
+    let mut outcomes = unstable::slice(batch, 100_000).run(with_each([5, 0, 7]));
+    assert!(outcomes.by_ref().take(2).all(|outcome| outcome.unwrap().status == Status::Exit));
+}
+
+/// Runs the batch again and again, as builds arrive, until its statistics are as wanted.
+fn run_until(module: &Module, export: &str, jobs: &[Job], wanted: impl Fn(&Stats) -> bool) {
+    let expected = essences(&run(SIM.module(GUEST).batch().invoke(export), jobs.to_vec()));
+    for _ in 0..600 {
+        let (outcomes, stats) = run_with_stats(module.batch().invoke(export), jobs.to_vec());
+        assert_eq!(essences(&outcomes), expected);
+        if wanted(&stats) {
+            return;
+        }
+        std::thread::sleep(Duration::from_millis(if stats.build_seconds > 1e-3 { 300 } else { 0 }));
+    }
+    panic!("{export} never ran as wanted");
+}
+
+#[test]
+fn auto_tries_lockstep_and_drops_a_wrong_guess() {
+    let (dir, jobs) = (tempfile::tempdir().unwrap(), with_each(0..128));
+    let engine =
+        LOCKSTEP.builder().tier(Tier::Auto).layout(Layout::Auto).cache_dir(dir.path()).build().unwrap();
+    let module = Module::from_bytes(&engine, GUEST).unwrap();
+    run_until(&module, "apart", &jobs, |stats| stats.lockstep_share > 0.0 && stats.active_share < 0.7);
+    run_until(&module, "apart", &jobs, |stats| stats.lockstep_share > 0.2 && stats.active_share > 0.9);
+    // However fast lockstep is, it has nothing to offer one job.
+    let stats = run_with_stats(module.batch().invoke("apart"), with_each([1])).1;
+    assert!(stats.lockstep_share == 0.0 && stats.compiled_share > 0.9, "{stats:?}");
+}
