@@ -195,8 +195,11 @@ impl Pass<'_> {
         let mut assigned = BTreeSet::<Var>::new();
         for step in self.found.waits_from[join]..number {
             assigned.extend(&self.found.guessed[step]);
-            if let (Step::Plain, place) = &self.steps.list[step] {
-                assigned.extend(self.function.ir.body[place.position].kind.defs());
+            match self.steps.list[step] {
+                (Step::Plain, place) => assigned.extend(self.function.ir.body[place.position].kind.defs()),
+                // Lanes that waited there bring their own values back.
+                (Step::Close(inner), _) => assigned.extend(&self.found.shadowed[inner]),
+                _ => {}
             }
         }
         let mut state = state?;
