@@ -1,6 +1,7 @@
 //! Lays out a module's read-only data: the records that `abi::Module` points to, and the initial
 //! image of each space, with the active segments already applied.
 
+use crate::limits::{MAX_DATA_WORDS, MAX_TABLE_ELEMENTS};
 use crate::module::{Mode, Module};
 use anyhow::{Result, ensure};
 use bytemuck::{Pod, cast_slice, cast_slice_mut};
@@ -8,9 +9,6 @@ use gpuwasm_cl::TrapCode;
 use gpuwasm_cl::abi::{self, BLOCK_BYTES, PAGE_BYTES, SHARED_TABLE, SLOT_BYTES};
 use std::ops::Range;
 
-/// The most elements in a module's tables together.
-const MAX_TABLE_ELEMENTS: u32 = 10_000_000;
-const MAX_DATA_WORDS: usize = 1 << 28;
 /// The most words in the boxes of a job's exceptions, times the number of tables that it writes.
 const MAX_BOX_WORDS: u32 = 1 << 26;
 const BLOCK: usize = BLOCK_BYTES as usize;

@@ -12,6 +12,7 @@ mod data;
 mod debug;
 mod hot;
 mod ir;
+mod limits;
 mod link;
 mod lower;
 mod module;
@@ -22,6 +23,7 @@ mod validate;
 
 pub use debug::{Local, Slack};
 pub use hot::{HotCode, MAX_HOT_FUNCTION_SIZE, MAX_LOCKSTEP_SIZE, Misses, Stores};
+pub use limits::{MAX_MODULE_BYTES, check_module_bytes};
 pub use link::{Import, ImportKind, Linked};
 pub use module::Export;
 pub use program::{Program, Site};

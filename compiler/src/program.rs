@@ -3,6 +3,7 @@
 use crate::bytecode::{self, control};
 use crate::data::{self, Data};
 use crate::ir::{Function, Kind};
+use crate::limits::{self, MAX_SIZE_PER_BYTE};
 use crate::module::{Body, Module};
 use crate::{Export, Import, Limits, Linked, Signature, lower, validate};
 use anyhow::{Result, ensure};
@@ -45,6 +46,7 @@ impl Program {
         let largest_link = module.signatures.iter().map(Signature::link_slot).max().unwrap_or(0).into();
         let mut largest_frame = largest_link + 1;
         let mut written = vec![false; module.tables.len()];
+        let mut size = 0;
         for (index, body) in (0..).zip(&module.bodies) {
             entries.push(code.len() as u32);
             match body {
@@ -53,6 +55,11 @@ impl Program {
                 }
                 Body::Code(range) => {
                     let function = lower::lower(&module, &wasm, index, range.clone())?;
+                    size += function.size;
+                    ensure!(
+                        size <= limits::module_size(wasm.len()),
+                        "the module exceeds the limit of {MAX_SIZE_PER_BYTE} locals and values moved per byte"
+                    );
                     largest_frame = u32::max(largest_frame, function.frame_slots.into());
                     written_tables(&function).for_each(|table| written[table as usize] = true);
                     code.extend(bytecode::encode(&function).code);

@@ -1,7 +1,11 @@
 //! Decides whether a module is valid and within the supported proposals, and if not, says why.
 
-use anyhow::{Result, bail};
-use wasmparser::{Parser, Validator, WasmFeatures as Features};
+use crate::limits::{MAX_LOCALS, MAX_NESTING, MAX_TABLES, check_frame, check_module_bytes};
+use anyhow::{Result, bail, ensure};
+use wasmparser::{
+    BinaryReaderError, FuncValidator, FuncValidatorAllocations, FunctionBody, Parser, ValidPayload,
+    Validator, ValidatorResources, WasmFeatures as Features,
+};
 
 pub(crate) const SUPPORTED: Features = Features::WASM2
     .union(Features::RELAXED_SIMD)
@@ -29,9 +33,6 @@ const UNSUPPORTED: &[(Features, &str)] = &[
     (Features::WIDE_ARITHMETIC, "wide arithmetic (compile with `-mno-wide-arithmetic`)"),
 ];
 
-/// Offsets into a module are kept in 32 bits.
-const MAX_MODULE_BYTES: usize = 1 << 30;
-
 pub(crate) fn validate(wasm: &[u8]) -> Result<()> {
     let Some((needed, error)) = unsupported(wasm)? else { return Ok(()) };
     bail!("the module needs an unsupported proposal: {}: {error}", needed.join(", "))
@@ -39,29 +40,80 @@ pub(crate) fn validate(wasm: &[u8]) -> Result<()> {
 
 /// The proposals that a valid module needs and we lack, if any, and where it first uses one.
 pub(crate) fn unsupported(wasm: &[u8]) -> Result<Option<(Vec<&'static str>, String)>> {
-    if wasm.len() > MAX_MODULE_BYTES {
-        bail!("the module is larger than the limit of 1 GiB");
-    }
+    check_module_bytes(wasm.len() as u64)?;
     if Parser::is_component(wasm) {
         bail!("this is a component, and only core modules run: build it for wasm32-wasip1");
     }
-    let check = |features| Validator::new_with_features(features).validate_all(wasm).map(drop);
-    let Err(error) = check(SUPPORTED) else {
+    let Some(error) = flaw(wasm, SUPPORTED)? else {
         return Ok(None);
     };
     let mut features = UNSUPPORTED.iter().fold(SUPPORTED, |all, (one, _)| all | *one);
-    if let Err(error) = check(features) {
-        if error.message().contains("unexpected end") {
-            bail!("the module is truncated: {error}");
+    if let Some(error) = flaw(wasm, features)? {
+        match error.message() {
+            message if message.contains("unexpected end") => bail!("the module is truncated: {error}"),
+            "function params size is out of bounds" | "function returns size is out of bounds" => {
+                bail!("a function type exceeds the limit of 1000 parameters or results")
+            }
+            _ => bail!("invalid module: {error}"),
         }
-        bail!("invalid module: {error}");
     }
     let mut needed = Vec::new();
     for &(feature, name) in UNSUPPORTED {
-        match check(features - feature) {
-            Ok(()) => features -= feature,
-            Err(_) => needed.push(name),
+        match flaw(wasm, features - feature)? {
+            None => features -= feature,
+            Some(_) => needed.push(name),
         }
     }
     Ok(Some((needed, error.to_string())))
+}
+
+/// Why a module is not valid with these features, if it is not. It fails if it is past a limit.
+fn flaw(wasm: &[u8], features: Features) -> Result<Option<BinaryReaderError>> {
+    check_module(wasm, features).err().map(anyhow::Error::downcast).transpose()
+}
+
+fn check_module(wasm: &[u8], features: Features) -> Result<()> {
+    let (mut parser, mut validator) = (Parser::new(0), Validator::new_with_features(features));
+    parser.set_features(features);
+    let mut functions = Vec::new();
+    for payload in parser.parse_all(wasm) {
+        match validator.payload(&payload?)? {
+            ValidPayload::Func(function, body) => functions.push((function, body)),
+            ValidPayload::End(types) => ensure!(
+                types.as_ref().table_count() as usize <= MAX_TABLES,
+                "the module exceeds the limit of {MAX_TABLES} tables"
+            ),
+            _ => {}
+        }
+    }
+    let mut allocations = FuncValidatorAllocations::default();
+    for (function, body) in functions {
+        let mut validator = function.into_validator(allocations);
+        check_function(&mut validator, &body)?;
+        allocations = validator.into_allocations();
+    }
+    Ok(())
+}
+
+/// The validator sets no limit on its own stacks, and a call of two bytes can push 1,000 operands.
+fn check_function(validator: &mut FuncValidator<ValidatorResources>, body: &FunctionBody) -> Result<()> {
+    let (index, mut reader) = (validator.index(), body.get_binary_reader());
+    for _ in 0..reader.read_var_u32()? {
+        let (offset, count) = (reader.original_position(), reader.read_var_u32()?);
+        ensure!(
+            u64::from(validator.len_locals()) + u64::from(count) <= MAX_LOCALS,
+            "function {index} exceeds the limit of {MAX_LOCALS} locals"
+        );
+        validator.define_locals(offset, count, reader.read()?)?;
+    }
+    while !reader.eof() {
+        reader.visit_operator(&mut validator.visitor(reader.original_position()))??;
+        check_frame(index, validator.operand_stack_height() as usize)?;
+        // The function's body is a frame too.
+        ensure!(
+            validator.control_stack_height() <= MAX_NESTING + 1,
+            "function {index} exceeds the limit of {MAX_NESTING} nested blocks"
+        );
+    }
+    Ok(reader.finish_expression(&validator.visitor(reader.original_position()))?)
 }

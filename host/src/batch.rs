@@ -16,6 +16,8 @@ use std::task::{Poll, Waker};
 use std::time::Duration;
 
 const MAX_PAGES: u32 = 65536;
+/// The most jobs that may have to be alive together: a barrier's block, or warm instances.
+pub(crate) const MAX_TOGETHER: u64 = 1 << 22;
 
 /// A run of many jobs of one module, while it is being described. Limits apply to each job alone.
 #[derive(Clone)]

@@ -1,5 +1,6 @@
 //! Instances that stay on the device, for a harness.
 
+use crate::batch::MAX_TOGETHER;
 use crate::entry::{Entry, exported_function};
 use crate::host_function::{Address, checked_range};
 use crate::scheduler::{Call, Scheduler};
@@ -62,7 +63,7 @@ impl Instances {
     pub(crate) fn new(mut batch: Batch, count: usize) -> Result<(Self, Vec<Outcome>)> {
         (batch.warm, batch.halt, batch.lanes) = (true, false, u64::MAX);
         batch.check_instantiation()?;
-        ensure!(u32::try_from(count).is_ok(), "{count} instances are too many");
+        ensure!(count as u64 <= MAX_TOGETHER, "{count} instances exceed the limit of {MAX_TOGETHER}");
         let (entry, module) = (Entry::new(&batch)?, batch.module.clone());
         let mut scheduler = Scheduler::new(batch, Some(count));
         let mut source = |batch: &Batch, position, _: &Waker| {

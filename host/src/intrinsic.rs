@@ -1,5 +1,6 @@
 //! The functions of the guest's module `gpuwasm`: a job's place among the others, and barriers.
 
+use crate::batch::MAX_TOGETHER;
 use crate::scheduler::Votes;
 use crate::{Batch, DeviceKind};
 use anyhow::{Result, ensure};
@@ -95,6 +96,10 @@ impl Batch {
         ensure!(
             !self.module.has_barrier() || self.count > 0 && !self.warm,
             "it imports a barrier, so it runs only under `gpuwasm run`, or in a batch that has a `count`"
+        );
+        ensure!(
+            self.block_size().is_none_or(|jobs| jobs <= MAX_TOGETHER),
+            "its barrier's block exceeds the limit of {MAX_TOGETHER} jobs (--block)"
         );
         Ok(())
     }

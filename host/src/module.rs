@@ -9,7 +9,9 @@ use crate::tiering::SharedTiers;
 use anyhow::{Context, Result, bail, ensure};
 use gpuwasm_cl::hypercall::{HYPERCALL_HOST, Input, WASI_MODULE, Wasi};
 use gpuwasm_cl::{Target, Type};
-use gpuwasm_compiler::{Export, Import, ImportKind, Linked, Program, Signature, ValueType};
+use gpuwasm_compiler::{
+    Export, Import, ImportKind, Linked, MAX_MODULE_BYTES, Program, Signature, ValueType, check_module_bytes,
+};
 use std::collections::HashMap;
 use std::fmt;
 use std::fs::File;
@@ -17,7 +19,8 @@ use std::io::Read;
 use std::path::Path;
 use std::sync::{Arc, Mutex};
 
-const MAX_FILE_BYTES: u64 = 1 << 30;
+/// Parsing takes some tens of bytes for each.
+const MAX_TEXT_BYTES: usize = 256 << 20;
 /// A message may quote a line of the file, which can be as long as the file.
 const MAX_QUOTED_CHARS: usize = 600;
 
@@ -183,20 +186,28 @@ impl fmt::Debug for Module {
 
 /// A file's name and content.
 pub(crate) fn read(path: &Path) -> Result<(String, Vec<u8>)> {
-    let mut bytes = Vec::new();
-    File::open(path)
-        .and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes))
-        .with_context(|| format!("cannot read {}", path.display()))?;
+    let whole = || -> Result<_> {
+        let (file, mut bytes) = (File::open(path)?, Vec::new());
+        check_module_bytes(file.metadata()?.len())?;
+        // A pipe has no length, and may have no end.
+        file.take(MAX_MODULE_BYTES + 1).read_to_end(&mut bytes)?;
+        Ok(bytes)
+    };
+    let bytes = whole().with_context(|| format!("cannot read {}", path.display()))?;
     Ok((path.file_name().unwrap_or_default().to_string_lossy().into(), bytes))
 }
 
 pub(crate) fn binary(bytes: Vec<u8>) -> Result<Vec<u8>> {
-    ensure!(bytes.len() as u64 <= MAX_FILE_BYTES, "the module is larger than the limit of 1 GiB");
+    check_module_bytes(bytes.len() as u64)?;
     ensure!(!bytes.is_empty(), "not a WebAssembly module: it is empty");
     // A file that ends within the magic number is a truncated binary.
     if b"\0asm".starts_with(&bytes[..bytes.len().min(4)]) {
         return Ok(bytes);
     }
+    ensure!(
+        bytes.len() <= MAX_TEXT_BYTES,
+        "it has no wasm header, and is larger than the limit of 256 MiB for a module as text"
+    );
     let (text, _, malformed) = encoding_rs::UTF_8.decode(&bytes);
     ensure!(!malformed, "not a WebAssembly module: it has no wasm header and is not text");
     wat::parse_str(text).or_else(|error| {

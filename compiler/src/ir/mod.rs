@@ -273,6 +273,8 @@ pub(crate) struct Function {
     /// From here on, slots hold operands. An operand is dead once an instruction has used it.
     pub first_operand: u16,
     pub frame_slots: u16,
+    /// What it counts as towards [`crate::limits::module_size`].
+    pub size: usize,
     pub body: Vec<Inst>,
     pub labels: Vec<LabelInfo>,
 }

@@ -11,6 +11,9 @@ use gpuwasm_cl::Type;
 use std::collections::BTreeMap;
 use wasmparser::{BlockType, BrTable};
 
+/// This many of a block's types count as an instruction in its function's size.
+const TYPES_PER_SIZE: usize = 16;
+
 pub(super) struct Frame {
     /// `None` for the function's body, a branch to which returns.
     label: Option<Label>,
@@ -71,6 +74,7 @@ impl Lowering<'_> {
                 (slots(&signature.params).collect(), slots(&signature.results).collect())
             }
         };
+        self.room = self.room.saturating_sub((params.len() + results.len()) / TYPES_PER_SIZE);
         self.move_all_home();
         let (label, height) = (Some(self.open_label(is_loop)), self.stack.len() - params.len());
         self.frames.push(Frame { label, otherwise: None, height, params, results });

@@ -12,6 +12,7 @@ mod stack;
 mod vector;
 
 use crate::ir::{Bulk, Call, Callee, Function, Inst, Kind, LabelInfo, Operand, Var};
+use crate::limits::{self, MAX_SIZE_PER_BYTE};
 use crate::module::{Global, Module, constant};
 use crate::validate::SUPPORTED;
 use crate::{ValueType, slots};
@@ -22,15 +23,9 @@ use gpuwasm_cl::{Class, Control, Op, Type};
 use std::ops::Range;
 use wasmparser::{BinaryReader, FunctionBody, Operator};
 
-/// The most slots in a frame. Instructions name them in 16 bits.
-const MAX_FRAME_SLOTS: usize = 60_000;
 /// Clearing or copying this many slots costs a unit of fuel, so that fuel still bounds time in a
 /// function with thousands of locals or results.
 const SLOTS_PER_FUEL: usize = 64;
-/// Branches and calls that each carry many values could expand a function a thousandfold. Its
-/// size counts the instructions and the values of calls.
-const MAX_SIZE_PER_BYTE: usize = 16;
-const MAX_SIZE: usize = 1 << 24;
 
 struct Lowering<'a> {
     module: &'a Module,
@@ -68,10 +63,11 @@ pub(crate) fn lower(module: &Module, wasm: &[u8], index: u32, range: Range<usize
     let places = (0..param_slots).chain(first_local..);
     let locals: Vec<_> = places.zip(slots(&types)).map(|(slot, ty)| Var { slot: slot as u16, ty }).collect();
     let next = |end: &mut usize, ty: &ValueType| Some(std::mem::replace(end, *end + ty.slots().len())..*end);
+    let room = limits::function_size(range.len());
     let mut lowering = Lowering {
         module,
         index,
-        room: (4096 + MAX_SIZE_PER_BYTE * range.len()).min(MAX_SIZE),
+        room,
         pending: (locals.len() / SLOTS_PER_FUEL) as u32,
         locals,
         local_ranges: types.iter().scan(0, next).collect(),
@@ -97,6 +93,7 @@ pub(crate) fn lower(module: &Module, wasm: &[u8], index: u32, range: Range<usize
         index,
         offset: range.start as u32,
         signature: signature.clone(),
+        size: room - lowering.room + lowering.frame_slots,
         locals: lowering.locals,
         first_operand: first_operand as u16,
         frame_slots: lowering.frame_slots as u16,
@@ -126,10 +123,7 @@ gpuwasm_cl::with_operators!(define_table_operator);
 impl Lowering<'_> {
     fn check_limits(&self) -> Result<()> {
         let index = self.index;
-        ensure!(
-            self.frame_slots <= MAX_FRAME_SLOTS,
-            "function {index} exceeds the limit of {MAX_FRAME_SLOTS} locals and operands"
-        );
+        limits::check_frame(index, self.frame_slots)?;
         ensure!(
             self.room > 0,
             "function {index} exceeds the limit of {MAX_SIZE_PER_BYTE} values moved per byte of code"

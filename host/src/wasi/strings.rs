@@ -2,6 +2,9 @@
 
 use super::guest::{Guest, Step};
 use anyhow::{Result, ensure};
+use std::collections::BTreeMap;
+
+const MAX_BYTES: usize = 64 << 20;
 
 pub(super) struct Strings {
     count: u32,
@@ -22,15 +25,17 @@ impl Strings {
 
     /// Of variables with one name, the last counts.
     pub fn env(batch: &[(String, String)], job: &[(String, String)]) -> Result<Self> {
-        let mut rest = batch.iter().chain(job);
+        let all = batch.iter().chain(job);
         let mut strings =
-            Self::with_room(rest.clone().map(|(name, value)| name.len() + value.len() + 2).sum())?;
-        while let Some((name, value)) = rest.next() {
+            Self::with_room(all.clone().map(|(name, value)| name.len() + value.len() + 2).sum())?;
+        // The first overrides none, so a lone variable costs no allocation.
+        let last: BTreeMap<_, _> = all.clone().map(|(name, _)| name).zip(0_u32..).skip(1).collect();
+        for ((name, value), place) in all.zip(0..) {
             ensure!(
                 !name.contains(['\0', '=']) && !value.contains('\0'),
                 "{name:?}={value:?} cannot be an environment variable"
             );
-            if rest.clone().all(|(later, _)| later != name) {
+            if last.get(name).is_none_or(|&last| last == place) {
                 strings.push(&[name, "=", value]);
             }
         }
@@ -38,7 +43,7 @@ impl Strings {
     }
 
     fn with_room(bytes: usize) -> Result<Self> {
-        ensure!(u32::try_from(bytes).is_ok(), "arguments and environment must each be under 4 GiB");
+        ensure!(bytes <= MAX_BYTES, "its arguments or its environment exceed the limit of 64 MiB");
         Ok(Self { count: 0, bytes: Vec::with_capacity(bytes) })
     }
 
