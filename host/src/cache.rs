@@ -3,15 +3,21 @@
 //! It holds native code, so its folder must be the user's own. An entry is a checksum and its
 //! content, written by rename; one that fails its checksum is as good as absent, since a damaged
 //! binary can crash a driver. Nothing in it is needed: any of it can be deleted at any time.
+//! Past a size, what was used longest ago is.
 
 use anyhow::{Context, Result, ensure};
-use std::fs;
-use std::io::{ErrorKind, Write};
-use std::os::unix::fs::{DirBuilderExt, MetadataExt};
+use rustix::fs::OFlags;
+use std::fs::{self, File, Metadata};
+use std::io::{ErrorKind, Read, Write};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
+use std::time::SystemTime;
 
 /// Entries have a folder of their own, so that clearing the cache can never take a user's files.
 const ENTRIES: &str = "entries";
+const MAX_BYTES: u64 = 1 << 30;
+/// A file counts as this much at least, which bounds their number and so the time to list them.
+const LEAST_FILE_BYTES: u64 = 64 << 10;
 
 /// Where the cache is: `GPUWASM_CACHE_DIR`, else `gpuwasm` in the user's cache folder.
 pub fn cache_dir() -> Result<PathBuf> {
@@ -53,11 +59,7 @@ impl Cache {
             .create(&entries)
             .and_then(|()| entries.metadata());
         let metadata = opened.with_context(|| format!("cannot create {}", entries.display()))?;
-        ensure!(
-            metadata.uid() == rustix::process::geteuid().as_raw() && metadata.mode() & 0o022 == 0,
-            "other users can write to {}",
-            entries.display()
-        );
+        ensure!(is_private(&metadata), "other users can write to {}", entries.display());
         Ok(Self { entries })
     }
 
@@ -77,13 +79,22 @@ impl Cache {
     }
 
     pub fn read(&self, key: &str) -> Option<Vec<u8>> {
-        let entry = fs::read(self.entries.join(key)).ok()?;
-        let whole =
-            entry.split_at_checked(blake3::OUT_LEN).filter(|(sum, content)| checksum(key, content) == **sum);
-        if whole.is_none() {
+        // Opening a named pipe would wait.
+        let flags = (OFlags::NONBLOCK | OFlags::NOFOLLOW).bits() as i32;
+        let mut file = File::options().read(true).custom_flags(flags).open(self.entries.join(key)).ok()?;
+        let metadata = file.metadata().ok()?;
+        let (mut sum, mut content) = ([0; blake3::OUT_LEN], Vec::new());
+        let is_whole = metadata.is_file()
+            && is_private(&metadata)
+            && metadata.len() <= MAX_BYTES
+            && file.read_exact(&mut sum).and_then(|()| file.read_to_end(&mut content)).is_ok()
+            && checksum(key, &content) == sum;
+        if !is_whole {
             tracing::info!("cache entry {key} is damaged");
+            return None;
         }
-        Some(whole?.1.to_vec())
+        _ = file.set_modified(SystemTime::now());
+        Some(content)
     }
 
     pub fn remove(&self, key: &str) {
@@ -91,14 +102,96 @@ impl Cache {
     }
 
     pub fn write(&self, key: &str, content: &[u8]) -> Result<()> {
-        let mut file = tempfile::NamedTempFile::new_in(&self.entries)?;
-        file.write_all(checksum(key, content).as_bytes())?;
-        file.write_all(content)?;
-        file.persist(self.entries.join(key))?;
-        Ok(())
+        let path = self.entries.join(key);
+        // Every run rewrites a profile, and that should not cost it a listing.
+        if !path.exists() {
+            self.make_room(content.len() as u64);
+        }
+        let write = || -> Result<()> {
+            let mut file = tempfile::NamedTempFile::new_in(&self.entries)?;
+            file.write_all(checksum(key, content).as_bytes())?;
+            file.write_all(content)?;
+            file.persist(&path).map_err(|failure| failure.error)?;
+            Ok(())
+        };
+        write().with_context(|| format!("cannot write {}", path.display()))
     }
+
+    /// Deletes the files that were used longest ago. Another process may be doing the same.
+    fn make_room(&self, bytes: u64) {
+        let described = fs::read_dir(&self.entries).into_iter().flatten().filter_map(|entry| {
+            let (entry, metadata) =
+                entry.and_then(|entry| entry.metadata().map(|found| (entry, found))).ok()?;
+            Some((metadata.modified().ok()?, metadata.len(), entry.path()))
+        });
+        let mut files: Vec<_> = described.collect();
+        files.sort_unstable();
+        let mut kept = bytes.max(LEAST_FILE_BYTES);
+        for (_, bytes, path) in files.into_iter().rev() {
+            match kept.saturating_add(bytes.max(LEAST_FILE_BYTES)) {
+                more @ ..=MAX_BYTES => kept = more,
+                _ => _ = fs::remove_file(path),
+            }
+        }
+    }
+}
+
+fn is_private(metadata: &Metadata) -> bool {
+    metadata.uid() == rustix::process::geteuid().as_raw() && metadata.mode() & 0o022 == 0
 }
 
 fn checksum(key: &str, content: &[u8]) -> blake3::Hash {
     blake3::Hasher::new().update(key.as_bytes()).update(content).finalize()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use std::time::Duration;
+
+    #[test]
+    fn what_was_used_longest_ago_makes_room() {
+        let dir = tempfile::tempdir().unwrap();
+        let cache = Cache::open(dir.path()).unwrap();
+        for (age, key) in [(50, "read"), (40, "oldest"), (30, "old"), (20, "recent")] {
+            cache.write(key, b"content").unwrap();
+            let file = File::options().write(true).open(cache.entries.join(key)).unwrap();
+            if key != "read" {
+                file.set_len(MAX_BYTES / 3 - LEAST_FILE_BYTES / 2).unwrap();
+            }
+            file.set_modified(SystemTime::now() - Duration::from_secs(age)).unwrap();
+        }
+        assert_eq!(cache.read("read").unwrap(), b"content");
+        cache.write("new", b"content").unwrap();
+        let mut left: Vec<_> =
+            fs::read_dir(&cache.entries).unwrap().map(|file| file.unwrap().file_name()).collect();
+        left.sort();
+        assert_eq!(left, ["new", "old", "read", "recent"]);
+    }
+
+    #[test]
+    fn only_a_whole_entry_of_our_own_is_read() {
+        let dir = tempfile::tempdir().unwrap();
+        let cache = Cache::open(dir.path()).unwrap();
+        let (path, other) = (cache.entries.join("key"), cache.entries.join("other"));
+        cache.write("other", b"content").unwrap();
+        let open = |path| File::options().write(true).open(path).unwrap();
+        let damages: [&dyn Fn(); 6] = [
+            &|| open(&path).set_len(0).unwrap(),
+            &|| open(&path).set_len(35).unwrap(),
+            &|| open(&path).set_len(1 << 40).unwrap(),
+            &|| _ = fs::copy(&other, &path).unwrap(),
+            &|| fs::set_permissions(&path, std::os::unix::fs::PermissionsExt::from_mode(0o666)).unwrap(),
+            &|| {
+                cache.remove("key");
+                assert!(std::process::Command::new("mkfifo").arg(&path).status().unwrap().success());
+            },
+        ];
+        for damage in damages {
+            cache.write("key", b"content").unwrap();
+            assert_eq!(cache.read("key").unwrap(), b"content");
+            damage();
+            assert_eq!(cache.read("key"), None);
+        }
+    }
 }

@@ -1,10 +1,11 @@
 //! Gets a kernel's binary: from the cache, a helper process or a thread.
 
 use super::helper;
-use crate::cache;
 use crate::device::{DeviceInfo, Handle};
 use crate::engine::Engine;
+use crate::{cache, lock};
 use anyhow::{Context, Result, anyhow};
+use std::sync::{Arc, Mutex};
 use std::thread::JoinHandle;
 use std::time::Instant;
 
@@ -43,13 +44,13 @@ pub(super) fn spawn<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static
 }
 
 type Binary = Result<Vec<u8>>;
-type Work = Box<dyn FnOnce() -> Binary + Send>;
 
 /// A build that is under way.
 pub(super) struct Build {
     /// It builds, or waits for a helper. It gives the binary and the time at which it had it.
     thread: Option<Result<JoinHandle<(Binary, Instant)>>>,
-    in_this_process: bool,
+    /// The thread locks it while it builds. Once it is gone, no build starts in this process.
+    engine: Arc<Mutex<Option<Engine>>>,
     started: Instant,
 }
 
@@ -66,19 +67,19 @@ impl Build {
             }
             _ => None,
         };
-        let in_this_process = by_helper.is_none();
-        let work: Work = match by_helper {
-            Some(helper) => Box::new(move || helper.wait()),
+        let (engine, source) = (Arc::new(Mutex::new(Some(engine.clone()))), source.to_owned());
+        let shared = engine.clone();
+        let work = move || match by_helper.map_or(Ok(None), helper::Helper::wait)? {
+            Some(binary) => Ok(binary),
             None => {
-                let (engine, source) = (engine.clone(), source.to_owned());
-                Box::new(move || build_here(&engine, &key, &source))
+                build_here(lock(&shared).as_ref().context("the build is no longer wanted")?, &key, &source)
             }
         };
         let thread = spawn(move || {
             let _underway = underway;
             (work(), Instant::now())
         });
-        Self { thread: Some(thread), in_this_process, started }
+        Self { thread: Some(thread), engine, started }
     }
 
     pub fn seconds(&self) -> f64 {
@@ -91,7 +92,7 @@ impl Build {
 
     /// Waits for the binary, and says how long the build took.
     pub fn finish(mut self) -> (Binary, f64) {
-        let thread = self.thread.take().expect("only this and `drop` take the thread");
+        let thread = self.thread.take().expect("only this takes the thread");
         match thread.and_then(|thread| thread.join().map_err(|_| anyhow!("the build panicked"))) {
             Ok((binary, ended)) => (binary, (ended - self.started).as_secs_f64()),
             Err(error) => (Err(error), self.seconds()),
@@ -102,9 +103,7 @@ impl Build {
 impl Drop for Build {
     /// A compiler that is still running when the process exits crashes on its destroyed statics.
     fn drop(&mut self) {
-        if let Some(Ok(thread)) = self.thread.take().filter(|_| self.in_this_process) {
-            _ = thread.join();
-        }
+        lock(&self.engine).take();
     }
 }
 

@@ -3,16 +3,17 @@
 //! Beside a cache entry, `KEY.cl` holds the source and is locked for as long as a helper has it
 //! as its stdin, so there is one helper for a key however many runs want it. `KEY.log` is the
 //! helper's stderr. A helper that succeeds writes the entry and deletes both. A log without a
-//! lock therefore means that a build failed, even one that crashed after its run had ended.
+//! lock therefore means that a build failed, even one that crashed after its run had ended. Neither
+//! a log nor an entry means that the cache failed: its disk is full, or someone has cleared it.
 
 use super::build;
 use crate::cache::Cache;
 use crate::device::{self, DeviceChoice};
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, bail};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use std::ffi::OsString;
 use std::fs::{self, File, TryLockError};
-use std::io::{self, Seek, Write};
+use std::io::{self, Read, Seek, Write};
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
@@ -22,6 +23,9 @@ const TIME_LIMIT: Duration = Duration::from_secs(600);
 const MEMORY_LIMIT: u64 = 8 << 30;
 /// The cause may have been a passing one, such as a shutdown.
 const FAILURE_IS_REMEMBERED: Duration = Duration::from_secs(24 * 3600);
+
+/// How much of a failed build's log its error quotes.
+const QUOTED_BYTES: u64 = 600;
 
 /// Some process's build of one key.
 pub(super) struct Helper {
@@ -54,6 +58,11 @@ pub(super) fn start(
         Err(TryLockError::WouldBlock) => return Ok(Helper { lock: Some(file), ..helper }),
         result => result?,
     }
+    // Another's helper may have ended since we looked.
+    if cache.read(key).is_some() {
+        _ = fs::remove_file(cache.companion(key, "cl"));
+        return Ok(helper);
+    }
     let log = cache.companion(key, "log");
     let failed = log.metadata().and_then(|log| log.modified()).ok().and_then(|time| time.elapsed().ok());
     if failed.is_some_and(|ago| ago < FAILURE_IS_REMEMBERED) && !insist {
@@ -78,14 +87,21 @@ pub(super) fn start(
 }
 
 impl Helper {
-    pub fn wait(self) -> Result<Vec<u8>> {
-        let status = self.child.map(|mut child| child.wait()).transpose()?;
+    /// `None` if the compiler did not fail, but the cache did.
+    pub fn wait(self) -> Result<Option<Vec<u8>>> {
+        // There is no status in a process that ignores SIGCHLD, though the wait is as long.
+        let status = self.child.and_then(|mut child| child.wait().ok());
         self.lock.map(|lock| lock.lock_shared()).transpose()?;
-        self.cache.read(&self.key).ok_or_else(|| {
-            let log = self.cache.companion(&self.key, "log");
-            let status = status.map_or(String::new(), |status| format!(" ({status})"));
-            anyhow!("building the kernel failed{status}; see {}", log.display())
-        })
+        if let Some(binary) = self.cache.read(&self.key) {
+            return Ok(Some(binary));
+        }
+        let (log, mut words) = (self.cache.companion(&self.key, "log"), Vec::new());
+        if File::open(&log).and_then(|log| log.take(QUOTED_BYTES).read_to_end(&mut words)).is_err() {
+            return Ok(None);
+        }
+        let status = status.map_or(String::new(), |status| format!(" ({status})"));
+        let words: String = String::from_utf8_lossy(&words).lines().flat_map(|line| ["\n  ", line]).collect();
+        bail!("building the kernel failed{status}; see {}{words}", log.display())
     }
 }
 
@@ -104,9 +120,9 @@ pub fn serve_build(words: &[OsString]) -> Result<()> {
         sender.send(device::open(choice, 1, false).and_then(|device| device.build(&source)))
     })?;
     let binary = receiver.recv_timeout(TIME_LIMIT).context("the driver's compiler did not finish")??;
-    cache.write(&key, &binary)?;
+    let written = cache.write(&key, &binary);
     for extension in ["log", "cl"] {
-        fs::remove_file(cache.companion(&key, extension))?;
+        _ = fs::remove_file(cache.companion(&key, extension));
     }
-    Ok(())
+    written
 }
