@@ -13,6 +13,7 @@ use std::fmt;
 use std::ops::Range;
 use std::str::FromStr;
 use std::sync::Arc;
+use std::time::Duration;
 
 /// Which device to run on. It parses from, and prints as, what `--device` takes.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -195,6 +196,11 @@ pub(crate) trait Device: Send + Sync {
 /// A GPU's copy of a rectangle takes no larger pitch, so wider rows go one by one.
 const MAX_PITCH: u64 = i32::MAX as u64;
 
+/// How long a launch may be silent before [`Queue::check`] is asked about it.
+pub(crate) const SILENCE: Duration = Duration::from_millis(500);
+/// The context of an error from [`Queue::check`] or [`Queue::collect`].
+pub(crate) const FAILED: &str = "the device failed";
+
 pub(crate) type Done = Box<dyn FnOnce() + Send>;
 
 /// Runs one launch at a time. Dropping it waits for that one.
@@ -204,15 +210,21 @@ pub(crate) trait Queue: Send {
     -> Result<()>;
     /// Starts a launch and returns at once. `done` is called, on any thread, when it has ended.
     fn submit(&mut self, launch: Launch, done: Done) -> Result<()>;
+    /// Fails if the launch has. Some drivers never call `done` for such a one.
+    fn check(&self) -> Result<()> {
+        Ok(())
+    }
     /// Takes the launch that has ended.
     fn collect(&mut self) -> Result<Completed>;
 
     /// Submits a launch and waits for it.
     fn run(&mut self, launch: Launch) -> Result<Completed> {
         let (done, ended) = crossbeam_channel::bounded(1);
-        self.submit(launch, Box::new(move || _ = done.send(())))?;
-        ended.recv()?;
-        self.collect()
+        self.submit(launch, Box::new(move || _ = done.send(()))).context("cannot launch a kernel")?;
+        while ended.recv_timeout(SILENCE).is_err_and(|error| error.is_timeout()) {
+            self.check().context(FAILED)?;
+        }
+        self.collect().context(FAILED)
     }
 }
 

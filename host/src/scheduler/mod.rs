@@ -36,7 +36,7 @@ pub(crate) use capacity::capacity;
 pub(crate) use lobby::{Arrival, Source};
 pub(crate) use task::{Call, Task};
 
-use crate::device::Queue;
+use crate::device::{FAILED, Queue, SILENCE};
 use crate::tiering::Contest;
 use crate::verify::Verifier;
 use crate::{Batch, Outcome, Stats, Status};
@@ -90,6 +90,8 @@ pub(crate) struct Scheduler {
     alarm: Option<Option<Instant>>,
     /// When a parked job that holds up another should give up its lane.
     next_clearing: Option<Instant>,
+    /// When to ask whether a launch has failed without a word.
+    next_check: Instant,
     pace: Pace,
     referee: Option<Referee>,
     answerer: Option<Answerer>,
@@ -120,6 +122,7 @@ impl Scheduler {
             answerer: Answerer::new(&batch),
             crew: Crew::default(),
             next_clearing: None,
+            next_check: Instant::now() + SILENCE,
             pace: Pace::new(&batch),
             referee: Contest::new(&batch).map(Referee::new),
             service: Service::new(batch.clone(), events.parked.waker.clone(), blocks),
@@ -149,11 +152,17 @@ impl Scheduler {
             Some(event) => Some(event),
             None => {
                 idle()?;
-                self.events.wait(self.alarm.flatten().into_iter().chain(self.next_clearing).min())
+                let check = running.then_some(self.next_check);
+                self.events
+                    .wait([self.alarm.flatten(), self.next_clearing, check].into_iter().flatten().min())
             }
         };
         if let Some(Event::Completed(number, ended)) = event {
             self.absorb(number, ended)?;
+        }
+        if running && self.next_check <= Instant::now() {
+            self.next_check = Instant::now() + SILENCE;
+            self.queues.iter().flatten().try_for_each(|queue| queue.check()).context(FAILED)?;
         }
         self.lobby.pending &= !self.events.source.answer();
         let has_rung = self.events.parked.answer();
@@ -258,7 +267,7 @@ impl Scheduler {
         else {
             unreachable!("only a group that was launched completes")
         };
-        let report = group.unpack(&self.batch, self.tally.habits, queue.collect()?);
+        let report = group.unpack(&self.batch, self.tally.habits, queue.collect().context(FAILED)?);
         self.pace.adapt(&report);
         self.tally.launch(&report, group.shape().target.lockstep);
         self.watch.launch(&self.batch, (number, &mut group), &report, ended);

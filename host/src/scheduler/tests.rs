@@ -187,7 +187,10 @@ fn a_lost_device_ends_the_batch_after_what_was_finished() {
     let (fake, module) = fake(u64::MAX);
     *lock(&fake.counts.fails_from) = Some(12);
     let (mut outcomes, _) = run(&module, 0..100_000);
-    assert_eq!(outcomes.pop().unwrap().unwrap_err().to_string(), "the device is lost");
+    assert_eq!(
+        format!("{:#}", outcomes.pop().unwrap().unwrap_err()),
+        "the device failed: the device is lost"
+    );
     let finished = outcomes.len() as i32;
     assert!(finished > 0);
     assert_right(outcomes, finished);

@@ -4,8 +4,9 @@ mod queue;
 
 use super::{Device, DeviceChoice, DeviceInfo, DeviceKind, Handle, Queue, nvrtc};
 use anyhow::{Context as _, Result, anyhow};
-use cudarc::driver::result::{self, device};
+use cudarc::driver::result::{self, DriverError, device};
 use cudarc::driver::sys::{self, CUdevice_attribute as Attribute};
+use std::marker::PhantomData;
 use std::ptr::null_mut;
 use std::sync::{Arc, LazyLock, Mutex, PoisonError};
 
@@ -92,9 +93,21 @@ struct Context {
 
 impl Context {
     /// Every use starts with this, since a thread's current context can be any.
-    fn enter(&self) -> Result<()> {
+    fn enter(&self) -> Result<Entered> {
         // SAFETY: the context is retained.
-        Ok(unsafe { result::ctx::set_current(self.raw.0) }?)
+        unsafe { sys::cuCtxPushCurrent_v2(self.raw.0) }.result().context("the device is out of reach")?;
+        Ok(Entered(PhantomData))
+    }
+}
+
+/// Gives the thread its earlier context back, which may be that of another library on another GPU.
+#[must_use]
+struct Entered(PhantomData<*const ()>);
+
+impl Drop for Entered {
+    fn drop(&mut self) {
+        // SAFETY: this undoes the one push, on the same thread.
+        _ = unsafe { sys::cuCtxPopCurrent_v2(&mut null_mut()) };
     }
 }
 
@@ -113,7 +126,7 @@ struct Buffer {
 
 impl Buffer {
     fn new(context: &Arc<Context>, bytes: usize) -> Result<Self> {
-        context.enter()?;
+        let _entered = context.enter()?;
         // SAFETY: the context is current. A size of 0 would be an error.
         let address = unsafe { result::malloc_sync(bytes.max(1)) };
         Ok(Self {
@@ -126,7 +139,7 @@ impl Buffer {
 impl Drop for Buffer {
     fn drop(&mut self) {
         // SAFETY: whoever enqueues a command holds its buffers until it has ended.
-        _ = self.context.enter().map(|()| unsafe { result::free_sync(self.address) });
+        _ = self.context.enter().map(|_entered| unsafe { result::free_sync(self.address) });
     }
 }
 
@@ -140,7 +153,7 @@ struct Kernels {
 impl Drop for Kernels {
     fn drop(&mut self) {
         // SAFETY: a launch holds its kernels until it has ended.
-        _ = self.context.enter().map(|()| unsafe { result::module::unload(self.module.0) });
+        _ = self.context.enter().map(|_entered| unsafe { result::module::unload(self.module.0) });
     }
 }
 
@@ -153,7 +166,8 @@ pub(super) struct Cuda {
 
 impl Cuda {
     pub fn open(number: usize, info: DeviceInfo) -> Result<Self> {
-        Ok(Self { info, device: device::get(number as i32)?, context: Mutex::default() })
+        let device = device::get(number as i32).with_context(|| format!("cannot open device {info}"))?;
+        Ok(Self { info, device, context: Mutex::default() })
     }
 
     fn context(&self) -> Result<Arc<Context>> {
@@ -167,7 +181,23 @@ impl Cuda {
                 none.insert(Arc::new(Context { device: self.device, raw: Raw(raw) }))
             }
         };
-        context.enter().map(|()| context.clone())
+        Ok(context.clone())
+    }
+
+    /// A memset, or a copy from pageable memory, may return before it is done. Our streams do not
+    /// wait for the default one, on which it runs, so this does.
+    fn filled(
+        &self,
+        bytes: usize,
+        fill: impl FnOnce(sys::CUdeviceptr) -> Result<(), DriverError>,
+    ) -> Result<Handle> {
+        let buffer = Buffer::new(&self.context()?, bytes)?;
+        let _entered = buffer.context.enter()?;
+        // SAFETY: the context is current, and has a default stream.
+        fill(buffer.address)
+            .and_then(|()| unsafe { result::stream::synchronize(null_mut()) })
+            .context("the device cannot fill a buffer")?;
+        Ok(Handle::new(buffer))
     }
 }
 
@@ -182,39 +212,31 @@ impl Device for Cuda {
 
     fn load(&self, binary: &[u8]) -> Result<Handle> {
         let context = self.context()?;
+        let _entered = context.enter()?;
         // SAFETY: the context is current, and the binary is a whole cubin that `build` gave.
-        let module = Raw(unsafe { result::module::load_data(binary.as_ptr().cast()) }?);
+        let module = Raw(unsafe { result::module::load_data(binary.as_ptr().cast()) }
+            .context("the driver cannot load the kernel")?);
         let mut kernels = Kernels { context, module, functions: [Raw(null_mut()); 2] };
         for (function, name) in kernels.functions.iter_mut().zip([c"data_init", c"wasm_entry"]) {
             // SAFETY: the module is loaded.
-            *function = Raw(unsafe { result::module::get_function(module.0, name.into()) }?);
+            *function = Raw(unsafe { result::module::get_function(module.0, name.into()) }
+                .context("the driver cannot load the kernel")?);
         }
         Ok(Handle::new(kernels))
     }
 
     fn allocate(&self, bytes: u64, _dense: bool) -> Result<Handle> {
-        let buffer = Buffer::new(&self.context()?, bytes.try_into()?)?;
-        // SAFETY: the range is the buffer. A memset of device memory returns at once, and our
-        // streams do not wait for the default one, so we do.
-        unsafe {
-            result::memset_d8_sync(buffer.address, 0, bytes as usize)?;
-            result::stream::synchronize(null_mut())?;
-        }
-        Ok(Handle::new(buffer))
+        let bytes = bytes.try_into()?;
+        // SAFETY: the range is the buffer.
+        self.filled(bytes, |address| unsafe { result::memset_d8_sync(address, 0, bytes) })
     }
 
     fn upload(&self, content: &[u8]) -> Result<Handle> {
-        let buffer = Buffer::new(&self.context()?, content.len())?;
-        // SAFETY: the buffer is as long as the content. A copy from pageable memory may return
-        // before it has arrived, and our streams do not wait for the default one, so we do.
-        unsafe {
-            result::memcpy_htod_sync(buffer.address, content)?;
-            result::stream::synchronize(null_mut())?;
-        }
-        Ok(Handle::new(buffer))
+        // SAFETY: the buffer is as long as the content.
+        self.filled(content.len(), |address| unsafe { result::memcpy_htod_sync(address, content) })
     }
 
     fn queue(&self) -> Result<Box<dyn Queue>> {
-        Ok(Box::new(queue::Stream::new(self.context()?)?))
+        Ok(Box::new(queue::Stream::new(self.context()?).context("the driver cannot make a queue")?))
     }
 }

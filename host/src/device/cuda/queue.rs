@@ -38,7 +38,7 @@ impl Staging {
 impl Drop for Staging {
     fn drop(&mut self) {
         // SAFETY: the stream is idle when this is replaced or dropped.
-        _ = self.device.context.enter().map(|()| unsafe { result::free_host(self.host.0.cast()) });
+        _ = self.device.context.enter().map(|_entered| unsafe { result::free_host(self.host.0.cast()) });
     }
 }
 
@@ -53,6 +53,7 @@ pub(super) struct Stream {
 
 impl Stream {
     pub fn new(context: Arc<Context>) -> Result<Self> {
+        let _entered = context.enter()?;
         let raw = Raw(stream::create(stream::StreamKind::NonBlocking)?);
         let mut stream = Self { context, raw, marks: Vec::new(), staging: None, running: None };
         for _ in 0..4 {
@@ -108,7 +109,7 @@ impl Queue for Stream {
             WidthInBytes: from_pitch as usize,
             Height: rows as usize,
         };
-        self.context.enter()?;
+        let _entered = self.context.enter()?;
         // SAFETY: the caller's rows lie within both buffers, which it holds until the wait is over.
         // The unaligned form takes pitches that `cuMemAllocPitch` did not choose. It runs on the
         // default stream, and ours is idle.
@@ -125,7 +126,11 @@ impl Queue for Stream {
     }
 
     fn submit(&mut self, launch: Launch, done: Done) -> Result<()> {
-        self.context.enter()?;
+        let _entered = self.context.enter()?;
+        if self.running.is_some() {
+            // SAFETY: the stream is live. Its last launch failed half way.
+            unsafe { stream::synchronize(self.raw.0) }?;
+        }
         let launch = self.running.insert(launch);
         let (upload, download, raw) = (launch.upload.clone(), launch.download.clone(), self.raw.0);
         self.staging.take_if(|staging| staging.bytes < download.end);
@@ -161,9 +166,9 @@ impl Queue for Stream {
     }
 
     fn collect(&mut self) -> Result<Completed> {
-        self.context.enter()?;
+        let _entered = self.context.enter()?;
         // SAFETY: the event is live. It has been reached, so this only reports a fault.
-        unsafe { event::synchronize(self.marks[3].0) }.context("the device failed")?;
+        unsafe { event::synchronize(self.marks[3].0) }?;
         let (mut launch, staging) =
             self.running.take().zip(self.staging.as_mut()).context("no launch was submitted")?;
         launch.receive(staging.host());
@@ -175,7 +180,7 @@ impl Queue for Stream {
 impl Drop for Stream {
     fn drop(&mut self) {
         // SAFETY: the handles are ours, and the wait ends every use of them and of the fields.
-        _ = self.context.enter().map(|()| unsafe {
+        _ = self.context.enter().map(|_entered| unsafe {
             _ = stream::synchronize(self.raw.0);
             self.marks.iter().for_each(|mark| _ = event::destroy(mark.0));
             stream::destroy(self.raw.0)

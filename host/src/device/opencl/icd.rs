@@ -3,7 +3,7 @@
 //! The loader finds drivers through the `.icd` files of one folder. Containers often have NVIDIA's
 //! library and no such file, so for the one call that reads the folder, it is shown a fuller copy.
 
-use opencl3::error_codes::DLOPEN_RUNTIME_LOAD_FAILED;
+use opencl3::error_codes::{CL_PLATFORM_NOT_FOUND_KHR, DLOPEN_RUNTIME_LOAD_FAILED};
 use opencl3::platform::{Platform, get_platforms};
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
@@ -53,6 +53,8 @@ pub(super) static LOADED: LazyLock<Loaded> = LazyLock::new(|| {
             advice.push(
                 "There is no OpenCL loader. Install libOpenCL.so.1 (Debian: ocl-icd-libopencl1).".into(),
             );
+        } else if error.0 != CL_PLATFORM_NOT_FOUND_KHR {
+            advice.push(format!("The OpenCL loader cannot list its drivers: {error}."));
         }
         Vec::new()
     });

@@ -1,20 +1,28 @@
 //! OpenCL devices, through whichever loader the system has at run time.
 
 mod icd;
+mod owned;
 mod queue;
 
 use super::{Device, DeviceChoice, DeviceInfo, DeviceKind, Handle, Queue, host_memory};
 use anyhow::{Context as _, Result, anyhow};
+use gpuwasm_cl::Target;
 use memmap2::MmapMut;
 use opencl3::command_queue::CommandQueue;
 use opencl3::context::Context;
+use opencl3::context::context::CL_CONTEXT_PLATFORM;
 use opencl3::device::{self, CL_DEVICE_TYPE_ALL, CL_DEVICE_TYPE_CPU};
+use opencl3::error_codes::ClError;
 use opencl3::kernel::Kernel;
 use opencl3::memory::{
-    Buffer, CL_MEM_COPY_HOST_PTR, CL_MEM_READ_ONLY, CL_MEM_READ_WRITE, CL_MEM_USE_HOST_PTR,
+    Buffer, CL_MEM_COPY_HOST_PTR, CL_MEM_READ_ONLY, CL_MEM_READ_WRITE, CL_MEM_USE_HOST_PTR, ClMem,
+    set_mem_object_destructor_callback,
 };
 use opencl3::platform::Platform;
 use opencl3::program::Program;
+use opencl3::types::{cl_context_properties, cl_mem};
+use owned::{Owned, own};
+use std::ffi::c_void;
 use std::ptr::null_mut;
 use std::sync::{Arc, LazyLock, Mutex};
 
@@ -28,7 +36,10 @@ const MAX_FILL_BYTES: usize = 1 << 30;
 /// can do that on two threads at once.
 static FOUND: LazyLock<Vec<(Platform, device::Device)>> = LazyLock::new(|| {
     let devices = |platform: &Platform| {
-        let (platform, ids) = (*platform, platform.get_devices(CL_DEVICE_TYPE_ALL).unwrap_or_default());
+        let ids = platform
+            .get_devices(CL_DEVICE_TYPE_ALL)
+            .inspect_err(|error| tracing::info!("an OpenCL driver does not answer: {error}"));
+        let (platform, ids) = (*platform, ids.unwrap_or_default());
         ids.into_iter().map(move |id| (platform, device::Device::new(id)))
     };
     icd::LOADED.platforms.iter().flat_map(devices).collect()
@@ -53,7 +64,13 @@ pub(super) fn list() -> Vec<DeviceInfo> {
 
 fn describe(number: usize, platform: &Platform, device: &device::Device) -> Result<DeviceInfo> {
     let (single, double) = (device.single_fp_config()?, device.double_fp_config().unwrap_or(0));
+    let is_cpu = device.dev_type()? & CL_DEVICE_TYPE_CPU != 0;
+    let (version, ieee) = (device.version()?, device::CL_FP_INF_NAN | device::CL_FP_ROUND_TO_NEAREST);
     let needs = [
+        (
+            !version.starts_with("OpenCL 1.0") && !version.starts_with("OpenCL 1.1"),
+            "its driver is older than OpenCL 1.2; try a newer driver, or another device",
+        ),
         (device.available()?, "its driver reports it as unavailable; see whether another process holds it"),
         (device.compiler_available()?, "its driver has no compiler; install the full OpenCL runtime"),
         (device.endian_little()?, "it is big-endian; use another device"),
@@ -65,8 +82,15 @@ fn describe(number: usize, platform: &Platform, device: &device::Device) -> Resu
             single & device::CL_FP_DENORM != 0,
             "it flushes subnormal 32-bit floats to zero; try a newer driver, or another device",
         ),
+        (
+            single & ieee == ieee,
+            "its 32-bit floats have no NaN, or do not round to nearest; use another device",
+        ),
+        (
+            is_cpu || device.max_work_group_size()? >= Target::WIDTH as usize,
+            "its work-groups are smaller than a warp of 32 lanes; use another device",
+        ),
     ];
-    let is_cpu = device.dev_type()? & CL_DEVICE_TYPE_CPU != 0;
     // PoCL reports the widths of the processor, even when it is told to build for a lesser one.
     let is_wide = device.native_vector_width_int()? >= 16 && !device.name()?.contains("haswell");
     Ok(DeviceInfo {
@@ -84,20 +108,26 @@ fn describe(number: usize, platform: &Platform, device: &device::Device) -> Resu
 
 pub(super) struct OpenCl {
     info: DeviceInfo,
-    context: Arc<Context>,
-    filler: CommandQueue,
+    context: Arc<Owned<Context>>,
+    filler: Owned<CommandQueue>,
     build_options: String,
 }
 
 impl OpenCl {
     pub fn open(number: usize, info: DeviceInfo) -> Result<Self> {
-        let context =
-            Context::from_device(&FOUND[number].1).with_context(|| format!("cannot open device {info}"))?;
-        let exact = FOUND[number].1.single_fp_config()? & device::CL_FP_CORRECTLY_ROUNDED_DIVIDE_SQRT != 0;
+        let name = info.to_string();
+        Self::new(&FOUND[number], info).with_context(|| format!("cannot open device {name}"))
+    }
+
+    fn new((platform, device): &(Platform, device::Device), info: DeviceInfo) -> Result<Self> {
+        // Without it, which platform is meant is the loader's guess.
+        let properties = [CL_CONTEXT_PLATFORM, platform.id() as cl_context_properties, 0];
+        let context = own(Context::from_devices(&[device.id()], &properties, None, null_mut())?);
+        let exact = device.single_fp_config()? & device::CL_FP_CORRECTLY_ROUNDED_DIVIDE_SQRT != 0;
         let build_options = [BUILD_OPTIONS, if exact { EXACT_OPTIONS } else { "" }].concat();
         Ok(Self {
             info,
-            filler: CommandQueue::create_default(&context, 0)?,
+            filler: own(CommandQueue::create_default(&context, 0)?),
             context: Arc::new(context),
             build_options,
         })
@@ -111,13 +141,14 @@ impl OpenCl {
             // SAFETY: the range is in the buffer, and the driver has copied the pattern when the call returns.
             let filled = unsafe { self.filler.enqueue_fill_buffer(&mut buffer, &[0; 4], start, length, &[]) };
             filled
-                .and_then(|event| event.wait())
+                .and_then(|event| own(event).wait())
                 .with_context(|| format!("the device cannot allocate {bytes} bytes"))?;
         }
-        Ok(Handle::new(Allocation { buffer, _backing: None }))
+        Ok(Handle::new(buffer))
     }
 
-    fn finish_program(&self, mut program: Program) -> Result<Program> {
+    fn finish_program(&self, program: Program) -> Result<Owned<Program>> {
+        let mut program = own(program);
         match program.build(self.context.devices(), &self.build_options) {
             Ok(()) => Ok(program),
             Err(error) => {
@@ -129,21 +160,21 @@ impl OpenCl {
 }
 
 /// `data_init` and `wasm_entry`. Their arguments are state, so one launch is set up at a time.
-struct Kernels(Mutex<[Kernel; 2]>);
+struct Kernels(Mutex<[Owned<Kernel>; 2]>);
 
-/// A buffer, and on a CPU the memory behind it, which is unmapped after the buffer is released.
-struct Allocation {
-    buffer: Buffer<u8>,
-    _backing: Option<MmapMut>,
+extern "C" fn unmap(_buffer: cl_mem, memory: *mut c_void) {
+    // SAFETY: `allocate` leaked this box for one callback, which comes when the driver is done with it.
+    drop(unsafe { Box::from_raw(memory.cast::<MmapMut>()) });
 }
 
 fn buffer_of(handle: &Handle) -> &Buffer<u8> {
-    &handle.get::<Allocation>().buffer
+    handle.get::<Owned<Buffer<u8>>>()
 }
 
-fn allocate(context: &Context, bytes: usize) -> Result<Buffer<u8>> {
+fn allocate(context: &Context, bytes: usize) -> Result<Owned<Buffer<u8>>> {
     // SAFETY: no host pointer is given.
     unsafe { Buffer::create(context, CL_MEM_READ_WRITE, bytes.max(1), null_mut()) }
+        .map(own)
         .with_context(|| format!("the device cannot allocate {bytes} bytes"))
 }
 
@@ -153,17 +184,27 @@ impl Device for OpenCl {
     }
 
     fn build(&self, source: &str) -> Result<Vec<u8>> {
-        let program = self.finish_program(Program::create_from_source(&self.context, source)?)?;
+        let program = Program::create_from_source(&self.context, source)
+            .context("the driver cannot take the kernel")?;
+        let program = self.finish_program(program)?;
         // Some drivers generate machine code only now.
-        program.get_binaries()?.pop().filter(|binary| !binary.is_empty()).context("the driver gave no binary")
+        program
+            .get_binaries()
+            .context("the driver gave no binary")?
+            .pop()
+            .filter(|binary| !binary.is_empty())
+            .context("the driver gave no binary")
     }
 
     fn load(&self, binary: &[u8]) -> Result<Handle> {
         // SAFETY: the devices are the context's own, and the binary is one that `build` gave.
         let program =
-            unsafe { Program::create_from_binary(&self.context, self.context.devices(), &[binary]) }?;
+            unsafe { Program::create_from_binary(&self.context, self.context.devices(), &[binary]) }
+                .context("the driver cannot load the kernel")?;
         let program = self.finish_program(program)?;
-        let kernels = [Kernel::create(&program, "data_init")?, Kernel::create(&program, "wasm_entry")?];
+        let kernel =
+            |name| Kernel::create(&program, name).map(own).context("the driver cannot load the kernel");
+        let kernels = [kernel("data_init")?, kernel("wasm_entry")?];
         Ok(Handle::new(Kernels(Mutex::new(kernels))))
     }
 
@@ -173,24 +214,32 @@ impl Device for OpenCl {
         }
         let mut memory = host_memory::map(bytes.try_into()?, dense)?;
         let flags = CL_MEM_READ_WRITE | CL_MEM_USE_HOST_PTR;
-        // SAFETY: the memory outlives the buffer, and whoever enqueues a command holds both until it ends.
+        // SAFETY: the memory stays mapped until the driver says that it has destroyed the buffer.
         let buffer =
             unsafe { Buffer::create(&self.context, flags, memory.len(), memory.as_mut_ptr().cast()) };
-        let buffer = buffer.with_context(|| format!("the device cannot allocate {bytes} bytes"))?;
-        Ok(Handle::new(Allocation { buffer, _backing: Some(memory) }))
+        let buffer = buffer.map(own).and_then(|buffer| {
+            // SAFETY: `unmap` takes such a box. A release may return before the buffer is destroyed.
+            unsafe {
+                set_mem_object_destructor_callback(
+                    buffer.get(),
+                    unmap,
+                    Box::into_raw(Box::new(memory)).cast(),
+                )
+            }
+            .map_err(ClError)?;
+            Ok(buffer)
+        });
+        Ok(Handle::new(buffer.with_context(|| format!("the device cannot allocate {bytes} bytes"))?))
     }
 
     fn upload(&self, content: &[u8]) -> Result<Handle> {
         let (flags, source) = (CL_MEM_READ_ONLY | CL_MEM_COPY_HOST_PTR, content.as_ptr().cast_mut().cast());
         // SAFETY: the driver only reads `content`, and has copied it when the call returns.
         let buffer = unsafe { Buffer::<u8>::create(&self.context, flags, content.len(), source) };
-        Ok(Handle::new(Allocation {
-            buffer: buffer.context("the device has no room for the module")?,
-            _backing: None,
-        }))
+        Ok(Handle::new(own(buffer.context("the device has no room for the module")?)))
     }
 
     fn queue(&self) -> Result<Box<dyn Queue>> {
-        Ok(Box::new(queue::OpenClQueue::new(&self.context)?))
+        Ok(Box::new(queue::OpenClQueue::new(&self.context).context("the driver cannot make a queue")?))
     }
 }

@@ -1,5 +1,6 @@
 //! One group's round trips on an OpenCL device.
 
+use super::owned::{Owned, own};
 use super::{Kernels, allocate, buffer_of};
 use crate::device::{Completed, Done, Handle, Launch, MAX_PITCH, Queue};
 use anyhow::{Context as _, Result, ensure};
@@ -12,30 +13,29 @@ use opencl3::event::{CL_COMPLETE, Event};
 use opencl3::memory::{Buffer, CL_MAP_READ, CL_MAP_WRITE, CL_MEM_ALLOC_HOST_PTR, CL_MEM_READ_WRITE, ClMem};
 use opencl3::types::{CL_BLOCKING, CL_NON_BLOCKING, cl_event, cl_int};
 use std::ffi::c_void;
-use std::mem::{ManuallyDrop, forget, take};
+use std::mem::{forget, take};
 use std::ptr::{null, null_mut};
 use std::sync::atomic::AtomicPtr;
 use std::sync::{Arc, PoisonError};
 
 pub(super) struct OpenClQueue {
-    context: Arc<Context>,
-    /// These two are released only if the device is sound, since a release that fails panics.
-    queue: ManuallyDrop<CommandQueue>,
-    mailbox: ManuallyDrop<Buffer<u8>>,
+    context: Arc<Owned<Context>>,
+    queue: Owned<CommandQueue>,
+    mailbox: Owned<Buffer<u8>>,
     mailbox_bytes: usize,
     /// What a GPU's transfers go through.
     pinned: Option<Pinned>,
     /// The driver reads and writes this launch's mailbox until its last event is complete.
     running: Option<Launch>,
-    transfers: Vec<Event>,
-    kernels: Vec<Event>,
+    transfers: Vec<Owned<Event>>,
+    kernels: Vec<Owned<Event>>,
 }
 
 impl OpenClQueue {
-    pub fn new(context: &Arc<Context>) -> Result<Self> {
+    pub fn new(context: &Arc<Owned<Context>>) -> Result<Self> {
         Ok(Self {
-            queue: ManuallyDrop::new(CommandQueue::create_default(context, CL_QUEUE_PROFILING_ENABLE)?),
-            mailbox: ManuallyDrop::new(allocate(context, 0)?),
+            queue: own(CommandQueue::create_default(context, CL_QUEUE_PROFILING_ENABLE)?),
+            mailbox: allocate(context, 0)?,
             mailbox_bytes: 0,
             pinned: None,
             context: context.clone(),
@@ -49,7 +49,7 @@ impl OpenClQueue {
 /// Host memory that a GPU can copy to and from while it runs kernels. Drivers give that for a
 /// mapped buffer that was made with `CL_MEM_ALLOC_HOST_PTR`.
 struct Pinned {
-    buffer: Buffer<u8>,
+    buffer: Owned<Buffer<u8>>,
     start: AtomicPtr<u8>,
     bytes: usize,
 }
@@ -60,8 +60,8 @@ impl Pinned {
         // SAFETY: no host pointer is given, and the whole buffer is mapped. No kernel ever uses it.
         let buffer = unsafe {
             let buffer =
-                Buffer::create(context, CL_MEM_READ_WRITE | CL_MEM_ALLOC_HOST_PTR, bytes, null_mut())?;
-            queue.enqueue_map_buffer(
+                own(Buffer::create(context, CL_MEM_READ_WRITE | CL_MEM_ALLOC_HOST_PTR, bytes, null_mut())?);
+            own(queue.enqueue_map_buffer(
                 &buffer,
                 CL_BLOCKING,
                 CL_MAP_READ | CL_MAP_WRITE,
@@ -69,7 +69,7 @@ impl Pinned {
                 bytes,
                 &mut start,
                 &[],
-            )?;
+            )?);
             start.cast::<u8>().write_bytes(0, bytes);
             buffer
         };
@@ -83,8 +83,10 @@ impl Pinned {
 
     fn unmap(self, queue: &CommandQueue) -> Result<()> {
         // SAFETY: this is the pointer that mapping gave, and the queue ends earlier transfers first.
-        Ok(unsafe { queue.enqueue_unmap_mem_object(self.buffer.get(), self.start.into_inner().cast(), &[]) }?
-            .wait()?)
+        Ok(own(unsafe {
+            queue.enqueue_unmap_mem_object(self.buffer.get(), self.start.into_inner().cast(), &[])
+        }?)
+        .wait()?)
     }
 }
 
@@ -94,10 +96,8 @@ extern "C" fn notify(_event: cl_event, _status: cl_int, done: *mut c_void) {
     done();
 }
 
-fn seconds(events: &[Event]) -> Result<f64> {
-    let nanoseconds = |event: &Event| {
-        let status = event.command_execution_status()?.0;
-        ensure!(status == CL_COMPLETE, "the device failed: {}", ClError(status));
+fn seconds(events: &[Owned<Event>]) -> Result<f64> {
+    let nanoseconds = |event: &Owned<Event>| {
         Ok(event.profiling_command_end()?.saturating_sub(event.profiling_command_start()?))
     };
     Ok(events.iter().map(nanoseconds).sum::<Result<u64>>()? as f64 * 1e-9)
@@ -121,7 +121,7 @@ impl Queue for OpenClQueue {
                 let event = unsafe {
                     enqueue_copy_buffer(self.queue.get(), from, to, source, target, bytes, 0, null())
                 };
-                Ok(Event::new(event.map_err(ClError)?).wait()?)
+                Ok(own(Event::new(event.map_err(ClError)?)).wait()?)
             });
         }
         let (origin, region) = ([0; 3], [from_pitch as usize, rows as usize, 1]);
@@ -143,18 +143,24 @@ impl Queue for OpenClQueue {
             )
         };
         // Waiting frees the old buffer sooner, and shows whether the new one could be committed.
-        Ok(Event::new(event.map_err(ClError)?).wait()?)
+        Ok(own(Event::new(event.map_err(ClError)?)).wait()?)
     }
 
     fn submit(&mut self, launch: Launch, done: Done) -> Result<()> {
+        if self.running.is_some() {
+            // The last one failed half way.
+            self.queue.finish()?;
+            (self.kernels, self.transfers) = Default::default();
+        }
         let launch = self.running.insert(launch);
         let (upload, download) = (launch.upload.clone(), launch.download.clone());
         if download.end > self.mailbox_bytes {
             let room = download.end.next_power_of_two();
+            self.mailbox_bytes = 0;
             self.pinned.take().map(|old| old.unmap(&self.queue)).transpose()?;
             self.pinned =
                 (launch.work_group > 1).then(|| Pinned::new(&self.context, &self.queue, room)).transpose()?;
-            (*self.mailbox, self.mailbox_bytes) = (allocate(&self.context, room)?, room);
+            (self.mailbox, self.mailbox_bytes) = (allocate(&self.context, room)?, room);
         }
         let bytes: &mut [u8] = match &mut self.pinned {
             Some(pinned) => {
@@ -164,7 +170,7 @@ impl Queue for OpenClQueue {
             None => bytemuck::cast_slice_mut(&mut launch.mailbox),
         };
         // SAFETY: `self` keeps the bytes in place until `collect` or `drop` has waited.
-        self.transfers.push(unsafe {
+        self.transfers.push(own(unsafe {
             self.queue.enqueue_write_buffer(
                 &mut self.mailbox,
                 CL_NON_BLOCKING,
@@ -172,7 +178,7 @@ impl Queue for OpenClQueue {
                 &bytes[upload],
                 &[],
             )
-        }?);
+        }?));
         let kernels = launch.kernel.get::<Kernels>().0.lock().unwrap_or_else(PoisonError::into_inner);
         for kernel in &kernels[usize::from(!launch.initialises)..] {
             let buffers = launch.buffers.iter().map(buffer_of);
@@ -181,7 +187,7 @@ impl Queue for OpenClQueue {
                 unsafe { kernel.set_arg(index, &buffer.get()) }?;
             }
             // SAFETY: there is one dimension, and the mailbox has a record for each work-item.
-            self.kernels.push(unsafe {
+            self.kernels.push(own(unsafe {
                 self.queue.enqueue_nd_range_kernel(
                     kernel.get(),
                     1,
@@ -190,10 +196,10 @@ impl Queue for OpenClQueue {
                     &launch.work_group,
                     &[],
                 )
-            }?);
+            }?));
         }
         // SAFETY: as for the write, which the queue finishes first.
-        let last = unsafe {
+        let last = own(unsafe {
             self.queue.enqueue_read_buffer(
                 &self.mailbox,
                 CL_NON_BLOCKING,
@@ -201,14 +207,23 @@ impl Queue for OpenClQueue {
                 &mut bytes[download],
                 &[],
             )
-        }?;
+        }?);
         last.set_callback(CL_COMPLETE, notify, Box::into_raw(Box::new(done)).cast())?;
         self.transfers.push(last);
         Ok(self.queue.flush()?)
     }
 
+    fn check(&self) -> Result<()> {
+        for event in self.kernels.iter().chain(&self.transfers) {
+            let status = event.command_execution_status()?.0;
+            ensure!(status >= CL_COMPLETE, ClError(status));
+        }
+        Ok(())
+    }
+
     fn collect(&mut self) -> Result<Completed> {
         self.queue.finish()?;
+        self.check()?;
         let mut launch = self.running.take().context("no launch was submitted")?;
         if let Some(pinned) = &mut self.pinned {
             launch.receive(pinned.bytes());
@@ -226,19 +241,9 @@ impl Drop for OpenClQueue {
     fn drop(&mut self) {
         if self.queue.finish().is_err() {
             // The driver may still write to the mailbox.
-            forget((
-                self.running.take(),
-                self.pinned.take(),
-                take(&mut self.kernels),
-                take(&mut self.transfers),
-            ));
-            return forget(self.context.clone());
+            forget(self.running.take());
+            return forget(self.pinned.take());
         }
         _ = self.pinned.take().map(|pinned| pinned.unmap(&self.queue));
-        // SAFETY: neither is used again.
-        unsafe {
-            ManuallyDrop::drop(&mut self.mailbox);
-            ManuallyDrop::drop(&mut self.queue);
-        }
     }
 }
