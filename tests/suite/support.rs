@@ -198,6 +198,21 @@ pub fn gpuwasm(words: &str) -> Command {
     command
 }
 
+/// A command that another starts, such as `prlimit`.
+pub fn under(starter: &[&str], command: &Command) -> Command {
+    let mut outer = Command::new(starter[0]);
+    outer.args(&starter[1..]).arg(command.get_program()).args(command.get_args());
+    for (name, value) in command.get_envs() {
+        match value {
+            Some(value) => outer.env(name, value),
+            None => outer.env_remove(name),
+        };
+    }
+    outer.current_dir(command.get_current_dir().unwrap_or(root()));
+    outer.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+    outer
+}
+
 #[derive(Debug, PartialEq)]
 pub struct Finished {
     pub code: i32,
