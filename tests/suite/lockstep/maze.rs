@@ -1,6 +1,7 @@
 //! Seeded modules made to try masks: deep nests of loops and branches, on values of which some are
 //! equal in all lanes and some are not. `wasm-smith` makes few loops that go round.
 
+use crate::generated::Part;
 use fastrand::Rng;
 
 /// Of `i32`. The first two are parameters, and the next holds a pointer.
@@ -16,7 +17,7 @@ struct Maze {
     statements: u32,
 }
 
-pub fn generate(seed: u64) -> Vec<u8> {
+pub fn generate(seed: u64) -> Part {
     let mut text = String::from(
         r#"(module (memory 1 2) (global $g (export "g") (mut i32) (i32.const 64))
            (type $t (func (param i32 i32) (result i32 i64))) (table funcref (elem 0 1))"#,
@@ -39,7 +40,7 @@ pub fn generate(seed: u64) -> Vec<u8> {
                  (local.set 2 (global.get $g)) {body} {sum} (local.get $wide))"#
         );
     }
-    wat::parse_str(text + ")").unwrap()
+    Part { seed, wasm: wat::parse_str(text + ")").unwrap(), window: None, has_exceptions: false }
 }
 
 impl Maze {

@@ -36,13 +36,13 @@ fn essences(outcomes: &[Outcome]) -> Vec<String> {
 
 #[test]
 fn a_few_mazes() {
-    compare_each(LOCKSTEP, maze::generate, 0..4);
+    compare_each(LOCKSTEP, (0..4).map(maze::generate));
 }
 
 #[test]
 #[ignore = "builds a kernel for each module"]
 fn many_mazes() {
-    compare_each(LOCKSTEP, maze::generate, 4..30);
+    compare_each(LOCKSTEP, (4..30).map(maze::generate));
 }
 
 #[test]

@@ -1,0 +1,119 @@
+//! Seeded modules give the same in every tier and layout as they do in another engine.
+
+mod compare;
+mod merge;
+mod record;
+mod reference;
+mod smith;
+mod tame;
+
+pub use merge::Part;
+
+use crate::support::*;
+use compare::{Tally, compare};
+use gpuwasm::{Module, Tier, unstable};
+use gpuwasm_compiler::MAX_LOCKSTEP_SIZE;
+use smith::Family;
+use std::collections::BTreeMap;
+use std::io::Write;
+use std::ops::Range;
+
+const FUEL: u64 = 20_000;
+
+/// The parts for each kernel: as many of one family as are compiled whole, and in good time.
+fn kernels(config: Config, parts: impl Iterator<Item = Part>) -> Vec<Vec<Part>> {
+    let room = if config == LOCKSTEP { MAX_LOCKSTEP_SIZE * 4 / 5 } else { 8000 };
+    let (mut full, mut open) = (Vec::new(), BTreeMap::<_, (usize, Vec<_>)>::new());
+    for part in parts {
+        let module =
+            Module::from_bytes(&SIM.engine_without_helper(), merge::merge(std::slice::from_ref(&part)).wasm);
+        let module = module.unwrap();
+        let (program, family) = (unstable::program(&module), Family::of(part.seed));
+        // One would stop all the others. SIMD is not compiled for lockstep.
+        if program.instantiation_trap().is_some() || config == LOCKSTEP && family.simd {
+            continue;
+        }
+        let (size, parts) = open.entry(family.exceptions).or_default();
+        if *size > 0 && *size + program.code().len() > room {
+            full.push(std::mem::take(parts));
+            *size = 0;
+        }
+        *size += program.code().len();
+        parts.push(part);
+    }
+    full.into_iter().chain(open.into_values().map(|(_, parts)| parts)).collect()
+}
+
+/// Goes on after a difference, and fails at the end.
+fn run_seeds(config: Config, seeds: Range<u64>) {
+    let (mut tally, mut failed, mut kernel_count) = (Tally::default(), Vec::new(), 0);
+    let mut run = |parts: &[Part]| {
+        let run = std::panic::AssertUnwindSafe(|| compare(config, parts, FUEL, &mut tally));
+        failed.extend(std::panic::catch_unwind(run).err().map(|_| parts[0].seed));
+    };
+    let parts = seeds.clone().map(smith::generate);
+    if config.1 == Tier::Compile {
+        kernels(config, parts).iter().inspect(|_| kernel_count += 1).for_each(|parts| run(parts));
+    } else {
+        parts.for_each(|part| run(&[part]));
+    }
+    // Not `eprintln!`, which the test runner would hide.
+    let summary = format!("generated {seeds:?}, {config:?}, {kernel_count} kernels built: {tally:?}\n");
+    std::io::stderr().write_all(summary.as_bytes()).unwrap();
+    assert!(failed.is_empty(), "differences in the modules that start with these seeds: {failed:?}");
+    assert!(tally.returned > tally.calls / 3 && tally.fuel > 10 * tally.calls, "too little has run");
+}
+
+/// Each as a module of its own, with enough fuel for loops.
+pub fn compare_each(config: Config, parts: impl Iterator<Item = Part>) {
+    let mut tally = Tally::default();
+    parts.for_each(|part| compare(config, &[part], 10 * FUEL, &mut tally));
+    assert!(tally.returned > tally.calls / 3, "{tally:?}");
+}
+
+#[test]
+fn interpreted() {
+    for (number, &config) in (0..).zip(&INTERPRETERS) {
+        run_seeds(config, number * 100..(number + 1) * 100);
+    }
+}
+
+#[test]
+fn compiled() {
+    run_seeds(COMPILED, 600..640);
+}
+
+#[test]
+fn in_lockstep() {
+    run_seeds(LOCKSTEP, 640..656);
+}
+
+#[test]
+#[ignore = "builds large kernels"]
+fn many_contiguous() {
+    run_seeds(COMPILED, 1000..1200);
+    run_seeds(LOCKSTEP, 1200..1300);
+}
+
+#[test]
+#[ignore = "builds large kernels"]
+fn many_interleaved() {
+    run_seeds(COMPILED_WARPS, 1300..1330);
+    run_seeds(COMPILED_PAGED_WARPS, 1330..1360);
+}
+
+/// `GPUWASM_TEST_SEEDS` holds words such as `SIM_PAGED=0..1000`.
+#[test]
+#[ignore = "for `make differential`"]
+fn by_hand() {
+    macro_rules! named {
+        ($($name:ident)*) => { BTreeMap::from([$((stringify!($name), $name)),*]) };
+    }
+    let configs = named!(SIM SIM_INTERLEAVED SIM_PAGED INTERPRETED INTERPRETED_WARPS INTERPRETED_PAGED_WARPS
+        COMPILED COMPILED_WARPS COMPILED_PAGED_WARPS LOCKSTEP);
+    for word in std::env::var("GPUWASM_TEST_SEEDS").unwrap().split_whitespace() {
+        let (name, seeds) = word.split_once('=').unwrap();
+        let (start, end) = seeds.split_once("..").unwrap();
+        run_seeds(configs[name], start.parse().unwrap()..end.parse().unwrap());
+    }
+}
