@@ -14,6 +14,7 @@ mod floats;
 mod generated;
 mod gpu_builds;
 mod guests;
+mod isolation;
 mod lanes;
 mod library;
 mod limits;

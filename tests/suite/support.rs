@@ -163,6 +163,11 @@ pub fn memories(instances: &mut gpuwasm::Instances) -> Vec<u64> {
     hashers.iter().map(Hasher::finish).collect()
 }
 
+/// How many times its usual number of inputs a fuzzer takes.
+pub fn rounds() -> u64 {
+    std::env::var("GPUWASM_TEST_ROUNDS").map_or(1, |rounds| rounds.parse().unwrap())
+}
+
 pub fn text(bytes: &[u8]) -> &str {
     std::str::from_utf8(bytes).unwrap()
 }

@@ -1,6 +1,7 @@
 //! `gpuwasm batch`, and the options that it shares with `run`, through the binary.
 
 mod clashes;
+mod fuzz;
 mod job_files;
 mod options;
 mod output;

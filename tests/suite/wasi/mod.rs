@@ -2,6 +2,7 @@
 
 mod clocks;
 mod files;
+mod fuzz;
 mod process;
 pub mod script;
 mod stdio;
