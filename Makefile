@@ -16,10 +16,17 @@ BENCHED := zlib bzip2 lua sqlite cmark
 built = $(1:%=target/corpus/%/case.json)
 
 # Tests that have a target of their own, which fetches what they need.
-APART := --skip gpu_builds --skip corpus:: --skip guests::
+APART := --skip gpu_builds --skip corpus:: --skip guests:: --skip by_hand
+
+# For `make differential`: the seeds of each configuration in tests/suite/support.rs.
+SEEDS ?= SIM=0..10000 SIM_PAGED=10000..30000 SIM_INTERLEAVED=30000..40000 INTERPRETED=40000..70000 \
+	INTERPRETED_WARPS=70000..85000 INTERPRETED_PAGED_WARPS=85000..100000 \
+	COMPILED=200000..201250 LOCKSTEP=210000..211400 COMPILED_WARPS=220000..220150 COMPILED_PAGED_WARPS=230000..230150
+ROUNDS ?= 50
 
 .PHONY: run test test-full test-slow-contiguous test-slow-interleaved test-corpus test-guests test-gpu-builds test-drivers
 .PHONY: test-python test-examples test-install bench-python lint-python
+.PHONY: differential differential-wasmtime fuzz
 .PHONY: bench gpu-bundle lint golden samples corpus corpus-quick corpus-bench tools
 
 # Without a driver this still runs, on the simulator.
@@ -77,6 +84,18 @@ test-drivers: samples $(DRIVERS)/installed
 		OCL_ICD_VENDORS=$(DRIVERS)/$$driver/etc/OpenCL/vendors cargo test --workspace --locked --test suite -- \
 			spec::interpreted floats:: resume::at_every endings::each_job cli::devices_test; \
 	done
+
+differential: tools
+	GPUWASM_TEST_SEEDS='$(SEEDS)' cargo test --workspace --locked --test suite -- --ignored generated::by_hand
+
+differential-wasmtime: $(VENV)/installed
+	$(VENV)/bin/pip install --quiet wasmtime==51.0.0
+	rm -rf target/records && mkdir target/records
+	GPUWASM_TEST_RECORDS=$(CURDIR)/target/records $(MAKE) differential SEEDS=$(firstword $(SEEDS))
+	$(VENV)/bin/python tests/suite/generated/peer.py target/records
+
+fuzz: tools
+	GPUWASM_TEST_ROUNDS=$(ROUNDS) cargo test --workspace --locked --test suite -- ::fuzz::
 
 $(DRIVERS)/installed:
 	scripts/other-drivers.sh $(DRIVERS)
