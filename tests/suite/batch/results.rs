@@ -161,6 +161,8 @@ fn a_torn_last_line_is_dropped_and_no_other() {
         folder.assert_fails(&format!("{LINES} --resume"), "a\n", 125, "rows.jsonl: line 1 is not a row");
         assert_eq!(folder.read("rows.jsonl"), other);
     }
+    folder.write("rows.jsonl", rows.replace("\"stdout\":", "\"stdout_base64\":"));
+    folder.assert_fails(&format!("{LINES} --resume"), "a\n", 125, "rows.jsonl: its output is not base64");
     folder.assert_fails("batch guest.wat --results - --resume", "", 2, "not a file");
     folder.assert_fails("batch guest.wat --resume", "", 2, "--results");
 }

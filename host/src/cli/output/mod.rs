@@ -199,13 +199,13 @@ impl Sink {
     }
 
     fn print_kept(&mut self, index: u64, id: Option<&str>, stored: Stored) -> Result<()> {
-        let ending = self.earlier.as_mut().context("no results were read")?.keep(stored, index)?;
+        let earlier = self.earlier.as_mut().context("no results were read")?;
+        let (ending, [mut stdout, stderr]) = earlier.keep(stored, index)?;
         self.counts.kept += 1;
         self.failures.add(index, &ending);
         if self.tags {
             self.console.set_tag(index, id);
         }
-        let [mut stdout, stderr] = ending.output()?;
         stdout.extend(
             ending
                 .values

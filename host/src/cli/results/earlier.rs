@@ -96,13 +96,15 @@ impl Earlier {
         Ok(!self.line.is_empty())
     }
 
-    /// Gives a row to the job with this index, and says how that job ended.
-    pub fn keep(&mut self, stored: Stored, index: u64) -> Result<Ending<'static>> {
+    /// Gives a row to the job with this index, and says how that job ended, with its stdout and stderr.
+    pub fn keep(&mut self, stored: Stored, index: u64) -> Result<(Ending<'static>, [Vec<u8>; 2])> {
         self.fates[stored.line as usize] = index;
         let read = |earlier: &mut Self| -> Result<_> {
             earlier.read_line(stored.offset)?;
             earlier.has_moved = earlier.has_moved || index_of(&earlier.line)?.0 != index;
-            Ok(serde_json::from_slice(&earlier.line)?)
+            let ending: Ending = serde_json::from_slice(&earlier.line)?;
+            let output = ending.output().context("its output is not base64")?;
+            Ok((ending, output))
         };
         read(self).with_context(|| format!("cannot read line {} of {}", stored.line + 1, self.path.display()))
     }
