@@ -1,6 +1,7 @@
 //! Seeded modules give the same in every tier and layout as they do in another engine.
 
 mod compare;
+mod dense;
 mod merge;
 mod record;
 mod reference;
@@ -19,8 +20,10 @@ use std::io::Write;
 use std::ops::Range;
 
 const FUEL: u64 = 20_000;
+/// Seeds from here on are for `dense.rs`, and those below for `wasm-smith`.
+const DENSE: u64 = 1_000_000;
 
-/// The parts for each kernel: as many of one family as are compiled whole, and in good time.
+/// The parts for each kernel: as many as are compiled whole, and in good time.
 fn kernels(config: Config, parts: impl Iterator<Item = Part>) -> Vec<Vec<Part>> {
     let room = if config == LOCKSTEP { MAX_LOCKSTEP_SIZE * 4 / 5 } else { 8000 };
     let (mut full, mut open) = (Vec::new(), BTreeMap::<_, (usize, Vec<_>)>::new());
@@ -28,12 +31,13 @@ fn kernels(config: Config, parts: impl Iterator<Item = Part>) -> Vec<Vec<Part>> 
         let module =
             Module::from_bytes(&SIM.engine_without_helper(), merge::merge(std::slice::from_ref(&part)).wasm);
         let module = module.unwrap();
-        let (program, family) = (unstable::program(&module), Family::of(part.seed));
+        let (program, has_simd) =
+            (unstable::program(&module), part.seed < DENSE && Family::of(part.seed).simd);
         // One would stop all the others. SIMD is not compiled for lockstep.
-        if program.instantiation_trap().is_some() || config == LOCKSTEP && family.simd {
+        if program.instantiation_trap().is_some() || config == LOCKSTEP && has_simd {
             continue;
         }
-        let (size, parts) = open.entry(family.exceptions).or_default();
+        let (size, parts) = open.entry(part.has_exceptions).or_default();
         if *size > 0 && *size + program.code().len() > room {
             full.push(std::mem::take(parts));
             *size = 0;
@@ -51,7 +55,8 @@ fn run_seeds(config: Config, seeds: Range<u64>) {
         let run = std::panic::AssertUnwindSafe(|| compare(config, parts, FUEL, &mut tally));
         failed.extend(std::panic::catch_unwind(run).err().map(|_| parts[0].seed));
     };
-    let parts = seeds.clone().map(smith::generate);
+    let parts =
+        seeds.clone().map(|seed| if seed < DENSE { smith::generate(seed) } else { dense::generate(seed) });
     if config.1 == Tier::Compile {
         kernels(config, parts).iter().inspect(|_| kernel_count += 1).for_each(|parts| run(parts));
     } else {
@@ -75,17 +80,20 @@ pub fn compare_each(config: Config, parts: impl Iterator<Item = Part>) {
 fn interpreted() {
     for (number, &config) in (0..).zip(&INTERPRETERS) {
         run_seeds(config, number * 100..(number + 1) * 100);
+        run_seeds(config, DENSE + number * 100..DENSE + (number + 1) * 100);
     }
 }
 
 #[test]
 fn compiled() {
     run_seeds(COMPILED, 600..640);
+    run_seeds(COMPILED, DENSE..DENSE + 10);
 }
 
 #[test]
 fn in_lockstep() {
     run_seeds(LOCKSTEP, 640..656);
+    run_seeds(LOCKSTEP, DENSE + 10..DENSE + 14);
 }
 
 #[test]
@@ -93,6 +101,7 @@ fn in_lockstep() {
 fn many_contiguous() {
     run_seeds(COMPILED, 1000..1200);
     run_seeds(LOCKSTEP, 1200..1300);
+    run_seeds(LOCKSTEP, DENSE + 20..DENSE + 40);
 }
 
 #[test]
@@ -100,6 +109,7 @@ fn many_contiguous() {
 fn many_interleaved() {
     run_seeds(COMPILED_WARPS, 1300..1330);
     run_seeds(COMPILED_PAGED_WARPS, 1330..1360);
+    run_seeds(COMPILED_WARPS, DENSE + 40..DENSE + 50);
 }
 
 /// `GPUWASM_TEST_SEEDS` holds words such as `SIM_PAGED=0..1000`.

@@ -15,9 +15,9 @@ pub struct Record {
 }
 
 impl Record {
-    /// `None` unless `GPUWASM_TEST_RECORDS` names a folder.
+    /// `None` unless `GPUWASM_TEST_FOR_PEER` names a folder.
     pub fn new(parts: &[Part], merged: &Merged) -> Option<Self> {
-        let folder = std::env::var_os("GPUWASM_TEST_RECORDS").filter(|_| parts[0].has_exceptions)?;
+        let folder = std::env::var_os("GPUWASM_TEST_FOR_PEER").filter(|_| parts[0].has_exceptions)?;
         let path = PathBuf::from(folder).join(format!("{}.wasm", parts[0].seed));
         std::fs::write(&path, &merged.wasm).unwrap();
         Some(Self { path, steps: Vec::new() })

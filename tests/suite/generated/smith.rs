@@ -4,7 +4,6 @@ use super::merge::Part;
 use wasm_smith::{InstructionKind as Kind, InstructionKinds};
 
 /// The proposals that a seed's module may use, beyond those that all may.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Family {
     pub simd: bool,
     /// Where it has SIMD too, that includes relaxed SIMD, in which wasmi makes other choices.
