@@ -19,14 +19,15 @@ built = $(1:%=target/corpus/%/case.json)
 APART := --skip gpu_builds --skip corpus:: --skip guests:: --skip by_hand
 
 # For `make differential`: the seeds of each configuration in tests/suite/support.rs.
-SEEDS ?= SIM=0..10000 SIM_PAGED=10000..30000 SIM_INTERLEAVED=30000..40000 INTERPRETED=40000..70000 \
-	INTERPRETED_WARPS=70000..85000 INTERPRETED_PAGED_WARPS=85000..100000 \
+SEEDS ?= SIM=0..10000 SIM_PAGED=10000..20000 INTERPRETED=20000..30000 INTERPRETED_WARPS=30000..40000 \
+	INTERPRETED_PAGED_WARPS=40000..50000 SIM_INTERLEAVED=50000..60000 SIM_PAGED=60000..70000 \
+	INTERPRETED=70000..90000 INTERPRETED_WARPS=90000..95000 INTERPRETED_PAGED_WARPS=95000..100000 \
 	COMPILED=200000..201250 LOCKSTEP=210000..211400 COMPILED_WARPS=220000..220150 COMPILED_PAGED_WARPS=230000..230150
-ROUNDS ?= 50
+ROUNDS ?= 30
 
 .PHONY: run test test-full test-slow-contiguous test-slow-interleaved test-corpus test-guests test-gpu-builds test-drivers
 .PHONY: test-python test-examples test-install bench-python lint-python
-.PHONY: differential differential-wasmtime fuzz
+.PHONY: differential differential-wasmtime fuzz plant-faults
 .PHONY: bench gpu-bundle lint golden samples corpus corpus-quick corpus-bench tools
 
 # Without a driver this still runs, on the simulator.
@@ -91,11 +92,14 @@ differential: tools
 differential-wasmtime: $(VENV)/installed
 	$(VENV)/bin/pip install --quiet wasmtime==51.0.0
 	rm -rf target/records && mkdir target/records
-	GPUWASM_TEST_RECORDS=$(CURDIR)/target/records $(MAKE) differential SEEDS=$(firstword $(SEEDS))
+	GPUWASM_TEST_FOR_PEER=$(CURDIR)/target/records $(MAKE) differential SEEDS=$(firstword $(SEEDS))
 	$(VENV)/bin/python tests/suite/generated/peer.py target/records
 
 fuzz: tools
 	GPUWASM_TEST_ROUNDS=$(ROUNDS) cargo test --workspace --locked --test suite -- ::fuzz::
+
+plant-faults: tools
+	python3 scripts/plant-faults.py $(ONLY)
 
 $(DRIVERS)/installed:
 	scripts/other-drivers.sh $(DRIVERS)

@@ -26,7 +26,8 @@ fn among_vectors_tail_calls_and_exceptions() {
 /// `sixth` is what wasmtime gives for the parameter 5.
 fn stop_everywhere(name: &str, configs: &[Config], sixth: &str) {
     let jobs = with_each(0..6);
-    let batch = |config: Config| config.module(guest(name)).batch().invoke("mix");
+    // A lane that resumes too early would go round for ever.
+    let batch = |config: Config| config.module(guest(name)).batch().invoke("mix").fuel(50_000);
     let first = run_one(batch(SIM), jobs[5].clone());
     assert_eq!(format!("{:?} {}", first.values, text(&first.stdout)), sixth);
     let expected = essences(batch(SIM), &jobs).0;

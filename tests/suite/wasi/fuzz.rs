@@ -6,7 +6,7 @@
 use crate::support::*;
 use fastrand::Rng;
 use gpuwasm::{Batch, Caller, Job, Status, unstable};
-use gpuwasm_cl::hypercall::{Param, WASI_MODULE, Wasi};
+use gpuwasm_cl::hypercall::{EVENT, Param, WASI_MODULE, Wasi};
 use std::collections::BTreeMap;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::io::Write;
@@ -158,7 +158,10 @@ impl Script {
                 .collect(),
             Param::OutBytes => vec![(word(0), word(1))],
             Param::Strings => vec![(word(0), 8), (word(1), STRING_BYTES)],
-            Param::Subscriptions => vec![(word(1), 32 * word(2))],
+            Param::Subscriptions => {
+                let event = |number| self.destinations(Param::Out(EVENT), &[word(1) + 32 * number]);
+                return (0..word(2).min(MEMORY / 32)).flat_map(event).collect();
+            }
             Param::Iovecs => {
                 let iovecs = self.memory.get(word(0) as usize..).unwrap_or_default().as_chunks().0;
                 let iovecs = iovecs.iter().take(word(1) as usize).map(|&iovec| u64::from_le_bytes(iovec));

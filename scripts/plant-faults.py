@@ -1,0 +1,147 @@
+#!/usr/bin/env python3
+"""plant-faults.py [NAME...]
+
+Shows that the tests catch faults: each of those below must fail its test, which must pass without it.
+
+A copy of the tree is built once, in target/planted, with all the faults in it. The environment turns
+one on. Those in device code are put into a kernel's source as it is written, so the simulator has none."""
+
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+from typing import NamedTuple
+
+
+class Fault(NamedTuple):
+    """In Rust, `right` and `wrong` are expressions."""
+
+    name: str
+    test: str
+    file: str
+    right: str
+    wrong: str
+
+
+# fmt: off
+FAULTS = [
+    Fault("interpreter's bound", "isolation::interpreted", "cl/kernel/interpreter.cl",
+          "OUT_OF_BOUNDS(address, bytes, heap_bytes)", "OUT_OF_BOUNDS(address, bytes, heap_bytes + 1)"),
+    Fault("compiled bound", "isolation::compiled", "cl/kernel/compiled.cl",
+          "heap_bytes)) { pc = site;", "heap_bytes + 1)) { pc = site;"),
+    Fault("merged bound", "isolation::compiled", "compiler/src/hot/bounds.rs",
+          "(high - low) as u64", "(high - low - 1) as u64"),
+    Fault("lockstep bound", "isolation::in_lockstep", "cl/kernel/lockstep/compiled.cl",
+          "heap_bytes - offset - bytes", "heap_bytes - offset - bytes + 1"),
+    Fault("table's bound", "isolation::interpreted", "cl/kernel/bulk.cl",
+          "OUT_OF_BOUNDS(OPERAND(0), 1,", "OUT_OF_BOUNDS(OPERAND(0), 0,"),
+    Fault("host's bound", "isolation::on_the_simulator", "host/src/wasi/guest.rs",
+          "address + bytes <= self.request.memory_bytes", "address + bytes <= self.request.memory_bytes + 1"),
+    Fault("device's bound on a call", "isolation::interpreted", "cl/kernel/replay.cl",
+          "(address, bytes, vm->heap_bytes)", "(address, bytes, vm->heap_bytes + 1)"),
+    Fault("unmarked store", "isolation::compiled", "host/src/tiering/mod.rs",
+          "Stores::Marked", "Stores::Unmarked"),
+    Fault("unmarked end of a fill", "isolation::compiled", "cl/kernel/compiled.cl",
+          " && may_store(heap, to + bytes - 1, 1)", " "),
+    Fault("spill not restored", "isolation::interpreted", "cl/kernel/pages.cl",
+          "at + BLOCK_BYTES, SPILL_BYTES", "at + BLOCK_BYTES, 6"),
+    Fault("spill not moved", "isolation::on_the_simulator", "host/src/scheduler/snapshot.rs",
+          "u64::from(SPILL_BYTES)", "0"),
+    Fault("frame not cleared", "isolation::paged", "cl/kernel/pages.cl",
+          "* 2 + 1;\n  copy_initial(vm, SPACE_HEAP, at, BLOCK_BYTES);",
+          "* 2 + 1;\n  copy_initial(vm, SPACE_HEAP, at, BLOCK_BYTES - 1);"),
+    Fault("lockstep taken to mark", "isolation::in_lockstep", "host/src/tiering/mod.rs",
+          "marks && !self.target.lockstep", "marks"),
+    Fault("tables not restored", "isolation::on_the_simulator", "host/src/scheduler/orders.rs",
+          "[SPACE_TABLES, SPACE_STACK]", "[SPACE_STACK, SPACE_STACK]"),
+    Fault("local not cleared", "isolation::interpreted", "cl/kernel/interpreter.cl",
+          "count = ip->b; i < count;", "count = ip->b; i + 1 < count;"),
+    Fault("store to waiting lanes", "isolation::in_lockstep", "cl/kernel/lockstep/rows.cl",
+          "BLEND(i32, mask, bytes == 4", "BLEND(i32, ALL_LANES, bytes == 4"),
+    Fault("dropped resume point", "resume::at_every_point_and_in_either_tier", "compiler/src/hot/mod.rs",
+          "Instruction { y: pc, ..enter }", "enter"),
+    Fault("dropped variable", "resume::at_every_point_and_in_either_tier", "compiler/src/hot/resume.rs",
+          "function.flow.live_before(position).collect()",
+          "function.flow.live_before(position).skip(1).collect()"),
+    Fault("stray write", "wasi::fuzz::whoever_answers_gives_the_same", "host/src/wasi/guest.rs",
+          "address as u32 + start", "address as u32 + start + u32::from(start == 16)"),
+    Fault("wrong operator", "generated::interpreted", "cl/kernel/interpreter.cl",
+          "GET(i32, x) ? first", "GET(i32, x) & 1 ? first"),
+]
+# fmt: on
+
+# The place where a kernel's source is finished, and what plants a fault there.
+SOURCE = ("cl/src/source.rs", '.expect("writing to a string cannot fail");')
+PLANTER = """if let [Ok(right), Ok(wrong)] = ["PLANTED_RIGHT", "PLANTED_WRONG"].map(std::env::var) {
+    source = source.replace(&right, &wrong);
+}"""
+ROOT = Path(__file__).resolve().parent.parent
+COPY = ROOT / "target/planted"
+
+
+def edited_files() -> dict[str, str]:
+    texts = {file: (ROOT / file).read_text() for file in [SOURCE[0], *(fault.file for fault in FAULTS)]}
+    texts[SOURCE[0]] = texts[SOURCE[0]].replace(SOURCE[1], SOURCE[1] + PLANTER)
+    for name, _, file, right, wrong in FAULTS:
+        if texts[file].count(right) != 1:
+            sys.exit(f"{name}: {file} must hold this once: {right}")
+        if file.endswith(".rs"):
+            is_on = f'std::env::var("PLANTED").is_ok_and(|name| name == "{name}")'
+            texts[file] = texts[file].replace(
+                right, f"std::convert::identity(if {is_on} {{ {wrong} }} else {{ {right} }})"
+            )
+    return texts
+
+
+def copy_tree() -> None:
+    """Writes only what has changed, so that cargo builds no more than that."""
+    edited = edited_files()
+    if not COPY.exists() and (ROOT / "target/debug").exists():
+        unwanted = shutil.ignore_patterns("incremental", "examples", "*gpuwasm*", "suite-*")
+        shutil.copytree(ROOT / "target/debug", COPY / "target/debug", ignore=unwanted)
+    listing = ["git", "ls-files", "--cached", "--others", "--exclude-standard"]
+    for file in subprocess.check_output(listing, cwd=ROOT, text=True).splitlines():
+        content, copy = edited[file].encode() if file in edited else (ROOT / file).read_bytes(), COPY / file
+        if not copy.exists() or copy.read_bytes() != content:
+            copy.parent.mkdir(parents=True, exist_ok=True)
+            copy.write_bytes(content)
+
+
+def cargo_test(tests: list[str], variables: dict[str, str]) -> str:
+    """What the tests print."""
+    command = ["cargo", "test", "--workspace", "--locked", "--test", "suite", "--", "--exact", *tests]
+    env = {**os.environ, **variables, "CARGO_TARGET_DIR": str(COPY / "target"), "RUST_BACKTRACE": "0"}
+    pipes = subprocess.run(command, cwd=COPY, env=env, stdout=subprocess.PIPE, stderr=subprocess.STDOUT)
+    return pipes.stdout.decode(errors="replace")
+
+
+def main() -> None:
+    faults = [fault for fault in FAULTS if fault.name in sys.argv[1:] or not sys.argv[1:]]
+    tests = sorted({fault.test for fault in faults})
+    copy_tree()
+    output = cargo_test(tests, {})
+    if not tests or f"test result: ok. {len(tests)} passed" not in output:
+        sys.exit(f"{output}\nthe tests must pass with no fault")
+    missed = 0
+    for fault in faults:
+        on_device = {"PLANTED_RIGHT": fault.right, "PLANTED_WRONG": fault.wrong}
+        output = cargo_test(
+            [fault.test], on_device if fault.file.endswith(".cl") else {"PLANTED": fault.name}
+        )
+        # A kernel that does not build fails a test too, but shows nothing.
+        has_failed = "0 passed; 1 failed" in output or "SIGSEGV" in output
+        is_caught = has_failed and "could not build" not in output
+        why = output.partition(" panicked at ")[2].splitlines()[:2]
+        print(
+            f"{fault.name}: {'caught' if is_caught else 'MISSED'} by {fault.test}",
+            *why,
+            sep="\n    ",
+            flush=True,
+        )
+        missed += not is_caught
+    sys.exit(missed > 0)
+
+
+if __name__ == "__main__":
+    main()
