@@ -21,6 +21,8 @@ pub(crate) struct Data {
     pub content: Vec<Range<u64>>,
     /// Set if an active segment is out of bounds, so that no instance can be made.
     pub trap: Option<TrapCode>,
+    /// By table, the words that hold its references. None do if any instruction changes it.
+    pub fixed_tables: Vec<Range<usize>>,
 }
 
 /// `written` says for each table whether any instruction changes it.
@@ -38,6 +40,11 @@ pub(crate) fn lay_out(module: &Module, wasm: &[u8], entries: &[u32], written: &[
     let has_boxes = module.thrown_slots > 0;
     let columns = written.iter().filter(|&&written| written).count() + usize::from(has_boxes);
     let (mut tables, private) = layout.tables(module, written, columns)?;
+    let fixed = |table: &abi::Table| match table.column {
+        SHARED_TABLE => table.at as usize..(table.at + table.maximum) as usize,
+        _ => 0..0,
+    };
+    let fixed_tables = tables.iter().map(fixed).collect();
     if has_boxes {
         let (column, maximum) = (columns as u32 - 1, MAX_BOX_WORDS / columns as u32);
         tables.push(abi::Table { column, at: layout.static_slot(0), maximum });
@@ -84,7 +91,7 @@ pub(crate) fn lay_out(module: &Module, wasm: &[u8], entries: &[u32], written: &[
         end += (run.len() * BLOCK) as u64;
         content.extend((run[0] != layout.zeroes).then_some(start..end));
     }
-    Ok(Data { content, words: layout.words, initial_bytes, trap: layout.trap })
+    Ok(Data { fixed_tables, content, words: layout.words, initial_bytes, trap: layout.trap })
 }
 
 struct Layout {

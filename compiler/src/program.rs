@@ -182,6 +182,12 @@ impl Program {
         calls.filter_map(|instruction| self.function_at(instruction.x))
     }
 
+    /// Each element of a table that never changes, as its index and function.
+    pub(crate) fn fixed_elements(&self, table: usize) -> impl Iterator<Item = (u32, u32)> {
+        let references = &self.data.words[self.data.fixed_tables[table].clone()];
+        (0..).zip(references).filter_map(|(index, reference)| Some((index, reference.checked_sub(1)?)))
+    }
+
     /// The function that holds `pc`.
     pub fn function_at(&self, pc: u32) -> Option<u32> {
         (self.entries.partition_point(|&entry| entry <= pc) as u32).checked_sub(1)

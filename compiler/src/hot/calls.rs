@@ -5,12 +5,17 @@
 //! and calls in the deepest loops get theirs first.
 
 use super::Hot;
+use super::targets::Targets;
 use crate::ir::{Call, Callee};
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, HashMap, HashSet};
 
 /// The most paths of C calls that start in one function.
 const MAX_PATHS: usize = 400;
+/// The most callees that an indirect call tries before the dispatcher.
+const MAX_GUESSES: usize = 8;
+/// A guess that is wrong still takes its paths from the callers.
+const MAX_GUESS_PATHS: usize = 24;
 /// A tiny callee is always inlined. A small one is where calls come often, as long as its caller
 /// stays small too: drivers' build times grow faster than a function does. Sizes count
 /// instructions of the IR, with what is inlined.
@@ -30,9 +35,17 @@ pub(super) enum Route {
     Tail { to_self: bool },
 }
 
-#[derive(Clone, Copy)]
+/// A callee that an indirect call reaches by a C call, at these indices of its table.
+pub(super) struct Guess {
+    pub indices: Vec<u32>,
+    pub callee: u32,
+    pub inline: bool,
+}
+
 pub(super) struct CallSite {
     pub route: Route,
+    /// What is tried before the route.
+    pub guesses: Vec<Guess>,
     /// Whether the callee returns to a resume point. It need not if it seldom makes the caller
     /// leave, since the interpreter can then afford to carry on as far as the next loop header.
     pub resumes: bool,
@@ -50,11 +63,23 @@ pub(super) struct Plan {
     leaves_often: bool,
 }
 
+impl Plan {
+    /// Takes on a C call, and says whether to inline it. `None` if it would add too many paths.
+    fn adopt(&mut self, callee: &mut Self, is_frequent: bool) -> Option<bool> {
+        self.paths = Some(self.paths + callee.paths).filter(|&paths| paths <= MAX_PATHS)?;
+        let affordable = callee.size <= SMALL && self.size + callee.size <= MAX_CALLER;
+        let inline = callee.size <= TINY || is_frequent && affordable;
+        self.size += if inline { callee.size } else { 0 };
+        callee.inlined |= inline;
+        Some(inline)
+    }
+}
+
 /// A plan for each function, callees before their callers.
-pub(super) fn plan(hot: &BTreeMap<u32, Hot>) -> Vec<Plan> {
-    let mut plans = Vec::new();
-    let mut planned = HashMap::new();
-    for function in callees_first(hot) {
+pub(super) fn plan(hot: &BTreeMap<u32, Hot>, targets: &Targets) -> Vec<Plan> {
+    let mut plans: Vec<Plan> = Vec::new();
+    let mut planned = HashMap::<u32, usize>::new();
+    for function in order(hot, targets) {
         let (size, depths) = (hot[&function].ir.body.len(), &hot[&function].flow.loop_depth);
         let has_loops = depths.iter().any(|&depth| depth > 0);
         let mut plan = Plan {
@@ -66,8 +91,9 @@ pub(super) fn plan(hot: &BTreeMap<u32, Hot>) -> Vec<Plan> {
             moves_link: false,
             leaves_often: false,
         };
-        for (position, call) in hottest_first(&hot[&function]) {
-            let site = |route, resumes| CallSite { route, resumes };
+        let calls = hottest_first(&hot[&function]);
+        for &(position, call) in &calls {
+            let site = |route, resumes| CallSite { route, resumes, guesses: Vec::new() };
             let site = match call.callee {
                 callee if call.tail => {
                     let to_self = matches!(callee, Callee::Direct(callee) if callee == function);
@@ -77,30 +103,54 @@ pub(super) fn plan(hot: &BTreeMap<u32, Hot>) -> Vec<Plan> {
                 Callee::Indirect { .. } => site(Route::Dispatched, true),
                 Callee::Direct(callee) if callee == function => site(Route::Recursive, true),
                 Callee::Direct(callee) => {
-                    match planned.get(&callee).map(|&index| -> &mut Plan { &mut plans[index] }) {
-                        Some(theirs) if plan.paths + theirs.paths <= MAX_PATHS => {
-                            let often = depths[position] > 0 || !has_loops;
-                            let affordable = theirs.size <= SMALL && plan.size + theirs.size <= MAX_CALLER;
-                            let inline = theirs.size <= TINY || often && affordable;
-                            plan.paths += theirs.paths;
-                            plan.size += if inline { theirs.size } else { 0 };
-                            theirs.inlined |= inline;
-                            site(
-                                Route::Direct { callee, inline, links_first: theirs.moves_link },
-                                theirs.leaves_often,
-                            )
-                        }
-                        _ => site(Route::Dispatched, hot.contains_key(&callee)),
-                    }
+                    let direct = planned.get(&callee).and_then(|&index| {
+                        let theirs = &mut plans[index];
+                        let inline = plan.adopt(theirs, depths[position] > 0 || !has_loops)?;
+                        let route = Route::Direct { callee, inline, links_first: theirs.moves_link };
+                        Some(site(route, theirs.leaves_often))
+                    });
+                    direct.unwrap_or_else(|| site(Route::Dispatched, hot.contains_key(&callee)))
                 }
             };
             plan.leaves_often |= plan.moves_link || site.resumes && site.route != Route::Recursive;
             plan.sites.insert(position, site);
         }
+        // Guesses get the paths that certain calls have left.
+        for (position, call) in calls.into_iter().filter(|(_, call)| !call.tail) {
+            let Callee::Indirect { table, signature, .. } = call.callee else { continue };
+            let known =
+                targets.of(table, signature).filter_map(|(to, indices)| Some((*planned.get(&to)?, indices)));
+            let mut known: Vec<_> = known.filter(|&(index, _)| !plans[index].moves_link).collect();
+            known.sort_by_key(|&(index, _)| (plans[index].paths, plans[index].size));
+            let is_frequent = known.len() == 1 && depths[position] > 0;
+            let guesses = known.into_iter().take(MAX_GUESSES).filter_map(|(index, indices)| {
+                let theirs = Some(&mut plans[index]).filter(|theirs| theirs.paths <= MAX_GUESS_PATHS)?;
+                let inline = plan.adopt(theirs, is_frequent)?;
+                Some(Guess { indices: indices.into(), callee: theirs.function, inline })
+            });
+            let guesses = guesses.collect();
+            plan.sites.get_mut(&position).expect("every call has a site").guesses = guesses;
+        }
         planned.insert(function, plans.len());
         plans.push(plan);
     }
     plans
+}
+
+/// What a table holds comes as early as it can, so that indirect calls find it planned: first what
+/// leads to no indirect call itself.
+fn order(hot: &BTreeMap<u32, Hot>, targets: &Targets) -> Vec<u32> {
+    let mut roots = callees_first(hot, hot.keys().copied().collect());
+    let mut open = HashSet::new();
+    for &function in &roots {
+        let is_open =
+            |(_, call): (_, &Call)| !matches!(call.callee, Callee::Direct(to) if !open.contains(&to));
+        if hot[&function].ir.calls().any(is_open) {
+            open.insert(function);
+        }
+    }
+    roots.sort_by_key(|&function| (!targets.contains(function), open.contains(&function), function));
+    callees_first(hot, roots)
 }
 
 fn hottest_first(function: &Hot) -> Vec<(usize, &Call)> {
@@ -110,10 +160,10 @@ fn hottest_first(function: &Hot) -> Vec<(usize, &Call)> {
 }
 
 /// A depth-first post-order, in which only the call that closes a cycle points forward.
-fn callees_first(hot: &BTreeMap<u32, Hot>) -> Vec<u32> {
+fn callees_first(hot: &BTreeMap<u32, Hot>, roots: Vec<u32>) -> Vec<u32> {
     let mut order = Vec::new();
     let mut visited = HashSet::new();
-    let mut stack: Vec<_> = hot.keys().rev().map(|&function| (function, false)).collect();
+    let mut stack: Vec<_> = roots.into_iter().rev().map(|function| (function, false)).collect();
     while let Some((function, finished)) = stack.pop() {
         if finished {
             order.push(function);

@@ -1,6 +1,6 @@
 //! The compiled tier: hot functions as C, in the terms of `compiled.cl`.
 //!
-//! `flow` finds which variables matter where, `calls` which calls are C calls, `bounds` which
+//! `flow` finds which variables matter where, `calls` and `targets` which calls are C calls, `bounds` which
 //! accesses share a check, and `resume` how to get back into a function. `write` then writes
 //! each one for a single lane, and `lockstep` for a warp. The source names things by index alone:
 //! none of a module's text is in it.
@@ -17,6 +17,7 @@ mod calls;
 mod flow;
 mod lockstep;
 mod resume;
+mod targets;
 mod write;
 
 pub use lockstep::{MAX_LOCKSTEP_SIZE, Misses};
@@ -124,7 +125,7 @@ impl Program {
 
     fn write(&self, hot: &BTreeMap<u32, Hot>, result: &mut HotCode) -> fmt::Result {
         let out = &mut result.compiled.source;
-        let plans = calls::plan(hot);
+        let plans = calls::plan(hot, &targets::Targets::new(self, hot));
         for (number, plan) in (0..).zip(&plans) {
             let function = &hot[&plan.function];
             let resume = resume::Plan::new(function, plan);

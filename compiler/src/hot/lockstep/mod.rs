@@ -11,6 +11,7 @@ mod steps;
 mod uniform;
 mod write;
 
+use super::targets::Targets;
 use super::{Hot, HotCode, Stores, calls, resume};
 use crate::Program;
 use crate::bytecode::{control, with_32};
@@ -71,7 +72,7 @@ impl Program {
     fn write_lockstep(&self, hot: &BTreeMap<u32, Hot>, misses: &Misses, result: &mut HotCode) -> fmt::Result {
         let out = &mut result.compiled.source;
         let mut cases = String::new();
-        for (number, calls) in (0..).zip(&calls::plan(hot)) {
+        for (number, calls) in (0..).zip(&calls::plan(hot, &Targets::default())) {
             let function = &hot[&calls.function];
             let (steps, resume) = (steps::Steps::new(function), resume::Plan::new(function, calls));
             let uniform = uniform::Analysis::new(function, &steps, misses);

@@ -7,23 +7,32 @@ use std::fmt::{Result, Write};
 
 impl Writer<'_> {
     pub(super) fn call(&mut self, call: &Call, pending: u32) -> Result {
-        let Call { base, link, args, results, .. } = call;
-        let (site, back, charge) = (self.calls.sites[&self.position], self.pc() + 1, charge(pending));
+        let Call { base, link, args, .. } = call;
+        let (site, back, charge) = (&self.calls.sites[&self.position], self.pc() + 1, charge(pending));
         let saves =
             each("SAVE", self.function.flow.live_before(self.position + 1).filter(|var| var.slot < *base));
         let push = format!("{saves}PUSH_FRAME({base}, {link}, {back}) {charge}");
+        let set_link = format!("SET_LINK({link}, {back}) ");
+        let c_call = |callee: u32, inline: bool| {
+            let (form, args) = (if inline { "inline" } else { "function" }, more_arguments(args));
+            format!("exit = {form}_{callee}(vm, fuel - {pending}, sp + {base}, 0{args});")
+        };
+        if let (Callee::Indirect { index, .. }, false) = (call.callee, site.guesses.is_empty()) {
+            line!(self, "switch ({index}) {{")?;
+            for guess in &site.guesses {
+                let cases: String = guess.indices.iter().map(|index| format!("case {index}: ")).collect();
+                line!(self, "  {cases}{} break;", c_call(guess.callee, guess.inline))?;
+            }
+            line!(self, "  default: goto D{back};")?;
+            self.line("}")?;
+            self.after_c_call(call, &format!("{saves}{set_link}"))?;
+            line!(self, "goto R{back}; D{back}:;")?;
+        }
         match site.route {
             Route::Direct { callee, inline, links_first } => {
-                let set_link = format!("SET_LINK({link}, {back}) ");
                 let (early, late) = if links_first { (&*set_link, "") } else { ("", &*set_link) };
-                let (form, args) = (if inline { "inline" } else { "function" }, more_arguments(args));
-                line!(self, "{early}exit = {form}_{callee}(vm, fuel - {pending}, sp + {base}, 0{args});")?;
-                line!(self, "if (HAS_LEFT(exit)) {{ {saves}{late}goto unwind; }}")?;
-                self.line("fuel = exit.fuel;")?;
-                if let Some((first, others)) = results.split_first() {
-                    let others = each("RESTORE", others.iter().copied());
-                    line!(self, "{first} = {}_from(exit.value); {others}", first.ty.name())?;
-                }
+                line!(self, "{early}{}", c_call(callee, inline))?;
+                self.after_c_call(call, &format!("{saves}{late}"))?;
             }
             Route::Recursive => line!(self, "{push}{}", self.restart(args))?,
             Route::Dispatched => {
@@ -41,6 +50,14 @@ impl Writer<'_> {
             }
         }
         if site.resumes { line!(self, "R{back}:;") } else { Ok(()) }
+    }
+
+    fn after_c_call(&mut self, call: &Call, before_unwinding: &str) -> Result {
+        line!(self, "if (HAS_LEFT(exit)) {{ {before_unwinding}goto unwind; }}")?;
+        self.line("fuel = exit.fuel;")?;
+        let Some((first, others)) = call.results.split_first() else { return Ok(()) };
+        let others = each("RESTORE", others.iter().copied());
+        line!(self, "{first} = {}_from(exit.value); {others}", first.ty.name())
     }
 
     /// Jumps to the function's top with these arguments.

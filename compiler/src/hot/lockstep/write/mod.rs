@@ -239,7 +239,7 @@ impl<'a> Writer<'a> {
 
     fn call(&mut self, call: &Call, pending: u32) -> Result {
         let (Call { base, link, args, results, .. }, position) = (call, self.position());
-        let (site, back) = (self.plan.calls.sites[&position], self.pc() + 1);
+        let (site, back) = (&self.plan.calls.sites[&position], self.pc() + 1);
         if let Route::Direct { callee, inline, .. } = site.route {
             let args: String = args.iter().map(|&arg| format!(", {}", self.vector(arg))).collect();
             let fence = match self.plan.hot[&callee].is_straight() {
