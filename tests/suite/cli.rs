@@ -109,6 +109,9 @@ fn failures_are_grouped_and_the_first_sets_the_code() {
 gpuwasm: job 2 exited with code 2
 gpuwasm: job 3 exited with code 3
 gpuwasm: 2 jobs (5, 8) trapped: unreachable, in \\u{1b}[31m\\n at 0x108
+  job 5:
+    0: \\u{1b}[31m\\n at 0x108
+    1: _start at 0x15b
 gpuwasm: job 7 ran out of fuel (--fuel)
 ";
     let (causes, rerun) = finished.stderr.split_once("gpuwasm: to rerun job 2 alone:\n").unwrap();
@@ -144,7 +147,7 @@ fn results() {
     let expected = json!({
         "v": 1, "index": 5, "id": null, "key": "61dfdf45c4843e9b01ceae30edf74abc", "input": [], "args": ["x"], "ok": false, "status": "trap",
         "exit_code": null, "fuel": 44, "seconds": null, "stdout": "5", "stderr": "",
-        "trap": {"kind": "unreachable", "frames": [{"function": "\u{1b}[31m\n", "offset": 264}]},
+        "trap": {"kind": "unreachable", "frames": [{"function": "\u{1b}[31m\n", "offset": 264}, {"function": "_start", "offset": 347}]},
     });
     assert_eq!(rows[5], expected);
 

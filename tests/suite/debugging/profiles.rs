@@ -66,7 +66,7 @@ fn a_flame_graph_has_the_stacks_and_names_stay_text() {
     assert_has(&folder.read("t.json"), &[r#""\u001b[31m\n</text><script>&\"*/;# 7":1"#]);
     assert_has(&folder.read("f.svg"), &["</svg>"]);
     for flag in ["--flamegraph", "--trace"] {
-        for path in ["no/such/folder", "/dev/full"] {
+        for path in ["m.wat/inside", "/dev/full"] {
             assert_eq!(
                 folder.run(&format!("run m.wat --invoke work 1 {flag} {path}")).code,
                 125,
