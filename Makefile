@@ -14,6 +14,8 @@ QUICK := zlib bzip2 bzip2-simd lua sqlite
 SLOW := cmark icebram esbuild
 BENCHED := zlib bzip2 lua sqlite cmark
 built = $(1:%=target/corpus/%/case.json)
+# For the benchmark's peer: the same sources, built with -msimd128.
+WITH_SIMD := $(addprefix target/simd/,$(BENCHED) $(notdir $(SAMPLES:.wasm=)))
 
 # Tests that have a target of their own, which fetches what they need.
 APART := --skip gpu_builds --skip corpus:: --skip guests:: --skip by_hand
@@ -105,10 +107,10 @@ $(DRIVERS)/installed:
 	scripts/other-drivers.sh $(DRIVERS)
 	touch $@
 
-gpu-bundle: samples
+gpu-bundle: samples corpus-bench corpus-quick
 	scripts/gpu-bundle.sh target/gpu-bundle
 
-bench: samples
+bench: samples corpus-bench $(call built,esbuild) $(WITH_SIMD)
 	cargo build --release --locked
 	RUST_LIB_BACKTRACE=0 cargo run --release --locked --manifest-path bench/Cargo.toml -- $(ONLY)
 	$(if $(ONLY),,$(MAKE) bench-python)
@@ -185,3 +187,13 @@ target/corpus/%/case.json: $(RECIPE) | tools
 
 target/corpus/%/inputs: $(RECIPE)
 	tests/corpus/build.sh inputs $* $(@D)
+
+target/simd/%: wasm-samples/%.c $(wildcard wasm-samples/*.h) | tools
+	@mkdir -p $@
+	$(WASI_CC) -O2 -msimd128 -c $< -o $@/$*.o
+	$(WASI_CC) $@/$*.o -o $@/$*.wasm
+	@touch $@
+
+target/simd/%: target/corpus/%/case.json
+	SIMD=1 $(WITH_RUST) tests/corpus/build.sh program $* $@
+	@touch $@

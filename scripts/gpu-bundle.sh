@@ -4,7 +4,7 @@
 set -euo pipefail
 bundle=$1
 rm -rf "$bundle"
-mkdir -p "$bundle"/{lib,tests,target/release,target/samples}
+mkdir -p "$bundle"/{lib,tests,target/release,target/samples,target/corpus}
 
 cargo build --release --locked
 cargo build --release --locked --manifest-path bench/Cargo.toml
@@ -14,8 +14,13 @@ strip -o "$bundle/bench" bench/target/release/gpuwasm-bench
 strip -o "$bundle/suite" "$suite"
 
 cp -r wasm-samples "$bundle"
-cp -r tests/cases tests/guests "$bundle/tests"
+cp -r tests/cases tests/corpus tests/guests "$bundle/tests"
 cp target/samples/*.wasm "$bundle/target/samples"
+# The benchmark's inputs are too large to carry, so gpu-report.sh makes them.
+for program in zlib bzip2 bzip2-simd lua sqlite cmark; do
+  mkdir "$bundle/target/corpus/$program"
+  cp "target/corpus/$program"/{*.wasm,stdin,case.json} "$bundle/target/corpus/$program"
+done
 cp -L "$(cc -print-file-name=libOpenCL.so.1)" "$bundle/lib"
 cp scripts/gpu-report.sh "$bundle"
 

@@ -37,18 +37,25 @@ device=${GPUWASM_DEVICE:-$($gpuwasm devices | awk 'NR == 1 { print $1 }')}
 export GPUWASM_DEVICE=$device GPUWASM_TEST_DEVICE=$device
 echo "Chose $device" | tee -a "$report"
 
-# A cold start, then a warm one. Every device gets the built-in check.
+# A cold start, then a warm one.
 for _ in cold warm; do step 40 $gpuwasm run wasm-samples/hello.wat --lanes 2 --stats; done
+
+# Half of the cores build the benchmark's kernels while the checks run. GUESTS chooses others.
+guests=${GUESTS:-pbkdf2 nbody montecarlo hello mandelbrot align edges json queens sort tree zlib bzip2 lua cmark sqlite}
+prepare='[ ! -d tests/corpus/$0 ] || tests/corpus/build.sh inputs $0 target/corpus/$0; ./bench --warm $0'
+timeout $((budget / 2)) xargs -n 1 -P $((($(nproc) + 1) / 2)) bash -c "$prepare" <<<"$guests" >/dev/null 2>&1 &
+
+# Every device gets the built-in check.
 step 70 $gpuwasm devices --test --device auto
 step 70 ./suite spec::interpreted
-step 90 ./suite cases::plain cases::long floats:: resume::at_every endings::each_job wasi::each_job
+step 90 ./suite cases::plain cases::long floats:: resume::at_every endings::each_job paged::
+step 60 ./suite corpus::{zlib,bzip2_simd,lua,sqlite}::interpreted
 if command -v compute-sanitizer >/dev/null; then
   step 30 compute-sanitizer --error-exitcode 1 $gpuwasm run target/samples/json.wasm 20 --lanes 40 --device cuda --tier interpret
 fi
 
-for sample in pbkdf2 nbody montecarlo hello mandelbrot align edges json queens; do
-  step 45 ./bench --sweep "$sample"
-done
+wait
+for guest in $guests; do step 45 ./bench --sweep "$guest"; done
 
 echo "$failures step(s) failed or did not run. The report is $report" | tee -a "$report"
 [ "$failures" = 0 ]

@@ -1,11 +1,12 @@
 //! Runs guests on gpuwasm and on wasmtime, checks that the outputs are equal, and prints the ratios
 //! of their throughput. Run it from the repository's root, with `make bench`.
 //!
-//! Its arguments name samples or programs, or give the paths of other modules; `start-up` and
-//! `batches` name the other measurements. With none it does everything. `--sweep` before guests
-//! measures what matters on a GPU instead.
+//! Its arguments name samples or programs, or give the paths of other modules; `tables`, `uniform`,
+//! `start-up` and `batches` name parts of the whole, which is what it does with none. `--sweep`
+//! before guests measures what matters on a GPU instead, and `--warm` only builds for that.
 
 mod batches;
+mod chart;
 mod peer;
 mod start_up;
 mod straight;
@@ -17,9 +18,11 @@ use anyhow::Result;
 use gpuwasm::{Engine, Tier};
 use std::process::Command;
 use std::time::Instant;
-use workload::{PROGRAMS, SAMPLES};
+use throughput::{mean, table};
+use workload::{DIVERGENT, PROGRAMS, UNIFORM, Workload};
 
 const CACHE: &str = "target/bench-cache";
+const CHART: &str = "target/throughput.svg";
 const BINARY: &str = "target/release/gpuwasm";
 
 fn main() -> Result<()> {
@@ -32,16 +35,26 @@ fn main() -> Result<()> {
     println!("Throughput ÷ wasmtime on {cores} cores; {}\n", engine(Tier::Auto)?.device());
     match words[..] {
         [] => {
-            throughput::table(&SAMPLES)?;
-            throughput::table(&PROGRAMS)?;
+            tables(cores)?;
             start_up::report()?;
             batches::report()
         }
         ["--sweep", ref names @ ..] => sweep::sweep(names),
+        ["--warm", name] => sweep::warm(&Workload::new(name)?).map(drop),
         ["start-up"] => start_up::report(),
         ["batches"] => batches::report(),
-        ref names => throughput::table(names),
+        ["tables"] => tables(cores),
+        ["uniform"] => table("Uniform", &UNIFORM).map(drop),
+        ref names => table("Guest", names).map(drop),
     }
+}
+
+fn tables(cores: usize) -> Result<()> {
+    let mut rows = table("Uniform", &UNIFORM)?;
+    rows.extend(table("Divergent", &DIVERGENT)?);
+    println!("All samples, interpreted: {:.3}\n", mean(&rows, |row| row.interpreted));
+    rows.extend(table("Programs", &PROGRAMS)?);
+    chart::draw(CHART, &format!("Throughput ÷ wasmtime on {cores} cores"), &rows)
 }
 
 fn engine(tier: Tier) -> Result<Engine> {

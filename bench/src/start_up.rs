@@ -27,7 +27,9 @@ pub fn report() -> Result<()> {
         };
         print!(" {name} {:.2}", median(3, || cold("auto"))? / median(3, || cold("interpret"))?);
     }
-    println!("\n");
+    let esbuild = Workload::from_path("target/corpus/esbuild/esbuild.wasm", &["--version"]);
+    let seconds = median(3, || run("interpret", &esbuild))?;
+    println!("\nesbuild, interpreted, first output: {seconds:.2} s\n");
     Ok(())
 }
 

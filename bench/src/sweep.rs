@@ -5,13 +5,17 @@ use crate::throughput::{run, warm_module};
 use crate::workload::Workload;
 use crate::{engine, straight, timed};
 use anyhow::{Result, ensure};
-use gpuwasm::Tier;
+use gpuwasm::{Module, Tier};
 
 const JOBS: [usize; 4] = [1024, 8192, 65536, 262_144];
 /// A run this long ends a sample's sweep.
 const ENOUGH_SECONDS: f64 = 2.0;
 /// The jobs whose outputs are compared with wasmtime's.
 const CHECKED: usize = 200;
+
+pub fn warm(workload: &Workload) -> Result<Module> {
+    warm_module(workload, Tier::Auto, CHECKED)
+}
 
 pub fn sweep(names: &[&str]) -> Result<()> {
     println!("| Sample | Jobs | Lanes | Jobs/s | ÷ wasmtime | ÷ straight | Active | Per launch |");
@@ -20,7 +24,7 @@ pub fn sweep(names: &[&str]) -> Result<()> {
         let workload = Workload::new(name)?;
         let peer = Peer::new(&workload)?;
         let (peer_rate, expected) = (peer.rate()?, peer.run(CHECKED)?);
-        let module = warm_module(&workload, Tier::Auto, CHECKED)?;
+        let module = warm(&workload)?;
         let mut kernel = straight::build(&engine(Tier::Auto)?, name)?;
         for jobs in JOBS {
             let ((outputs, stats), seconds) = timed(|| run(&module, &workload, jobs))?;

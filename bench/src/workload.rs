@@ -4,13 +4,14 @@ use anyhow::{Context, Result};
 use std::fs;
 use std::path::PathBuf;
 
-pub const SAMPLES: [&str; 9] =
-    ["hello", "pbkdf2", "montecarlo", "nbody", "edges", "align", "mandelbrot", "json", "queens"];
+pub const UNIFORM: [&str; 6] = ["pbkdf2", "montecarlo", "nbody", "edges", "align", "mandelbrot"];
+pub const DIVERGENT: [&str; 4] = ["sort", "tree", "json", "queens"];
 /// Those of `tests/corpus`.
 pub const PROGRAMS: [&str; 5] = ["zlib", "bzip2", "lua", "sqlite", "cmark"];
 /// It reads a line and prints a line.
 pub const TINY: &str = "factor";
 
+#[derive(Clone)]
 pub struct Workload {
     pub name: String,
     pub path: PathBuf,
@@ -21,9 +22,11 @@ pub struct Workload {
 impl Workload {
     /// A sample, a program, or the path of any module.
     pub fn new(name: &str) -> Result<Self> {
-        let path =
-            if name.contains('.') { name.into() } else { format!("target/samples/{name}.wasm").into() };
-        let mut workload = Self { name: name.into(), path, args: Vec::new(), inputs: Vec::new() };
+        if name.contains('.') {
+            return Ok(Self::from_path(name, &[]));
+        }
+        let mut workload =
+            Self { name: name.into(), ..Self::from_path(&format!("target/samples/{name}.wasm"), &[]) };
         if PROGRAMS.contains(&name) {
             let dir = PathBuf::from("target/corpus").join(name);
             let case: serde_json::Value = serde_json::from_slice(&fs::read(dir.join("case.json"))?)?;
@@ -35,6 +38,17 @@ impl Workload {
             workload.inputs = inputs.collect::<Result<_, _>>()?;
         }
         Ok(workload)
+    }
+
+    pub fn from_path(path: &str, args: &[&str]) -> Self {
+        let args = args.iter().map(ToString::to_string).collect();
+        Self { name: path.into(), path: path.into(), args, inputs: Vec::new() }
+    }
+
+    /// The same jobs for the same source built with `-msimd128`, unless it was given by its path.
+    pub fn with_simd(&self) -> Option<Self> {
+        let path = format!("target/simd/{0}/{0}.wasm", self.name).into();
+        (!self.name.contains('.')).then(|| Self { path, ..self.clone() })
     }
 
     /// Samples make their input from the job's index. A program's inputs come round again, with

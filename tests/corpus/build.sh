@@ -3,6 +3,7 @@
 #   build.sh program NAME DIR   DIR/NAME.wasm, DIR/stdin, and last DIR/case.json, which has the
 #                               arguments, and the exit code and SHA-256 of stdout under wasmtime 51
 #   build.sh inputs NAME DIR    DIR/inputs/0 to 63, each another stdin, for the benchmark
+# With SIMD set, the compiler may use v128.
 #
 # A recipe runs in an empty folder, with its own in $RECIPE. It defines `module`, which leaves
 # module.wasm, and `test_input` and perhaps `bench_input SEED`, which print a stdin.
@@ -28,7 +29,7 @@ crates() {
 compile() {
   local cc
   read -ra cc <<<"${WASI_CC:-clang --target=wasm32-wasi}"
-  "${cc[@]}" -O2 -w -c -D_WASI_EMULATED_SIGNAL -D_WASI_EMULATED_PROCESS_CLOCKS "${@:2}"
+  "${cc[@]}" -O2 -w -c ${SIMD:+-msimd128} -D_WASI_EMULATED_SIGNAL -D_WASI_EMULATED_PROCESS_CLOCKS "${@:2}"
   "${cc[@]}" ./*.o -lwasi-emulated-signal -lwasi-emulated-process-clocks \
     -Wl,--strip-debug,--stack-first,-z,stack-size="$1" -o module.wasm
 }

@@ -3,7 +3,7 @@
 
 module() {
   crates
-  compile 65536 ${FEATURE:+"$FEATURE"} '-Dfchmod(f,m)=0' '-Dfchown(f,u,g)=0' \
+  compile 65536 '-Dfchmod(f,m)=0' '-Dfchown(f,u,g)=0' \
     vendor/bzip2-sys/bzip2-1.0.8/{blocksort,huffman,crctable,randtable,compress,decompress,bzlib,bzip2}.c
 }
 

@@ -3,7 +3,7 @@
 
 module() {
   CARGO_PROFILE_RELEASE_PANIC=abort CARGO_PROFILE_RELEASE_STRIP=debuginfo RUSTC=$(command -v rustc) \
-    cargo install --quiet --locked --root . --target wasm32-wasip1 pulldown-cmark@0.13.0
+    RUSTFLAGS=${SIMD:+-Ctarget-feature=+simd128} cargo install --quiet --locked --root . --target wasm32-wasip1 pulldown-cmark@0.13.0
   mv bin/pulldown-cmark.wasm module.wasm
 }
 
