@@ -1,4 +1,4 @@
-//! `gpuwasm run` and `gpuwasm batch`: the jobs that each asks for. `execute.rs` runs them.
+//! `gpuwasm run` and `gpuwasm batch`: the jobs that each asks for. `execute/` runs them.
 
 use crate::cli::args::{Batch, LIST_MARK, Run, Sources};
 use crate::cli::execute::{Total, Work, execute};

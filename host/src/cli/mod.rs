@@ -2,7 +2,6 @@
 
 mod args;
 mod check;
-mod companions;
 mod devices;
 mod execute;
 mod exit;
@@ -89,13 +88,6 @@ fn compile(options: &Compile) -> Result<()> {
         count => say(format!("compiled {count} function(s) for {}", engine.device())),
     }
     Ok(())
-}
-
-/// Tells of a fall back to the simulator, which is far slower than a user may expect.
-fn notice_fallback(engine: &Engine, asked: Option<DeviceChoice>) {
-    if engine.device().kind == DeviceKind::Simulator && asked != Some(DeviceChoice::Sim) {
-        say("no usable OpenCL or CUDA device, so the simulator (sim) interprets on host threads");
-    }
 }
 
 /// Whether a path stands for stdin or stdout.

@@ -5,7 +5,7 @@ use crate::cli::exit::Usage;
 use crate::cli::is_standard_stream;
 use crate::cli::results::old_rows_path;
 use anyhow::{Context, Result};
-use std::fs::{self, File};
+use std::fs;
 use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
@@ -69,17 +69,4 @@ pub fn is_stream(path: &Path) -> bool {
 pub fn create_folder_of(path: &Path) -> Result<()> {
     let created = path.parent().map_or(Ok(()), fs::create_dir_all);
     created.with_context(|| format!("cannot create {}", path.display()))
-}
-
-/// Opens a report's file early, so that a bad path stops the command before any job runs. It keeps
-/// its content until [`empty`], when nothing else can refuse the command.
-pub fn open_report(path: &Path) -> Result<File> {
-    create_folder_of(path)?;
-    let file = File::options().append(true).create(true).open(path);
-    file.with_context(|| format!("cannot create {}", path.display()))
-}
-
-pub fn empty(path: &Path, file: &File) -> Result<()> {
-    let emptied = if is_stream(path) { Ok(()) } else { file.set_len(0) };
-    emptied.with_context(|| format!("cannot empty {}", path.display()))
 }

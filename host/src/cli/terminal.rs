@@ -1,6 +1,5 @@
 //! gpuwasm's own output: what a command is asked to print, and its own words on stderr.
 
-use gpuwasm::Stats;
 use std::fmt::Display;
 use std::io::Write;
 use tracing::level_filters::LevelFilter;
@@ -58,22 +57,4 @@ pub fn start_logging() {
         };
     let format = tracing_subscriber::fmt::layer().with_timer(tracing_subscriber::fmt::time::uptime());
     _ = tracing_subscriber::registry().with(format.with_writer(|| Stderr)).with(filter).try_init();
-}
-
-pub fn print_stats(stats: &Stats) {
-    let mib = stats.device_bytes as f64 / f64::from(1 << 20);
-    let rate = stats.jobs as f64 / stats.wall_seconds;
-    let [compiled, lockstep, active] =
-        [stats.compiled_share, stats.lockstep_share, stats.active_share].map(|share| share * 100.0);
-    let code = if lockstep > 0.0 { format!("{lockstep:.1}% in lockstep") } else { "all scalar".into() };
-    let Stats { device, jobs, lanes, launches, hypercalls, fuel, longest_launch_ms, .. } = stats;
-    let Stats { wall_seconds, build_seconds, device_seconds, transfer_seconds, host_seconds, .. } = stats;
-    say(format!(
-        "{device}
-  jobs      {jobs} in {wall_seconds:.3} s ({rate:.0}/s), on {lanes} lanes of {mib:.1} MiB together
-  launches  {launches}, the longest {longest_launch_ms:.1} ms; {hypercalls} hypercalls
-  fuel      {fuel}, {compiled:.1}% of it compiled, {code}; lanes {active:.0}% active
-  seconds   {device_seconds:.3} kernels, {transfer_seconds:.3} transfers, \
-{host_seconds:.3} hypercalls, {build_seconds:.3} builds (these overlap)"
-    ));
 }

@@ -1,0 +1,118 @@
+//! Runs the jobs of `run` and `batch`: from a planner, through the library, into a sink.
+
+mod companions;
+mod flow;
+mod reports;
+mod resume;
+mod setup;
+
+use crate::cli::args::Options;
+use crate::cli::interrupt::Interrupt;
+use crate::cli::output::{Progress, Sink};
+use crate::cli::own_files::OwnFiles;
+use crate::cli::plan::{Feed, Planner};
+use crate::cli::{is_standard_stream, lock};
+use anyhow::Result;
+use companions::Companions;
+use flow::Flow;
+use gpuwasm::{Batch, Job, Module};
+use reports::Reports;
+use std::sync::{Arc, Mutex};
+
+/// How many jobs there are.
+pub enum Total {
+    Known(u64),
+    /// It takes a while to find out.
+    Countable(Box<dyn FnOnce() -> Option<u64> + Send>),
+    /// They come through a pipe, which may make us wait.
+    Streamed,
+}
+
+/// What `run` and `batch` differ in.
+pub struct Work<'a> {
+    pub planner: Planner,
+    /// What each job starts as, and how it is told its index.
+    pub blank: Job,
+    pub number: &'a dyn Fn(Job, u64) -> Job,
+    /// A job that stands for all, so that it is wrong usage if it cannot start.
+    pub sample: Option<Job>,
+    pub total: Total,
+    pub lanes: Option<u64>,
+    /// Under `run`, how many jobs there are, and how many make a block.
+    pub blocks: Option<(u64, u64)>,
+    /// Whether the one job has our stdin, stdout and stderr.
+    pub is_live: bool,
+    pub shows_progress: bool,
+}
+
+/// Gives the exit code of the failed job with the lowest index, if any failed.
+pub fn execute(options: &Options, work: Work, interrupt: &Interrupt) -> Result<Option<u8>> {
+    let engine = setup::engine(options)?;
+    let module = Module::from_file(&engine, &options.module)?;
+    let batch = setup::checked_batch(options, &module, &work)?;
+    let job_file = work.planner.source.file.clone();
+    let (shape, plans) = (work.planner.source.shape.clone(), work.planner.select(options.only)?);
+    let total = if options.only.is_some() { Total::Known(1) } else { work.total };
+    let mut reports = Reports::open(options, job_file.as_deref())?;
+    let blocks = work.blocks.filter(|_| module.has_barrier());
+    let companions = blocks.map(|(count, block)| {
+        let blank = work.blank.clone().args(&options.args);
+        Companions::new(blank, block, count, options.output.output_dir.is_some())
+    });
+    let companions = companions.transpose()?;
+    // Last, so that a command that is refused leaves no file to refuse the corrected one.
+    let (plans, results, earlier) = resume::open_results(options, &module, plans)?;
+    reports.empty(options)?;
+    let batch = setup::set(batch, reports.trace.take(), Batch::trace);
+    setup::notice_fallback(options, &engine);
+
+    let sink = Arc::new(Mutex::new(Sink::new(options, shape, results, earlier)));
+    // Found again, now that they all exist.
+    lock(&sink).stdout_files.own = OwnFiles::new(options, job_file.as_deref())?;
+    interrupt.protect(&sink);
+    let expected = if let Total::Known(count) = total { count.try_into().ok() } else { None };
+    let expected = blocks.map_or(expected, |(count, _)| count.try_into().ok());
+    let feed = Feed::new(plans, matches!(total, Total::Streamed));
+    if work.shows_progress && !options.inspection.trace_calls {
+        show_progress(&sink, total);
+    }
+    let flow = Flow::new(options, &sink, feed, work.blank, work.number, companions);
+    let ran = flow.run(batch, expected);
+
+    interrupt.check();
+    let sink = &mut *lock(&sink);
+    sink.progress = None;
+    // What has finished is written even if the run has failed.
+    let flushed = sink.flush();
+    let (stats, profile) = ran?;
+    flushed?;
+    let end = flow.take_end();
+    resume::settle(options, sink, matches!(end, Some(Ok(()))))?;
+    // A live guest that exits has said all that there is to say, as under wasmtime.
+    if !work.is_live || sink.failures.is_abrupt || options.inspection.debug {
+        reports::print_failures(sink, job_file.as_deref().is_some_and(is_standard_stream));
+    }
+    reports.write(options, &stats, profile)?;
+    end.transpose()?;
+    Ok(sink.failures.exit_code())
+}
+
+fn show_progress(sink: &Arc<Mutex<Sink>>, total: Total) {
+    let Some(progress) = Progress::new() else { return };
+    lock(sink).progress = Some(progress);
+    let (counted, drawn) = (sink.clone(), sink.clone());
+    match total {
+        Total::Known(count) => lock(sink).counts.total = Some(count),
+        Total::Countable(count) => {
+            _ = std::thread::spawn(move || count().map(|count| lock(&counted).counts.total = Some(count)))
+        }
+        Total::Streamed => {}
+    }
+    lock(sink).draw_progress();
+    std::thread::spawn(move || {
+        std::thread::sleep(Progress::PERIOD);
+        while lock(&drawn).draw_progress() {
+            std::thread::sleep(Progress::PERIOD);
+        }
+    });
+}
