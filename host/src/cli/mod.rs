@@ -1,10 +1,18 @@
-//! The commands.
+//! The commands. They use only the public library.
+//!
+//! A job of `run` or `batch` passes through these, which `execute/` puts together:
+//!
+//! ```text
+//! source/ ─ Input ─► plan/ ─ Plan ─► the library ─ Outcome ─► output/ ─ Row ─► results/
+//! ```
 
 mod args;
 mod check;
+mod compile;
 mod devices;
 mod execute;
 mod exit;
+mod hash;
 mod interrupt;
 mod jobs;
 mod links;
@@ -21,13 +29,12 @@ mod spool;
 mod terminal;
 
 use anyhow::Result;
-use args::{CacheAction, Command, Compile};
-use gpuwasm::{DeviceChoice, DeviceKind, Engine, Module};
+use args::{CacheAction, Command};
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
-use terminal::{print, say};
+use terminal::print;
 
 pub use terminal::start_logging;
 
@@ -54,40 +61,26 @@ pub fn main(invocation: Invocation) -> ExitCode {
     unsafe { std::env::set_var("RUST_LIB_BACKTRACE", "0") };
     let command = args::parse();
     start_logging();
-    let result = match command {
-        Command::Run(run) => return jobs::run(&run).unwrap_or_else(|error| exit::report(&error)),
-        Command::Batch(batch) => return jobs::batch(&batch).unwrap_or_else(|error| exit::report(&error)),
-        Command::Devices { test: true, engine, .. } => {
-            return self_test::run(&engine).unwrap_or_else(|error| exit::report(&error));
-        }
-        Command::Devices { json, .. } => devices::list(json),
-        Command::Check(options) => check::check(&options),
-        Command::Compile(options) => compile(&options),
-        Command::Cache { action: CacheAction::Dir } => {
-            gpuwasm::cache_dir().and_then(|dir| print(format_args!("{}\n", dir.display())))
-        }
-        Command::Cache { action: CacheAction::Clear } => gpuwasm::clear_cache(),
-        Command::Completions { shell } => manual::completions(shell),
-        Command::Man { dir } => manual::pages(dir.as_deref()),
-        Command::BuildKernel { words } => gpuwasm::serve_build(&words),
-    };
-    result.map_or_else(|error| exit::report(&error), |()| ExitCode::SUCCESS)
+    dispatch(command).unwrap_or_else(|error| exit::report(&error))
 }
 
-fn compile(options: &Compile) -> Result<()> {
-    let engine = options.engine.builder().build()?;
-    let module = Module::from_file(&engine, &options.module)?;
-    if let Some(stage) = options.emit {
-        return print(module.emit(stage.into()));
-    }
-    match module.compile()? {
-        _ if engine.device().kind == DeviceKind::Simulator => {
-            say("the simulator only interprets, so nothing was built")
+fn dispatch(command: Command) -> Result<ExitCode> {
+    match command {
+        Command::Run(run) => return jobs::run(&run),
+        Command::Batch(batch) => return jobs::batch(&batch),
+        Command::Devices { test: true, engine, .. } => return self_test::run(&engine),
+        Command::Devices { json, .. } => devices::list(json)?,
+        Command::Check(options) => check::check(&options)?,
+        Command::Compile(options) => compile::compile(&options)?,
+        Command::Cache { action: CacheAction::Dir } => {
+            print(format_args!("{}\n", gpuwasm::cache_dir()?.display()))?
         }
-        0 => say("no function was compiled; a large module's hot code is known only once it has run"),
-        count => say(format!("compiled {count} function(s) for {}", engine.device())),
+        Command::Cache { action: CacheAction::Clear } => gpuwasm::clear_cache()?,
+        Command::Completions { shell } => manual::completions(shell)?,
+        Command::Man { dir } => manual::pages(dir.as_deref())?,
+        Command::BuildKernel { words } => gpuwasm::serve_build(&words)?,
     }
-    Ok(())
+    Ok(ExitCode::SUCCESS)
 }
 
 /// Whether a path stands for stdin or stdout.

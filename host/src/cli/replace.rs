@@ -1,6 +1,6 @@
 //! Files that appear whole or not at all.
 
-use crate::cli::plan::short_hash;
+use crate::cli::hash::short_hash;
 use std::fs::{self, File};
 use std::io::{self, ErrorKind};
 use std::os::unix::ffi::OsStrExt;

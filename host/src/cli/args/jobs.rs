@@ -227,8 +227,6 @@ pub struct Output {
 }
 
 impl Output {
-    /// Those that are written for the whole run.
-
     pub fn resumes(&self) -> bool {
         self.resume || self.retry_failed
     }

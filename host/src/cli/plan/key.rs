@@ -5,11 +5,11 @@
 
 use super::Plan;
 use crate::cli::args::{Mount, Options};
+use crate::cli::hash::{hash_file, short_hash};
 use crate::cli::source::Stdin;
 use anyhow::Result;
 use serde::Serialize;
 use std::collections::{BTreeMap, HashMap};
-use std::fs::File;
 use std::path::{Path, PathBuf};
 
 /// Many jobs may name one large file.
@@ -118,19 +118,4 @@ impl Keys {
             || hash_file(path).map_or_else(|| Content::Unread(path.display().to_string()), Content::Hash);
         self.files.entry(path.into()).or_insert_with(read).clone()
     }
-}
-
-/// To read a pipe would take its bytes from the job.
-fn hash_file(path: &Path) -> Option<u128> {
-    let file = path.is_file().then(|| File::open(path))?.ok()?;
-    let hash = blake3::Hasher::new().update_reader(file).ok()?.finalize();
-    Some(u128::from_le_bytes(shorten(hash)))
-}
-
-pub fn short_hash(bytes: &[u8]) -> [u8; 16] {
-    shorten(blake3::hash(bytes))
-}
-
-fn shorten(hash: blake3::Hash) -> [u8; 16] {
-    std::array::from_fn(|position| hash.as_bytes()[position])
 }

@@ -6,7 +6,7 @@ mod paths;
 mod template;
 
 pub use feed::Feed;
-pub use key::{Key, Keys, short_hash};
+pub use key::{Key, Keys};
 
 use crate::cli::args::Options;
 use crate::cli::exit::Usage;

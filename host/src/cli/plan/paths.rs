@@ -3,6 +3,7 @@
 use super::Plan;
 use super::template::{Refusal, Template};
 use crate::cli::exit::Usage;
+use crate::cli::hash::short_hash;
 use crate::cli::own_files::is_stream;
 use crate::cli::source::Shape;
 use std::collections::HashMap;
@@ -67,7 +68,7 @@ impl OutputPath {
         let first = self
             .taken
             .as_mut()
-            .map_or(owner, |taken| *taken.entry(super::short_hash(path.as_bytes())).or_insert(owner));
+            .map_or(owner, |taken| *taken.entry(short_hash(path.as_bytes())).or_insert(owner));
         if first != owner && !is_stream(Path::new(&path)) {
             return Err(refuse("an earlier job took that path".into()));
         }

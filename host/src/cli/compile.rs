@@ -1,0 +1,22 @@
+//! `gpuwasm compile`.
+
+use crate::cli::args::Compile;
+use crate::cli::terminal::{print, say};
+use anyhow::Result;
+use gpuwasm::{DeviceKind, Module};
+
+pub fn compile(options: &Compile) -> Result<()> {
+    let engine = options.engine.builder().build()?;
+    let module = Module::from_file(&engine, &options.module)?;
+    if let Some(stage) = options.emit {
+        return print(module.emit(stage.into()));
+    }
+    match module.compile()? {
+        _ if engine.device().kind == DeviceKind::Simulator => {
+            say("the simulator only interprets, so nothing was built")
+        }
+        0 => say("no function was compiled; a large module's hot code is known only once it has run"),
+        count => say(format!("compiled {count} function(s) for {}", engine.device())),
+    }
+    Ok(())
+}
