@@ -27,19 +27,19 @@ pub(crate) struct Data {
 
 /// `written` says for each table whether any instruction changes it.
 pub(crate) fn lay_out(module: &Module, wasm: &[u8], entries: &[u32], written: &[bool]) -> Result<Data> {
-    let mut layout = Layout {
+    let mut builder = Builder {
         words: vec![0; size_of::<abi::Module>() / 4],
         statics: module.globals.iter().flat_map(|global| global.ty.split(global.initial)).collect(),
         zeroes: 0,
         trap: None,
     };
-    layout.statics.extend((0..module.thrown_slots).map(|_| 0));
+    builder.statics.extend((0..module.thrown_slots).map(|_| 0));
     let functions: Vec<_> = (entries.iter().zip(&module.function_types))
         .map(|(&entry, &ty)| abi::Function { entry, signature: module.canonical[ty as usize] })
         .collect();
     let has_boxes = module.thrown_slots > 0;
     let columns = written.iter().filter(|&&written| written).count() + usize::from(has_boxes);
-    let (mut tables, private) = layout.tables(module, written, columns)?;
+    let (mut tables, private) = builder.tables(module, written, columns)?;
     let fixed = |table: &abi::Table| match table.column {
         SHARED_TABLE => table.at as usize..(table.at + table.maximum) as usize,
         _ => 0..0,
@@ -47,15 +47,16 @@ pub(crate) fn lay_out(module: &Module, wasm: &[u8], entries: &[u32], written: &[
     let fixed_tables = tables.iter().map(fixed).collect();
     if has_boxes {
         let (column, maximum) = (columns as u32 - 1, MAX_BOX_WORDS / columns as u32);
-        tables.push(abi::Table { column, at: layout.static_slot(0), maximum });
+        tables.push(abi::Table { column, at: builder.static_slot(0), maximum });
     }
     let data: Vec<_> =
-        module.data.iter().map(|(mode, range)| layout.segment(*mode, &wasm[range.clone()])).collect();
-    let elements: Vec<_> = module.elements.iter().map(|(mode, items)| layout.segment(*mode, items)).collect();
+        module.data.iter().map(|(mode, range)| builder.segment(*mode, &wasm[range.clone()])).collect();
+    let elements: Vec<_> =
+        module.elements.iter().map(|(mode, items)| builder.segment(*mode, items)).collect();
 
     // A frame never starts at slot 0, since that `sp` means that there is none.
-    layout.statics.push(0);
-    let statics = std::mem::take(&mut layout.statics);
+    builder.statics.push(0);
+    let statics = std::mem::take(&mut builder.statics);
     let heap_bytes = u64::from(module.memory.map_or(0, |memory| memory.initial)) * u64::from(PAGE_BYTES);
     let stack_bytes = statics.len() as u64 * u64::from(SLOT_BYTES);
     let table_bytes = private.len() as u64 * 4;
@@ -64,44 +65,47 @@ pub(crate) fn lay_out(module: &Module, wasm: &[u8], entries: &[u32], written: &[
         _ => None,
     });
     let initial_bytes = [heap_bytes, stack_bytes, table_bytes];
-    layout.zeroes = layout.reserve(BLOCK);
+    builder.zeroes = builder.reserve(BLOCK);
     let header = abi::Module {
-        zeroes: layout.zeroes,
+        zeroes: builder.zeroes,
         image_blocks: initial_bytes.map(|bytes| bytes.div_ceil(BLOCK as u64) as u32),
         first_frame: statics.len() as u32,
         thrown: module.global_slots,
         thrown_slots: module.thrown_slots,
         boxes: module.tables.len() as u32,
-        functions: layout.append(&functions),
-        tables: layout.append(&tables),
-        data_segments: layout.append(&data),
-        element_segments: layout.append(&elements),
+        functions: builder.append(&functions),
+        tables: builder.append(&tables),
+        data_segments: builder.append(&data),
+        element_segments: builder.append(&elements),
         columns: columns as u32,
         images: [
-            layout.image(heap_bytes, active)?,
-            layout.image(stack_bytes, [(0, cast_slice(&statics))])?,
-            layout.image(table_bytes, [(0, cast_slice(&private))])?,
+            builder.image(heap_bytes, active)?,
+            builder.image(stack_bytes, [(0, cast_slice(&statics))])?,
+            builder.image(table_bytes, [(0, cast_slice(&private))])?,
         ],
     };
-    layout.words[..size_of::<abi::Module>() / 4].copy_from_slice(cast_slice(&[header]));
-    let blocks = &layout.words[header.images[0] as usize..][..header.image_blocks[0] as usize];
+    builder.words[..size_of::<abi::Module>() / 4].copy_from_slice(cast_slice(&[header]));
+    let blocks = &builder.words[header.images[0] as usize..][..header.image_blocks[0] as usize];
     let (mut content, mut end) = (Vec::new(), 0);
-    for run in blocks.chunk_by(|&a, &b| (a == layout.zeroes) == (b == layout.zeroes)) {
+    for run in blocks.chunk_by(|&a, &b| (a == builder.zeroes) == (b == builder.zeroes)) {
         let start = end;
         end += (run.len() * BLOCK) as u64;
-        content.extend((run[0] != layout.zeroes).then_some(start..end));
+        content.extend((run[0] != builder.zeroes).then_some(start..end));
     }
-    Ok(Data { fixed_tables, content, words: layout.words, initial_bytes, trap: layout.trap })
+    Ok(Data { fixed_tables, content, words: builder.words, initial_bytes, trap: builder.trap })
 }
 
-struct Layout {
+/// The data while it is laid out.
+struct Builder {
     words: Vec<u32>,
+    /// The initial value of each static slot.
     statics: Vec<u64>,
+    /// The offset of the one block of zeroes that all images share.
     zeroes: u32,
     trap: Option<TrapCode>,
 }
 
-impl Layout {
+impl Builder {
     /// Appends zeroes, and gives their offset.
     fn reserve(&mut self, bytes: usize) -> u32 {
         let at = self.words.len();

@@ -110,7 +110,7 @@ impl Engine {
     }
 
     /// The threads that service hypercalls, unless the caller's is the only one.
-    pub(crate) fn threads(&self) -> Option<&ThreadPool> {
+    pub(crate) fn thread_pool(&self) -> Option<&ThreadPool> {
         let start = || ThreadPoolBuilder::new().num_threads(self.0.threads).build().ok();
         self.0.pool.get_or_init(|| (self.0.threads > 1).then(start).flatten()).as_ref()
     }

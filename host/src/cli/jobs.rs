@@ -6,7 +6,7 @@ use crate::cli::exit::{SOME_FAILED, stdout_error};
 use crate::cli::interrupt::Interrupt;
 use crate::cli::is_standard_stream;
 use crate::cli::plan::{Arguments, Planner, Plans};
-use crate::cli::source::{Entry, Source};
+use crate::cli::source::{JobLine, Source};
 use crate::cli::terminal::say;
 use anyhow::Result;
 use gpuwasm::{Job, SharedInput};
@@ -51,7 +51,7 @@ pub fn batch(batch: &Batch) -> Result<ExitCode> {
     let source = Source::open(&batch.sources, parts.map(Vec::from).collect(), batch.repeat.is_some())?;
     let is_typed = source.file.as_deref().is_some_and(is_standard_stream) && io::stdin().is_terminal();
     let (total, arguments) =
-        (total(&source, &batch.sources, repeats), Arguments::parse(words, &source.shape)?);
+        (total(&source, &batch.sources, repeats), Arguments::parse(words, &source.schema)?);
     let planner = Planner::new(options, source, arguments, repeats)?;
     if is_typed {
         say("reading jobs from the terminal, one on each line; Ctrl-D ends them");
@@ -98,7 +98,7 @@ fn dry_run(plans: Plans) -> Result<()> {
         if let Some(refusal) = &plan.refusal {
             say(format!("job {} would end with error: {refusal}", plan.index));
         }
-        writeln!(stdout, "{}", serde_json::to_string(&Entry::from(plan.input))?).map_err(stdout_error)?;
+        writeln!(stdout, "{}", serde_json::to_string(&JobLine::from(plan.input))?).map_err(stdout_error)?;
     }
     stdout.flush().map_err(stdout_error)
 }

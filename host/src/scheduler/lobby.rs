@@ -1,7 +1,7 @@
 //! The jobs that are on no lane: those still to come, those that wait for one, and those that
 //! have given theirs up while they have nothing to do.
 
-use super::blocks::Blocks;
+use super::barrier::Blocks;
 use super::task::Task;
 use crate::{Batch, Outcome};
 use std::collections::VecDeque;

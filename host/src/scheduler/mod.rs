@@ -5,13 +5,13 @@
 //! and launched, its completion wakes the scheduler, and each lane that stopped is serviced.
 
 mod answers;
-mod blocks;
+mod barrier;
 mod call_log;
 mod capacity;
 mod crew;
 mod events;
 mod group;
-mod import;
+mod host_call;
 mod lobby;
 mod lockstep;
 mod mailbox;
@@ -31,7 +31,7 @@ mod tests;
 mod unwind;
 mod watch;
 
-pub(crate) use blocks::Votes;
+pub(crate) use barrier::Votes;
 pub(crate) use capacity::capacity;
 pub(crate) use lobby::{Arrival, Source};
 pub(crate) use task::{Call, Task};
@@ -42,7 +42,7 @@ use crate::verify::Verifier;
 use crate::{Batch, Outcome, Stats, Status};
 use answers::Answerer;
 use anyhow::{Context, Result};
-use blocks::Blocks;
+use barrier::Blocks;
 use crew::Crew;
 use events::{Event, Events};
 use group::Group;

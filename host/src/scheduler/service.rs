@@ -2,8 +2,8 @@
 //!
 //! Jobs share nothing here, so any number can be serviced at once.
 
-use super::blocks::Blocks;
-use super::import::{self, Hints};
+use super::barrier::Blocks;
+use super::host_call::{self, Hints};
 use super::task::{Parked, State, Task};
 use crate::intrinsic::Intrinsic;
 use crate::outcome::{Status, Trap};
@@ -237,7 +237,7 @@ impl Service {
             return Ok(self.trap(task, TrapCode::UnknownImport, 0));
         };
         let signature = &self.batch.module.0.host_imports[import].signature;
-        let results = import::call((function, signature, &self.hints[import]), task, request, read_now);
+        let results = host_call::call((function, signature, &self.hints[import]), task, request, read_now);
         task.seconds += started.elapsed().as_secs_f64();
         Ok(resume(task, &results?))
     }

@@ -4,7 +4,7 @@
 //! orders left.
 
 use super::call_log::CallLog;
-use super::import::Fetching;
+use super::host_call::Fetching;
 use super::orders::Orders;
 use super::profiler::{Cut, Sample};
 use super::snapshot::Leaving;

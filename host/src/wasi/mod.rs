@@ -8,16 +8,16 @@ mod descriptors;
 mod fs;
 mod guest;
 mod inherited;
-mod input;
 mod options;
 mod poll;
 mod random;
+mod shared_input;
 mod stdin;
 mod stdio;
 mod strings;
 
-pub use input::SharedInput;
 pub(crate) use options::Options;
+pub use shared_input::SharedInput;
 pub(crate) use stdio::Stdio;
 
 use crate::{Batch, Job, Outcome, lock};

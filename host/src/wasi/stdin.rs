@@ -3,7 +3,7 @@
 
 use super::SharedInput;
 use super::fs::HostPath;
-use super::input::Reader;
+use super::shared_input::Reader;
 use anyhow::{Context, Result, ensure};
 use std::io::{Read, Seek, SeekFrom};
 use std::os::unix::fs::MetadataExt;

@@ -51,7 +51,7 @@ pub fn execute(options: &Options, work: Work, interrupt: &Interrupt) -> Result<O
     let module = Module::from_file(&engine, &options.module)?;
     let batch = setup::checked_batch(options, &module, &work)?;
     let job_file = work.planner.source.file.clone();
-    let (shape, plans) = (work.planner.source.shape.clone(), work.planner.select(options.only)?);
+    let (schema, plans) = (work.planner.source.schema.clone(), work.planner.select(options.only)?);
     let total = if options.only.is_some() { Total::Known(1) } else { work.total };
     let mut reports = Reports::open(options, job_file.as_deref())?;
     let blocks = work.blocks.filter(|_| module.has_barrier());
@@ -66,7 +66,7 @@ pub fn execute(options: &Options, work: Work, interrupt: &Interrupt) -> Result<O
     let batch = setup::set(batch, reports.trace.take(), Batch::trace);
     setup::notice_fallback(options, &engine);
 
-    let sink = Arc::new(Mutex::new(Sink::new(options, shape, results, earlier)));
+    let sink = Arc::new(Mutex::new(Sink::new(options, schema, results, earlier)));
     // Found again, now that they all exist.
     lock(&sink).stdout_files.own = OwnFiles::new(options, job_file.as_deref())?;
     interrupt.protect(&sink);

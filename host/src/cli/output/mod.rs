@@ -16,7 +16,7 @@ use crate::cli::args::Options;
 use crate::cli::links::Writable;
 use crate::cli::plan::Plan;
 use crate::cli::results::{Earlier, Ending, ResultsFile, Row, Stored};
-use crate::cli::source::Shape;
+use crate::cli::source::Schema;
 use crate::cli::spool::Spool;
 use anyhow::{Context, Result};
 use console::{Console, values_line};
@@ -47,7 +47,7 @@ enum Printing {
 }
 
 pub struct Sink {
-    shape: Shape,
+    schema: Schema,
     printing: Printing,
     tags: bool,
     has_values: bool,
@@ -73,7 +73,7 @@ pub struct Sink {
 impl Sink {
     pub fn new(
         options: &Options,
-        shape: Shape,
+        schema: Schema,
         results: Option<ResultsFile>,
         earlier: Option<Earlier>,
     ) -> Self {
@@ -84,11 +84,11 @@ impl Sink {
             true => Printing::AsFinished,
             false => Printing::InOrder,
         };
-        let shows_ids = output.tag && shape.has_ids();
+        let shows_ids = output.tag && schema.has_ids();
         let needs_plans = has_rows || has_stdout_files || shows_ids && printing == Printing::AsFinished;
         let needs_places = printing == Printing::InOrder && (shows_ids || earlier.is_some());
         Self {
-            shape,
+            schema,
             printing,
             tags: output.tag,
             has_values: options.guest.invoke.is_some(),
@@ -161,7 +161,7 @@ impl Sink {
         if self.has_rows {
             ending.set_output(if self.has_stdout_files { &[] } else { &outcome.stdout }, &outcome.stderr);
             let buffer = self.results.as_mut().map_or(self.console.stdout(), |file| &mut file.buffer);
-            serde_json::to_writer(&mut *buffer, &Row::new(plan, &self.shape, &ending))?;
+            serde_json::to_writer(&mut *buffer, &Row::new(plan, &self.schema, &ending))?;
             buffer.push(b'\n');
         }
         if let Some((earlier, stored)) = self.earlier.as_mut().zip(plan.stored) {

@@ -11,7 +11,7 @@ pub use key::{Key, Keys};
 use crate::cli::args::Options;
 use crate::cli::exit::Usage;
 use crate::cli::results::Stored;
-use crate::cli::source::{Input, Kind, Shape, Source, Stdin};
+use crate::cli::source::{Input, Kind, Schema, Source, Stdin};
 use anyhow::Result;
 use gpuwasm::Job;
 use paths::OutputPath;
@@ -78,10 +78,10 @@ impl Arguments {
         Self { templates: words.iter().map(|word| Template::literal(word)).collect(), appends_columns: false }
     }
 
-    pub fn parse(words: &[String], shape: &Shape) -> Result<Self, Usage> {
+    pub fn parse(words: &[String], schema: &Schema) -> Result<Self, Usage> {
         let templates: Vec<_> =
-            words.iter().map(|word| Template::parse(word, shape)).collect::<Result<_, _>>()?;
-        let appends_columns = shape.kind == Kind::Values && !templates.iter().any(Template::has_placeholder);
+            words.iter().map(|word| Template::parse(word, schema)).collect::<Result<_, _>>()?;
+        let appends_columns = schema.kind == Kind::Values && !templates.iter().any(Template::has_placeholder);
         Ok(Self { templates, appends_columns })
     }
 
@@ -113,10 +113,18 @@ pub struct Planner {
 
 impl Planner {
     pub fn new(options: &Options, source: Source, arguments: Arguments, repeats: u64) -> Result<Self> {
-        let (output, shape) = (&options.output, &source.shape);
+        let (output, schema) = (&options.output, &source.schema);
         Ok(Self {
-            stdout_file: output.stdout_file.as_ref().map(|text| OutputPath::file(text, shape)).transpose()?,
-            output_dir: output.output_dir.as_ref().map(|text| OutputPath::folder(text, shape)).transpose()?,
+            stdout_file: output
+                .stdout_file
+                .as_ref()
+                .map(|text| OutputPath::file(text, schema))
+                .transpose()?,
+            output_dir: output
+                .output_dir
+                .as_ref()
+                .map(|text| OutputPath::folder(text, schema))
+                .transpose()?,
             source,
             repeats,
             arguments,

@@ -5,7 +5,7 @@ use super::template::{Refusal, Template};
 use crate::cli::exit::Usage;
 use crate::cli::hash::short_hash;
 use crate::cli::own_files::is_stream;
-use crate::cli::source::Shape;
+use crate::cli::source::Schema;
 use std::collections::HashMap;
 use std::path::Path;
 
@@ -19,24 +19,24 @@ pub struct OutputPath {
 }
 
 impl OutputPath {
-    pub fn file(text: &str, shape: &Shape) -> Result<Self, Usage> {
-        Self::new("--stdout-file", text, shape, true)
+    pub fn file(text: &str, schema: &Schema) -> Result<Self, Usage> {
+        Self::new("--stdout-file", text, schema, true)
     }
 
-    pub fn folder(text: &str, shape: &Shape) -> Result<Self, Usage> {
-        let path = Self::new("--output-dir", text, shape, false)?;
+    pub fn folder(text: &str, schema: &Schema) -> Result<Self, Usage> {
+        let path = Self::new("--output-dir", text, schema, false)?;
         if path.template.has_placeholder() {
             Ok(path)
         } else {
-            Self::folder(&format!("{text}/{{#0}}"), shape)
+            Self::folder(&format!("{text}/{{#0}}"), schema)
         }
     }
 
-    fn new(option: &str, text: &str, shape: &Shape, is_file: bool) -> Result<Self, Usage> {
+    fn new(option: &str, text: &str, schema: &Schema, is_file: bool) -> Result<Self, Usage> {
         if text.is_empty() || is_file && text.ends_with('/') {
             return Err(Usage(format!("{option} needs a path such as 'out/{{#}}', not '{text}'")));
         }
-        let template = Template::parse(text, shape)?;
+        let template = Template::parse(text, schema)?;
         let folder = template.prefix()[..template.prefix().rfind('/').map_or(0, |slash| slash + 1)].into();
         let may_collide =
             template.uses_input() || is_file && (!template.has_placeholder() || text.contains(".."));

@@ -1,7 +1,7 @@
 //! Placeholders, as in GNU parallel.
 
 use crate::cli::exit::Usage;
-use crate::cli::source::{Input, Kind, Shape, Stdin, column_name};
+use crate::cli::source::{Input, Kind, Schema, Stdin, column_name};
 use std::borrow::Cow;
 use std::fmt::Write;
 
@@ -38,7 +38,7 @@ impl Template {
         Self(vec![Piece::Text(text.into())])
     }
 
-    pub fn parse(word: &str, shape: &Shape) -> Result<Self, Usage> {
+    pub fn parse(word: &str, schema: &Schema) -> Result<Self, Usage> {
         let (mut pieces, mut text, mut rest) = (Vec::new(), String::new(), word);
         while let Some(character) = rest.chars().next() {
             let is_doubled = rest.starts_with("{{") || rest.starts_with("}}");
@@ -51,7 +51,7 @@ impl Template {
                 || Usage(format!("a placeholder is not closed in '{word}'; write {{{{ for a brace"));
             let (name, after) = rest[1..].split_once('}').ok_or_else(unclosed)?;
             pieces.extend((!text.is_empty()).then(|| Piece::Text(std::mem::take(&mut text))));
-            pieces.push(placeholder(name, shape).ok_or_else(|| unknown(name, shape))?);
+            pieces.push(placeholder(name, schema).ok_or_else(|| unknown(name, schema))?);
             rest = after;
         }
         pieces.extend((!text.is_empty()).then_some(Piece::Text(text)));
@@ -114,7 +114,7 @@ fn value(field: Field, cut: Cut, input: &Input) -> Result<Cow<'_, str>, Refusal>
     Ok(cut(whole).into())
 }
 
-fn placeholder(name: &str, shape: &Shape) -> Option<Piece> {
+fn placeholder(name: &str, schema: &Schema) -> Option<Piece> {
     match name {
         "#" => Some(Piece::Number(1)),
         "#0" => Some(Piece::Number(0)),
@@ -122,13 +122,13 @@ fn placeholder(name: &str, shape: &Shape) -> Option<Piece> {
         _ => [("", (|text| text) as Cut)]
             .into_iter()
             .chain(CUTS)
-            .find_map(|(suffix, cut)| Some(Piece::Value(field(name.strip_suffix(suffix)?, shape)?, cut))),
+            .find_map(|(suffix, cut)| Some(Piece::Value(field(name.strip_suffix(suffix)?, schema)?, cut))),
     }
 }
 
-fn field(name: &str, shape: &Shape) -> Option<Field> {
-    let Some(width) = shape.width else { return Some(Field::Columns) };
-    match (shape.kind, name) {
+fn field(name: &str, schema: &Schema) -> Option<Field> {
+    let Some(width) = schema.width else { return Some(Field::Columns) };
+    match (schema.kind, name) {
         (Kind::Nothing, _) => None,
         (Kind::StdinLines, "" | "1") => Some(Field::Stdin),
         (Kind::StdinLines, _) => None,
@@ -136,14 +136,14 @@ fn field(name: &str, shape: &Shape) -> Option<Field> {
         (_, "") => Some(Field::Columns),
         _ => {
             let numbered = name.parse().ok().filter(|number| (1..=width).contains(number));
-            let named = || shape.names.as_ref()?.iter().position(|known| *known == column_name(name));
+            let named = || schema.names.as_ref()?.iter().position(|known| *known == column_name(name));
             numbered.map(|number| number - 1).or_else(named).map(Field::Column)
         }
     }
 }
 
-fn unknown(name: &str, shape: &Shape) -> Usage {
-    let Shape { kind, width, names, origin } = shape;
+fn unknown(name: &str, schema: &Schema) -> Usage {
+    let Schema { kind, width, names, origin } = schema;
     let known = match (kind, names) {
         (Kind::Nothing, _) => "these jobs have no input, so there are only {#} and {#0}".into(),
         (Kind::Jobs, _) => "a jobs file gives only {id}".into(),

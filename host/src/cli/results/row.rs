@@ -1,7 +1,7 @@
 //! A line of the results file.
 
 use crate::cli::plan::Plan;
-use crate::cli::source::{Id, Kind, Shape};
+use crate::cli::source::{Id, Kind, Schema};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use gpuwasm::{Outcome, Status};
 use serde::{Deserialize, Serialize, Serializer};
@@ -25,14 +25,14 @@ pub struct Row<'a> {
 }
 
 impl<'a> Row<'a> {
-    pub fn new(plan: &'a Plan, shape: &'a Shape, ending: &'a Ending) -> Self {
+    pub fn new(plan: &'a Plan, schema: &'a Schema, ending: &'a Ending) -> Self {
         let Plan { index, key, input, .. } = plan;
         Self {
             v: FORMAT_VERSION,
             index: *index,
             id: &input.id,
             key: u128::from_be_bytes(*key),
-            input: Columns(shape, &input.columns),
+            input: Columns(schema, &input.columns),
             args: &input.args,
             ending,
         }
@@ -43,13 +43,13 @@ fn hexadecimal<S: Serializer>(key: &u128, serializer: S) -> Result<S::Ok, S::Err
     serializer.collect_str(&format_args!("{key:032x}"))
 }
 
-struct Columns<'a>(&'a Shape, &'a [String]);
+struct Columns<'a>(&'a Schema, &'a [String]);
 
 impl Serialize for Columns<'_> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         match self.0 {
-            Shape { kind: Kind::StdinLines, .. } => serializer.serialize_none(),
-            Shape { names: Some(names), .. } => serializer.collect_map(names.iter().zip(self.1)),
+            Schema { kind: Kind::StdinLines, .. } => serializer.serialize_none(),
+            Schema { names: Some(names), .. } => serializer.collect_map(names.iter().zip(self.1)),
             _ => self.1.serialize(serializer),
         }
     }

@@ -52,7 +52,7 @@ impl<'de> Deserialize<'de> for Word {
 /// One line.
 #[derive(Default, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Entry {
+pub struct JobLine {
     #[serde(skip_serializing_if = "Option::is_none")]
     id: Option<Id>,
     args: Option<Vec<Word>>,
@@ -79,11 +79,11 @@ pub fn next(lines: &mut Lines) -> Result<Option<Input>> {
 
 fn parse(line: &str) -> Result<Input> {
     ensure!(line.trim_start().starts_with('{'), "expected a JSON object on each line");
-    let entry: Entry = serde_json::from_str(line).map_err(|error| {
+    let job: JobLine = serde_json::from_str(line).map_err(|error| {
         // Its line would always be 1.
         anyhow!(error.to_string().replace(" at line 1 column ", ", at column "))
     })?;
-    let stdin = match (entry.stdin, entry.stdin_base64, entry.stdin_file) {
+    let stdin = match (job.stdin, job.stdin_base64, job.stdin_file) {
         (None, None, None) => Stdin::Empty,
         (Some(text), None, None) => Stdin::Bytes(text.into()),
         (None, Some(mut text), None) => {
@@ -94,19 +94,19 @@ fn parse(line: &str) -> Result<Input> {
         _ => bail!("give only one of `stdin`, `stdin_base64` and `stdin_file`"),
     };
     Ok(Input {
-        id: entry.id,
+        id: job.id,
         columns: Vec::new(),
-        args: entry.args.into_iter().flatten().map(|word| word.text).collect(),
-        env: entry.env.into_iter().flatten().map(|(name, value)| (name, value.text)).collect(),
+        args: job.args.into_iter().flatten().map(|word| word.text).collect(),
+        env: job.env.into_iter().flatten().map(|(name, value)| (name, value.text)).collect(),
         stdin,
-        files: entry.files.unwrap_or_default(),
+        files: job.files.unwrap_or_default(),
     })
 }
 
-impl From<Input> for Entry {
+impl From<Input> for JobLine {
     fn from(input: Input) -> Self {
         let env: BTreeMap<_, _> = input.env.into_iter().map(|(name, value)| (name, value.into())).collect();
-        let mut entry = Self {
+        let mut job = Self {
             id: input.id,
             args: Some(input.args.into_iter().map(Into::into).collect()),
             env: Some(env).filter(|env| !env.is_empty()),
@@ -116,11 +116,11 @@ impl From<Input> for Entry {
         match input.stdin {
             Stdin::Empty => {}
             Stdin::Bytes(bytes) => match String::from_utf8(bytes) {
-                Ok(text) => entry.stdin = Some(text),
-                Err(error) => entry.stdin_base64 = Some(BASE64_STANDARD.encode(error.as_bytes())),
+                Ok(text) => job.stdin = Some(text),
+                Err(error) => job.stdin_base64 = Some(BASE64_STANDARD.encode(error.as_bytes())),
             },
-            Stdin::File(path) => entry.stdin_file = Some(path.to_string_lossy().into()),
+            Stdin::File(path) => job.stdin_file = Some(path.to_string_lossy().into()),
         }
-        entry
+        job
     }
 }

@@ -1,15 +1,15 @@
 //! `::: a b ::: c d`: an input for each combination, last list fastest.
 
-use super::{Input, Kind, Shape, Source, column_names};
+use super::{Input, Kind, Schema, Source, column_names};
 use crate::cli::exit::Usage;
 use anyhow::Result;
 
 pub fn combinations(mut lists: Vec<Vec<String>>, header: bool) -> Result<Source> {
-    let mut shape = Shape::new(Kind::Values, lists.len(), "the command line");
+    let mut schema = Schema::new(Kind::Values, lists.len(), "the command line");
     if header {
         let names: Vec<String> =
             lists.iter_mut().map(|list| list.drain(..list.len().min(1)).collect()).collect();
-        shape.names = Some(column_names(names.iter()).map_err(|error| Usage(error.to_string()))?);
+        schema.names = Some(column_names(names.iter()).map_err(|error| Usage(error.to_string()))?);
     }
     let count = lists.iter().fold(1u64, |count, list| count.saturating_mul(list.len() as u64));
     let inputs = (0..count).map(move |mut rest| {
@@ -21,5 +21,5 @@ pub fn combinations(mut lists: Vec<Vec<String>>, header: bool) -> Result<Source>
         columns.reverse();
         Ok(Input { columns, ..Input::default() })
     });
-    Ok(Source { shape, inputs: Box::new(inputs), count: Some(count), file: None })
+    Ok(Source { schema, inputs: Box::new(inputs), count: Some(count), file: None })
 }

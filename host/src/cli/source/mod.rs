@@ -5,7 +5,7 @@ mod lines;
 mod lists;
 mod table;
 
-pub use jobs_file::{Entry, Id};
+pub use jobs_file::{Id, JobLine};
 
 use crate::cli::args::Sources;
 use crate::cli::exit::Usage;
@@ -50,7 +50,7 @@ pub enum Kind {
 
 /// What all of a source's inputs have.
 #[derive(Clone, Default)]
-pub struct Shape {
+pub struct Schema {
     pub kind: Kind,
     /// How many columns; `None` for a table with no rows, which any placeholder suits.
     pub width: Option<usize>,
@@ -60,7 +60,7 @@ pub struct Shape {
     pub origin: String,
 }
 
-impl Shape {
+impl Schema {
     fn new(kind: Kind, width: usize, origin: impl Into<String>) -> Self {
         Self { kind, width: Some(width), names: None, origin: origin.into() }
     }
@@ -73,7 +73,7 @@ impl Shape {
 type Inputs = Box<dyn Iterator<Item = Result<Input>> + Send>;
 
 pub struct Source {
-    pub shape: Shape,
+    pub schema: Schema,
     /// An error must be the last that is read.
     pub inputs: Inputs,
     /// How many inputs, where that is known without reading them.
@@ -85,9 +85,9 @@ pub struct Source {
 impl Source {
     /// `count` inputs that hold nothing.
     pub fn nothing(count: u64) -> Self {
-        let shape = Shape::new(Kind::Nothing, 0, "a command with no source");
+        let schema = Schema::new(Kind::Nothing, 0, "a command with no source");
         Self {
-            shape,
+            schema,
             inputs: Box::new((0..count).map(|_| Ok(Input::default()))),
             count: Some(count),
             file: None,
@@ -110,17 +110,17 @@ impl Source {
         let mut lines = Lines::open(path, if options.null { 0 } else { b'\n' })?;
         let (kind, width, read): (_, _, fn(&mut Lines, u64) -> _) = match options {
             Sources { args_file: Some(_), .. } => {
-                let (shape, inputs) = table::open(lines, options.header, options.delimiter)?;
-                return Ok(Self { shape, inputs, count: None, file: Some(path.into()) });
+                let (schema, inputs) = table::open(lines, options.header, options.delimiter)?;
+                return Ok(Self { schema, inputs, count: None, file: Some(path.into()) });
             }
             Sources { stdin_lines: Some(_), .. } => (Kind::StdinLines, 1, stdin_lines),
             Sources { stdin_files: Some(_), .. } => (Kind::StdinFiles, 1, |lines, _| stdin_file(lines)),
             Sources { jobs_file: Some(_), .. } => (Kind::Jobs, 0, |lines, _| jobs_file::next(lines)),
             _ => (Kind::Values, 1, |lines, _| argument(lines)),
         };
-        let (shape, per_job) = (Shape::new(kind, width, &lines.name), options.lines_per_job.unwrap_or(1));
+        let (schema, per_job) = (Schema::new(kind, width, &lines.name), options.lines_per_job.unwrap_or(1));
         let inputs = Box::new(std::iter::from_fn(move || read(&mut lines, per_job).transpose()));
-        Ok(Self { shape, inputs, count: None, file: Some(path.into()) })
+        Ok(Self { schema, inputs, count: None, file: Some(path.into()) })
     }
 }
 

@@ -4,7 +4,7 @@
 //! written are known: those tell the separator, and a quote that `csv` would let swallow other rows.
 
 use super::lines::{Lines, NOT_TEXT};
-use super::{Input, Inputs, Kind, Shape, column_names};
+use super::{Input, Inputs, Kind, Schema, column_names};
 use anyhow::Result;
 use csv::{ByteRecord, ReaderBuilder, Terminator};
 use std::io::{self, Read};
@@ -109,12 +109,13 @@ struct Table {
     first: Option<(u64, usize)>,
 }
 
-pub fn open(lines: Lines, header: bool, delimiter: Option<u8>) -> Result<(Shape, Inputs)> {
+pub fn open(lines: Lines, header: bool, delimiter: Option<u8>) -> Result<(Schema, Inputs)> {
     let mut table = Table::new(lines, delimiter)?;
     let first = table.row()?;
     let (line, width) = table.first.unzip();
     let (name, line) = (&table.parser.get_ref().lines.name, line.unwrap_or(1));
-    let mut shape = Shape { kind: Kind::Values, width, names: None, origin: format!("{name}, line {line},") };
+    let mut schema =
+        Schema { kind: Kind::Values, width, names: None, origin: format!("{name}, line {line},") };
     let mut ahead = first;
     if let Some(cells) = ahead.take_if(|_| header) {
         // Read now, so that a title is reported as one and not as a missing column.
@@ -124,10 +125,10 @@ pub fn open(lines: Lines, header: bool, delimiter: Option<u8>) -> Result<(Shape,
         if filled(&cells[1..]) == 0 && ahead.as_ref().is_some_and(|next| filled(&next[1..]) > 0) {
             return Err(lines.error(line, format!("only its first column has a name; {TITLE_ADVICE}")));
         }
-        shape.names = Some(column_names(cells.iter()).map_err(|error| lines.error(line, error))?);
+        schema.names = Some(column_names(cells.iter()).map_err(|error| lines.error(line, error))?);
     }
     let rows = ahead.map(Ok).into_iter().chain(std::iter::from_fn(move || table.row().transpose()));
-    Ok((shape, Box::new(rows.map(|row| Ok(Input { columns: row?, ..Input::default() })))))
+    Ok((schema, Box::new(rows.map(|row| Ok(Input { columns: row?, ..Input::default() })))))
 }
 
 impl Table {
