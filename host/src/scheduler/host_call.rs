@@ -15,6 +15,9 @@ use std::sync::Mutex;
 const MAX_HINTS: usize = 4;
 const MAX_FETCHED_BYTES: u64 = 1 << 20;
 
+/// Reads a range of the job's heap at once, with a round trip of its own.
+pub(super) type ReadNow<'a> = &'a dyn Fn(Range<u64>) -> Result<Vec<u8>>;
+
 /// A call whose reads are on their way.
 pub(super) struct Fetching {
     /// The state to go back to.
@@ -23,7 +26,7 @@ pub(super) struct Fetching {
     ranges: Vec<Range<u64>>,
 }
 
-/// A number as an argument, or as zero, plus a constant.
+/// The sum of a constant and, if there is an index, the call's argument at that index.
 #[derive(Clone, Copy)]
 struct Term(Option<usize>, u32);
 
@@ -78,7 +81,7 @@ impl Hints {
 struct Fetched<'a> {
     ranges: &'a [Range<u64>],
     content: &'a [u8],
-    read_now: &'a dyn Fn(Range<u64>) -> Result<Vec<u8>>,
+    read_now: ReadNow<'a>,
     reads: Vec<Range<u64>>,
     missed: bool,
 }
@@ -105,7 +108,7 @@ pub(super) fn call(
     (function, signature, hints): (&HostFunction, &Signature, &Hints),
     task: &mut Task,
     mut request: Vec<u8>,
-    read_now: &dyn Fn(Range<u64>) -> Result<Vec<u8>>,
+    read_now: ReadNow,
 ) -> Result<Vec<u64>> {
     let mut ranges = Vec::new();
     match std::mem::replace(&mut task.state, State::Idle) {

@@ -3,6 +3,16 @@
 //! Lanes form two groups, each with its own buffers and queue, so that the host services one
 //! while the device runs the other. A group goes round: free lanes take jobs, a mailbox is packed
 //! and launched, its completion wakes the scheduler, and each lane that stopped is serviced.
+//!
+//! | Step | Where |
+//! |---|---|
+//! | A job (`task`) waits for a lane, and gets one | `lobby`, `seating` |
+//! | A group is made, and grows | `group`, `shape`, `storage`, `capacity` |
+//! | A launch is packed | `mailbox`, `orders`, `answers`, `pace` |
+//! | It ends, and is unpacked | `events`, `manifest` |
+//! | Its jobs are serviced | `crew`, `service`, `host_call`, `barrier`, `unwind` |
+//! | A job waits, or changes lanes | `parking`, `snapshot`, `lockstep` |
+//! | The run is observed | `tally`, `watch`, `profiler`, `call_log` |
 
 mod answers;
 mod barrier;
@@ -18,6 +28,7 @@ mod mailbox;
 mod manifest;
 mod orders;
 mod pace;
+mod parking;
 mod profiler;
 mod seating;
 mod service;
@@ -28,6 +39,7 @@ mod tally;
 mod task;
 #[cfg(test)]
 mod tests;
+mod tuning;
 mod unwind;
 mod watch;
 
@@ -35,6 +47,7 @@ pub(crate) use barrier::Votes;
 pub(crate) use capacity::capacity;
 pub(crate) use lobby::{Arrival, Source};
 pub(crate) use task::{Call, Task};
+pub(crate) use tuning::Tuning;
 
 use crate::device::{FAILED, Queue, SILENCE};
 use crate::tiering::Contest;
@@ -52,47 +65,30 @@ use mailbox::Terms;
 use pace::Pace;
 use service::{Service, Verdict};
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 use tally::Tally;
 use watch::Watch;
 
 const GROUPS: usize = 2;
-/// After a pass over the parked jobs, sleepers wait this many times as long as it took. So a few
-/// wake on time, and thousands wake in batches.
-const PAUSE_PER_PASS: u32 = 8;
-
-/// Choices that change no result, for tests to force.
-#[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Tuning {
-    /// The work in every slice.
-    pub slice: Option<u32>,
-    /// Run every other launch in the interpreter's kernel.
-    pub alternate_tiers: bool,
-    /// The device memory that a group may take.
-    pub group_bytes: Option<u64>,
-    /// The host memory that resting jobs may hold.
-    pub resting_bytes: Option<u64>,
-    /// Have the host take every WASI call.
-    pub no_replay: bool,
-}
 
 pub(crate) struct Scheduler {
     batch: Batch,
     queues: [Option<Box<dyn Queue>>; GROUPS],
     groups: [Option<Group>; GROUPS],
     lobby: Lobby,
-    /// The most that there will be.
+    /// The most jobs that there will be, or `u64::MAX` if that is not known.
     expected_jobs: u64,
     /// The frames that a row of a paged group is expected to take.
     frames: u32,
     events: Events,
-    /// Whether any job is parked, and when the first of them is due.
+    /// `Some` while any job is parked, with the time at which the first is due, if any waits for a time.
     alarm: Option<Option<Instant>>,
     /// When a parked job that holds up another should give up its lane.
     next_clearing: Option<Instant>,
     /// When to ask whether a launch has failed without a word.
     next_check: Instant,
     pace: Pace,
+    /// `None` where there is no choice between scalar and lockstep lanes.
     referee: Option<Referee>,
     answerer: Option<Answerer>,
     service: Service,
@@ -100,6 +96,7 @@ pub(crate) struct Scheduler {
     tally: Tally,
     watch: Watch,
     outcomes: Vec<Outcome>,
+    /// Whether a job has failed under [`Batch::halt`].
     halting: bool,
 }
 
@@ -165,10 +162,7 @@ impl Scheduler {
             self.queues.iter().flatten().try_for_each(|queue| queue.check()).context(FAILED)?;
         }
         self.lobby.pending &= !self.events.source.answer();
-        let has_rung = self.events.parked.answer();
-        if has_rung || self.alarm.flatten().is_some_and(|due| due <= Instant::now()) {
-            self.rouse(has_rung);
-        }
+        self.attend_to_parked();
         // The device has work while the caller deals with the outcomes.
         self.launch_idle(source)?;
         Ok(true)
@@ -203,6 +197,7 @@ impl Scheduler {
         stats
     }
 
+    /// Refills and launches each group that is not running.
     fn launch_idle(&mut self, source: &mut Source) -> Result<()> {
         self.next_clearing = None;
         for number in 0..GROUPS {
@@ -221,6 +216,7 @@ impl Scheduler {
         Ok(())
     }
 
+    /// Accounts for a job that has ended, and keeps its outcome for [`Scheduler::take_outcomes`].
     fn report(&mut self, outcome: Outcome) {
         self.halting |= self.batch.halt && !outcome.ok();
         self.lobby.exhausted |= self.halting;
@@ -262,6 +258,7 @@ impl Scheduler {
         Ok(())
     }
 
+    /// Takes in a launch that has ended, and services the jobs that were in it.
     fn absorb(&mut self, number: usize, ended: Instant) -> Result<()> {
         let (Some(mut group), Some(mut queue)) = (self.groups[number].take(), self.queues[number].take())
         else {
@@ -303,32 +300,9 @@ impl Scheduler {
             return !self.batch.warm;
         }
         if task.parked.is_some() && !task.is_leaving() {
-            self.alarm = Some(self.alarm.flatten().into_iter().chain(self.due(task)).min());
+            self.set_alarm(task);
         }
         false
-    }
-
-    /// When a parked job's sleep ends, or its time runs out.
-    fn due(&self, task: &Task) -> Option<Instant> {
-        let parked = task.parked.as_ref()?;
-        let left =
-            self.batch.timeout.map(|timeout| timeout.saturating_sub(Duration::from_secs_f64(task.seconds)));
-        let late = parked.counted.zip(left).and_then(|(counted, left)| counted.checked_add(left));
-        parked.until.into_iter().chain(late).min()
-    }
-
-    /// Tries again the call of each parked job that is due, or that the bell may be for.
-    fn rouse(&mut self, has_rung: bool) {
-        let now = Instant::now();
-        self.alarm = None;
-        self.sift(|scheduler, task| {
-            let is_called = has_rung && task.parked.as_ref().is_some_and(|parked| parked.listens);
-            let may_go_on = is_called || scheduler.due(task).is_some_and(|due| due <= now);
-            let verdict = if may_go_on { scheduler.service.rouse(task) } else { Verdict::Stays };
-            scheduler.follow(task, verdict)
-        });
-        let earliest = now + now.elapsed() * PAUSE_PER_PASS;
-        self.alarm.iter_mut().flatten().for_each(|due| *due = earliest.max(*due));
     }
 
     /// Shows each instance to `visit`, which may give it work.
