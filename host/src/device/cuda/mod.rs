@@ -3,12 +3,13 @@
 mod queue;
 
 use super::{Device, DeviceChoice, DeviceInfo, DeviceKind, Handle, Queue, nvrtc};
+use crate::lock;
 use anyhow::{Context as _, Result, anyhow};
 use cudarc::driver::result::{self, DriverError, device};
 use cudarc::driver::sys::{self, CUdevice_attribute as Attribute};
 use std::marker::PhantomData;
 use std::ptr::null_mut;
-use std::sync::{Arc, LazyLock, Mutex, PoisonError};
+use std::sync::{Arc, LazyLock, Mutex};
 
 const NO_DRIVER: &str = "NVIDIA's driver (libcuda.so.1) is not installed";
 
@@ -171,7 +172,7 @@ impl Cuda {
     }
 
     fn context(&self) -> Result<Arc<Context>> {
-        let mut slot = self.context.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut slot = lock(&self.context);
         let context = match &mut *slot {
             Some(context) => context,
             none => {

@@ -35,17 +35,7 @@ pub(super) static LOADED: LazyLock<Loaded> = LazyLock::new(|| {
     }
     let mut advice = Vec::new();
     let chosen = env::var_os(VENDORS);
-    let registered = icd_files(chosen.as_ref().map_or("/etc/OpenCL/vendors".as_ref(), Path::new));
-    // Someone who names drivers of their own wants no others.
-    let wants_all = chosen.as_ref().is_none_or(|dir| Path::new(dir).is_dir() && registered.is_empty());
-    let library = unregistered_nvidia(&registered).filter(|_| wants_all);
-    let folder = library.and_then(|library| {
-        advice.push(format!(
-            "{} has no .icd file, so gpuwasm loads it itself. For other programs, write that path to /etc/OpenCL/vendors/nvidia.icd.",
-            library.display()
-        ));
-        fuller_folder(&registered, &library).inspect_err(|error| tracing::warn!("cannot register {NVIDIA_LIBRARY}: {error}")).ok()
-    });
+    let folder = register_nvidia(chosen.as_deref(), &mut advice);
     folder.iter().for_each(|folder| set_variable(VENDORS, Some(folder.path().as_os_str())));
     let platforms = get_platforms().unwrap_or_else(|error| {
         tracing::debug!("no OpenCL platform: {error}");
@@ -61,6 +51,22 @@ pub(super) static LOADED: LazyLock<Loaded> = LazyLock::new(|| {
     folder.iter().for_each(|_| set_variable(VENDORS, chosen.as_deref()));
     Loaded { platforms, advice }
 });
+
+/// A folder of `.icd` files with one for NVIDIA's driver too, if it is installed and has none.
+/// `chosen` is what the user has set [`VENDORS`] to.
+fn register_nvidia(chosen: Option<&OsStr>, advice: &mut Vec<String>) -> Option<TempDir> {
+    let registered = icd_files(chosen.map_or("/etc/OpenCL/vendors".as_ref(), Path::new));
+    // Someone who names drivers of their own wants no others.
+    let wants_all = chosen.is_none_or(|dir| Path::new(dir).is_dir() && registered.is_empty());
+    let library = unregistered_nvidia(&registered).filter(|_| wants_all)?;
+    advice.push(format!(
+        "{} has no .icd file, so gpuwasm loads it itself. For other programs, write that path to \
+         /etc/OpenCL/vendors/nvidia.icd.",
+        library.display()
+    ));
+    let folder = fuller_folder(&registered, &library);
+    folder.inspect_err(|error| tracing::warn!("cannot register {NVIDIA_LIBRARY}: {error}")).ok()
+}
 
 fn set_variable(name: &str, value: Option<&OsStr>) {
     // SAFETY: Rust's own readers of the environment take a lock, and drivers read it as they are

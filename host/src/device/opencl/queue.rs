@@ -3,6 +3,7 @@
 use super::owned::{Owned, own};
 use super::{Kernels, allocate, buffer_of};
 use crate::device::{Completed, Done, Handle, Launch, MAX_PITCH, Queue};
+use crate::lock;
 use anyhow::{Context as _, Result, ensure};
 use opencl3::command_queue::{
     CL_QUEUE_PROFILING_ENABLE, CommandQueue, enqueue_copy_buffer, enqueue_copy_buffer_rect,
@@ -15,8 +16,8 @@ use opencl3::types::{CL_BLOCKING, CL_NON_BLOCKING, cl_event, cl_int};
 use std::ffi::c_void;
 use std::mem::{forget, take};
 use std::ptr::{null, null_mut};
+use std::sync::Arc;
 use std::sync::atomic::AtomicPtr;
-use std::sync::{Arc, PoisonError};
 
 pub(super) struct OpenClQueue {
     context: Arc<Owned<Context>>,
@@ -179,7 +180,7 @@ impl Queue for OpenClQueue {
                 &[],
             )
         }?));
-        let kernels = launch.kernel.get::<Kernels>().0.lock().unwrap_or_else(PoisonError::into_inner);
+        let kernels = lock(&launch.kernel.get::<Kernels>().0);
         for kernel in &kernels[usize::from(!launch.initialises)..] {
             let buffers = launch.buffers.iter().map(buffer_of);
             for (index, buffer) in (0..).zip([&*self.mailbox].into_iter().chain(buffers)) {
