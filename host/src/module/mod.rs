@@ -1,28 +1,24 @@
 //! A program that is ready to run on an engine.
 
+mod bytes;
+mod imports;
+
+pub(crate) use bytes::{binary, read};
+pub(crate) use imports::{HostImport, link_function, unknown_import};
+
 use crate::batch::Batch;
 use crate::engine::Engine;
 use crate::intrinsic::Intrinsic;
 use crate::lock;
 use crate::symbols::Symbols;
 use crate::tiering::SharedTiers;
-use anyhow::{Context, Result, bail, ensure};
-use gpuwasm_cl::hypercall::{HYPERCALL_HOST, Input, WASI_MODULE, Wasi};
-use gpuwasm_cl::{Target, Type};
-use gpuwasm_compiler::{
-    Export, Import, ImportKind, Linked, MAX_MODULE_BYTES, Program, Signature, ValueType, check_module_bytes,
-};
+use anyhow::{Context, Result};
+use gpuwasm_cl::Target;
+use gpuwasm_compiler::{Export, Import, ImportKind, Linked, Program};
 use std::collections::HashMap;
 use std::fmt;
-use std::fs::File;
-use std::io::Read;
 use std::path::Path;
 use std::sync::{Arc, Mutex};
-
-/// Parsing takes some tens of bytes for each.
-const MAX_TEXT_BYTES: usize = 256 << 20;
-/// A message may quote a line of the file, which can be as long as the file.
-const MAX_QUOTED_CHARS: usize = 600;
 
 /// A form of a module that [`Module::emit`] can print. The text may change in any release.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -49,21 +45,12 @@ pub(crate) struct Shared {
     pub hash: blake3::Hash,
     /// A guest's `argv[0]`.
     pub name: String,
-    /// WASI needs that.
+    /// Whether it exports its memory as `memory`, without which each WASI call traps.
     pub exports_memory: bool,
     /// The imports that are not WASI's, in the order of their hypercall numbers.
     pub host_imports: Vec<HostImport>,
     has_barrier: bool,
     tiers: Mutex<HashMap<Target, SharedTiers>>,
-}
-
-#[derive(Clone)]
-pub(crate) struct HostImport {
-    pub module: String,
-    pub name: String,
-    pub signature: Signature,
-    /// What it is, if we supply it.
-    pub intrinsic: Option<Intrinsic>,
 }
 
 impl Module {
@@ -164,7 +151,7 @@ impl Module {
         lock(tiers).entry(target).or_insert_with(new).clone()
     }
 
-    /// Those of the engine's own layout.
+    /// The kernels of the engine's own layout.
     pub(crate) fn usual_tiers(&self) -> SharedTiers {
         self.tiers(self.0.engine.0.target)
     }
@@ -182,72 +169,4 @@ impl fmt::Debug for Module {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         f.debug_struct("Module").field("name", &self.0.name).finish_non_exhaustive()
     }
-}
-
-/// A file's name and content.
-pub(crate) fn read(path: &Path) -> Result<(String, Vec<u8>)> {
-    let whole = || -> Result<_> {
-        let (file, mut bytes) = (File::open(path)?, Vec::new());
-        check_module_bytes(file.metadata()?.len())?;
-        // A pipe has no length, and may have no end.
-        file.take(MAX_MODULE_BYTES + 1).read_to_end(&mut bytes)?;
-        Ok(bytes)
-    };
-    let bytes = whole().with_context(|| format!("cannot read {}", path.display()))?;
-    Ok((path.file_name().unwrap_or_default().to_string_lossy().into(), bytes))
-}
-
-pub(crate) fn binary(bytes: Vec<u8>) -> Result<Vec<u8>> {
-    check_module_bytes(bytes.len() as u64)?;
-    ensure!(!bytes.is_empty(), "not a WebAssembly module: it is empty");
-    // A file that ends within the magic number is a truncated binary.
-    if b"\0asm".starts_with(&bytes[..bytes.len().min(4)]) {
-        return Ok(bytes);
-    }
-    ensure!(
-        bytes.len() <= MAX_TEXT_BYTES,
-        "it has no wasm header, and is larger than the limit of 256 MiB for a module as text"
-    );
-    let (text, _, malformed) = encoding_rs::UTF_8.decode(&bytes);
-    ensure!(!malformed, "not a WebAssembly module: it has no wasm header and is not text");
-    wat::parse_str(text).or_else(|error| {
-        let message: String = error.to_string().chars().take(MAX_QUOTED_CHARS).collect();
-        bail!("not a WebAssembly module: it has no wasm header, and as text it is invalid: {message}")
-    })
-}
-
-pub(crate) fn unknown_import(import: Import) -> Result<Linked> {
-    bail!("unknown import {:?} {:?}: only functions can be imported", import.module, import.name)
-}
-
-pub(crate) fn link_function(
-    import: Import,
-    signature: &Signature,
-    host_imports: &mut Vec<HostImport>,
-) -> Result<Linked> {
-    let known = Wasi::ALL.iter().find(|call| import.module == WASI_MODULE && import.name == call.name());
-    let Some(&call) = known else {
-        let intrinsic = Intrinsic::named(import.module, import.name);
-        intrinsic
-            .iter()
-            .try_for_each(|intrinsic| check_type(import.name, &intrinsic.signature(), signature))?;
-        host_imports.push(HostImport {
-            module: import.module.into(),
-            name: import.name.into(),
-            signature: signature.clone(),
-            intrinsic,
-        });
-        return Ok(Linked::Hypercall(HYPERCALL_HOST + host_imports.len() as u32 - 1, Input::Nothing));
-    };
-    let expected = Signature {
-        params: call.param_types().map(ValueType::Number).collect(),
-        results: call.returns().then_some(ValueType::Number(Type::I32)).into_iter().collect(),
-    };
-    check_type(call.name(), &expected, signature)?;
-    Ok(Linked::Hypercall(call.number(), call.input()))
-}
-
-fn check_type(name: &str, expected: &Signature, signature: &Signature) -> Result<()> {
-    ensure!(signature == expected, "incompatible import type: {name} is {expected}, not {signature}");
-    Ok(())
 }
