@@ -1,13 +1,12 @@
 //! What a module says for the sake of people: its locals' names, its DWARF, and how its linker laid
 //! its memory out. Validation covers none of this, so whatever is broken is left out.
 
-use crate::module::{Body, Mode};
-use crate::validate::SUPPORTED;
+use crate::module::Mode;
 use crate::{Program, ValueType};
 use gpuwasm_cl::abi::SPACE_HEAP;
 use gpuwasm_cl::{Control, Opcode, Type};
 use std::collections::HashMap;
-use wasmparser::{BinaryReader, FunctionBody, Name, NameSectionReader};
+use wasmparser::{BinaryReader, Name, NameSectionReader};
 
 /// A parameter or a local.
 #[derive(Clone, Copy, Debug)]
@@ -43,14 +42,7 @@ impl Program {
     /// A function's parameters, then its locals.
     pub fn locals(&self, function: u32) -> Vec<Local<'_>> {
         let signature = self.signature(function);
-        let mut types = signature.params.clone();
-        if let Body::Code(range) = &self.module.bodies[function as usize] {
-            let body = FunctionBody::new(BinaryReader::new_features(&self.wasm[range.clone()], 0, SUPPORTED));
-            for (count, ty) in body.get_locals_reader().into_iter().flatten().map_while(Result::ok) {
-                types
-                    .extend(std::iter::repeat_n(ValueType::new(ty).expect("it was lowered"), count as usize));
-            }
-        }
+        let types = self.module.local_types(&self.wasm, function).expect("it was lowered before");
         let (names, mut next) = (self.local_names(function).unwrap_or_default(), 0);
         let local = |(index, ty): (u32, ValueType)| {
             let slot = if index as usize == signature.params.len() {

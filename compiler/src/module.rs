@@ -135,7 +135,7 @@ impl Module {
                     let range = body.range();
                     module.bodies.push(Body::Code(range.start as usize..range.end as usize));
                 }
-                Payload::CustomSection(section) => module.read_names(&section),
+                Payload::CustomSection(section) => module.read_custom_section(&section),
                 _ => {}
             }
         }
@@ -144,6 +144,18 @@ impl Module {
 
     pub fn signature(&self, function: u32) -> &Signature {
         &self.signatures[self.function_types[function as usize] as usize]
+    }
+
+    /// The types of a function's parameters, then of its locals.
+    pub fn local_types(&self, wasm: &[u8], function: u32) -> Result<Vec<ValueType>> {
+        let mut types = self.signature(function).params.clone();
+        if let Body::Code(range) = &self.bodies[function as usize] {
+            for group in function_body(wasm, range.clone()).get_locals_reader()? {
+                let (count, ty) = group?;
+                types.extend(std::iter::repeat_n(ValueType::new(ty)?, count as usize));
+            }
+        }
+        Ok(types)
     }
 
     pub fn tag_signature(&self, tag: u32) -> &Signature {
@@ -281,7 +293,7 @@ impl Module {
     }
 
     /// Validation does not cover names, and a module with broken ones still runs.
-    fn read_names(&mut self, section: &wasm::CustomSectionReader) {
+    fn read_custom_section(&mut self, section: &wasm::CustomSectionReader) {
         if section.name() == "name" || section.name().starts_with(".debug_") {
             let start = section.data_offset() as usize;
             self.debug_sections.insert(section.name().into(), start..start + section.data().len());
@@ -296,6 +308,12 @@ impl Module {
             }
         }
     }
+}
+
+/// The body that lies at `range` of the module. Its offsets are those of the module.
+pub(crate) fn function_body(wasm: &[u8], range: Range<usize>) -> wasm::FunctionBody<'_> {
+    let start = range.start as _;
+    wasm::FunctionBody::new(wasm::BinaryReader::new_features(&wasm[range], start, SUPPORTED))
 }
 
 /// The type and bits of the value that `operator` pushes, if it is a constant.

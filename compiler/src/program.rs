@@ -166,7 +166,15 @@ impl Program {
 
     /// Whether a function is an import.
     pub fn is_import(&self, function: u32) -> bool {
-        matches!(self.module.bodies[function as usize], Body::Hypercall(..))
+        self.hypercall(function).is_some()
+    }
+
+    /// The number of the hypercall that a function makes, if it is an import.
+    pub fn hypercall(&self, function: u32) -> Option<u32> {
+        match self.module.bodies[function as usize] {
+            Body::Hypercall(number, _) => Some(number),
+            Body::Code(_) => None,
+        }
     }
 
     /// A function's bytecode.

@@ -82,9 +82,7 @@ fn check(engine: &Engine, name: &str, bytes: Vec<u8>) -> Result<std::result::Res
     problems.extend(
         program.instantiation_trap().map(|code| format!("making an instance traps: {}", code.message())),
     );
-    let is_wasi = |function| {
-        program.is_import(function) && Wasi::from_number(program.function_code(function)[0].x).is_some()
-    };
+    let is_wasi = |function| program.hypercall(function).and_then(Wasi::from_number).is_some();
     if !module.0.exports_memory && (0..program.function_count()).any(is_wasi) {
         problems.push("it imports WASI and exports no \"memory\", so each call to WASI traps".into());
     }

@@ -13,15 +13,14 @@ mod vector;
 
 use crate::ir::{Bulk, Call, Callee, Function, Inst, Kind, LabelInfo, Operand, Var};
 use crate::limits::{self, MAX_SIZE_PER_BYTE};
-use crate::module::{Global, Module, constant};
-use crate::validate::SUPPORTED;
+use crate::module::{Global, Module, constant, function_body};
 use crate::{ValueType, slots};
 use anyhow::{Result, bail, ensure};
 use control::Frame;
 use exception::Handler;
 use gpuwasm_cl::{Class, Control, Op, Type};
 use std::ops::Range;
-use wasmparser::{BinaryReader, FunctionBody, Operator};
+use wasmparser::Operator;
 
 /// Clearing or copying this many slots costs a unit of fuel, so that fuel still bounds time in a
 /// function with thousands of locals or results.
@@ -50,13 +49,7 @@ struct Lowering<'a> {
 
 pub(crate) fn lower(module: &Module, wasm: &[u8], index: u32, range: Range<usize>) -> Result<Function> {
     let signature = module.signature(index);
-    let body =
-        FunctionBody::new(BinaryReader::new_features(&wasm[range.clone()], range.start as _, SUPPORTED));
-    let mut types = signature.params.clone();
-    for group in body.get_locals_reader()? {
-        let (count, ty) = group?;
-        types.extend(std::iter::repeat_n(ValueType::new(ty)?, count as usize));
-    }
+    let types = module.local_types(wasm, index)?;
     let (param_slots, first_local) =
         (slots(&signature.params).count(), usize::from(signature.link_slot()) + 1);
     let first_operand = first_local + slots(&types).count() - param_slots;
@@ -83,7 +76,7 @@ pub(crate) fn lower(module: &Module, wasm: &[u8], index: u32, range: Range<usize
     };
     lowering.check_limits()?;
     lowering.open_function(signature);
-    let mut operators = body.get_operators_reader()?;
+    let mut operators = function_body(wasm, range.clone()).get_operators_reader()?;
     while !operators.eof() {
         lowering.offset = operators.original_position() as u32;
         lowering.operator(operators.read()?)?;
