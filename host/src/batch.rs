@@ -6,7 +6,7 @@ use crate::inspection::Inspection;
 use crate::scheduler::Tuning;
 use crate::symbols::Symbols;
 use crate::wasi;
-use crate::{Instances, Job, Module, Outcomes};
+use crate::{Engine, Instances, Job, Module, Outcomes};
 use anyhow::{Context as _, Result, bail, ensure};
 use gpuwasm_cl::abi::{PAGE_BYTES, SPACE_HEAP, SPACE_STACK};
 use gpuwasm_cl::hypercall::WASI_MODULE;
@@ -31,7 +31,7 @@ pub struct Batch {
     pub(crate) max_output: u64,
     pub(crate) timeout: Option<Duration>,
     pub(crate) fuel: Option<u64>,
-    /// By the module's host imports.
+    /// For each of the module's host imports, what has been supplied.
     pub(crate) host_functions: Vec<Option<HostFunction>>,
     /// The first thing that was wrong with a host function.
     bad_import: Option<String>,
@@ -196,6 +196,10 @@ impl Batch {
         Outcomes::new(self, Box::new(jobs), expected)
     }
 
+    pub(crate) fn engine(&self) -> &Engine {
+        &self.module.0.engine
+    }
+
     pub(crate) fn program(&self) -> &Program {
         &self.module.0.program
     }
@@ -214,7 +218,8 @@ impl Batch {
         self.program().initial_bytes()[SPACE_STACK as usize] + self.max_stack
     }
 
-    /// A write may be cut short here, but only past the limit on output or where there is none.
+    /// The most bytes that a lane posts for one write. It is above the limit on output, up to 1 GiB,
+    /// so that a write that passes that limit is seen to do so.
     pub(crate) fn max_gather(&self) -> u32 {
         (self.max_output.clamp(64 << 20, 1 << 30) + 1) as u32
     }

@@ -71,7 +71,7 @@ impl Batch {
     }
 
     pub(crate) fn check_inspection(&self) -> Result<()> {
-        let (inspection, device) = (&self.inspection, self.module.0.engine.device());
+        let (inspection, device) = (&self.inspection, self.engine().device());
         ensure!(
             !inspection.has_fixed_order() || device.kind == DeviceKind::Simulator,
             "--debug and --trace-calls need --device sim, not {}",

@@ -87,7 +87,7 @@ impl Batch {
     /// The most jobs in flight at once.
     pub(crate) fn lanes_in_flight(&self) -> u64 {
         let lanes = if self.inspection.has_fixed_order() { 1 } else { self.lanes };
-        let (Some(block), device) = (self.block_size(), self.module.0.engine.device()) else { return lanes };
+        let (Some(block), device) = (self.block_size(), self.engine().device()) else { return lanes };
         let on_cpu = u64::from(device.compute_units) * CPU_LANES_PER_CORE;
         lanes.min(if device.kind == DeviceKind::Gpu { u64::MAX } else { on_cpu }).max(block)
     }

@@ -42,7 +42,7 @@ impl Crew {
         };
         let jobs = due.len() as f64;
         let is_long = due.len() > 1 && jobs * self.seconds_per_job > WORTH_SHARING_SECONDS;
-        let (verdicts, threads) = match is_long.then(|| batch.module.0.engine.thread_pool()).flatten() {
+        let (verdicts, threads) = match is_long.then(|| batch.engine().thread_pool()).flatten() {
             Some(pool) => {
                 (pool.install(|| due.into_par_iter().map(serve).collect()), pool.current_num_threads())
             }

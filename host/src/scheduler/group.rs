@@ -76,7 +76,7 @@ impl Home {
 
 impl Group {
     pub fn new(batch: &Batch, shape: Shape) -> Result<Self> {
-        let storage = Storage::new(&*batch.module.0.engine.0.device, shape)?;
+        let storage = Storage::new(&*batch.engine().0.device, shape)?;
         tracing::debug!("new group: {shape:?}");
         Ok(Self {
             home: Home { storage, tiers: batch.module.tiers(shape.target) },
@@ -183,7 +183,7 @@ impl Group {
         let unexplained =
             started.elapsed().as_secs_f64() - completed.kernel_seconds - completed.transfer_seconds;
         completed.transfer_seconds += unexplained.clamp(0.0, MAX_LATENCY_SECONDS);
-        let report = manifest.unpack(batch.module.0.engine.device(), &completed, &mut self.tasks);
+        let report = manifest.unpack(batch.engine().device(), &completed, &mut self.tasks);
         for place in manifest.entries.iter().map(|entry| entry.place) {
             let (Some(task), residue) = (&self.tasks[place], &mut self.residues[place]) else { continue };
             *residue = match task.orders.is_set_up() {
@@ -241,7 +241,7 @@ impl Group {
         let occupied = self.tasks.iter().rposition(Option::is_some).map_or(0, |place| place + 1);
         let Some(wider) = choose(occupied) else { return false };
         let used = self.residues.iter().rposition(|residue| residue.bytes > 0).map_or(0, |place| place + 1);
-        let (device, kept) = (&*batch.module.0.engine.0.device, used.clamp(occupied, wider.lanes));
+        let (device, kept) = (&*batch.engine().0.device, used.clamp(occupied, wider.lanes));
         if let Err(error) = self.home.storage.widen(device, queue, wider, kept) {
             tracing::debug!("cannot widen a group: {error:#}");
             return false;

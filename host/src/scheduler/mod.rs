@@ -103,7 +103,7 @@ pub(crate) struct Scheduler {
 impl Scheduler {
     /// `expected_jobs` is the most that there will be, if that is known.
     pub fn new(mut batch: Batch, expected_jobs: Option<usize>) -> Self {
-        batch.module.0.engine.keep_cache_out_of(batch.wasi.writable_mounts());
+        batch.engine().keep_cache_out_of(batch.wasi.writable_mounts());
         let events = Events::new();
         if !batch.warm {
             batch.lanes = batch.lanes_in_flight();
@@ -246,7 +246,7 @@ impl Scheduler {
         self.tally.stats.launches += 1 + u64::from(launch.initialises);
         let queue = match &mut self.queues[number] {
             Some(queue) => queue,
-            none => none.insert(self.batch.module.0.engine.take_queue()?),
+            none => none.insert(self.batch.engine().take_queue()?),
         };
         let events = self.events.sender.clone();
         self.watch.submitted[number] = Instant::now();
@@ -339,7 +339,7 @@ impl Drop for Scheduler {
                 .take()
                 .filter(|_| !is_running)
                 .into_iter()
-                .for_each(|queue| self.batch.module.0.engine.keep_queue(queue));
+                .for_each(|queue| self.batch.engine().keep_queue(queue));
         }
     }
 }

@@ -89,7 +89,7 @@ impl Scheduler {
             self.groups[number].take_if(|group| group.is_empty() && !group.is_running());
             self.queues[number].take_if(|_| self.groups[number].is_none());
         }
-        self.batch.module.0.engine.free_queues();
+        self.batch.engine().free_queues();
         loop {
             match Group::new(&self.batch, shape) {
                 Ok(group) => return Ok(group),

@@ -85,10 +85,6 @@ impl Scheduler {
     }
 
     pub fn close_timeline(&self) -> anyhow::Result<()> {
-        self.batch
-            .inspection
-            .timeline
-            .iter()
-            .try_for_each(|timeline| timeline.close(&self.batch.module.0.engine))
+        self.batch.inspection.timeline.iter().try_for_each(|timeline| timeline.close(self.batch.engine()))
     }
 }

@@ -53,7 +53,7 @@ impl Verifier {
 
 /// The same module and limits, with nothing of the host.
 fn on_simulator(batch: &Batch) -> Result<Batch> {
-    let threads = batch.module.0.engine.0.threads;
+    let threads = batch.engine().0.threads;
     let engine = Engine::builder().device(DeviceChoice::Sim).threads(threads).build()?;
     let mut reruns = batch.module.on(engine).batch().max_memory(batch.max_memory).max_stack(batch.max_stack);
     (reruns.invoke, reruns.max_output) = (batch.invoke.clone(), batch.max_output);

@@ -2,7 +2,8 @@
 //! the guest does not read is left for the next program.
 
 use super::guest::{Step, Stop};
-use super::{lock, ticket};
+use super::ticket;
+use crate::lock;
 use anyhow::{Context, Result};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::fd::BorrowedFd;

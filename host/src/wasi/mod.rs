@@ -20,7 +20,7 @@ pub(crate) use options::Options;
 pub use shared_input::SharedInput;
 pub(crate) use stdio::Stdio;
 
-use crate::{Batch, Job, Outcome, lock};
+use crate::{Batch, Job, Outcome};
 use anyhow::Result;
 use clock::Clock;
 use descriptors::Descriptors;

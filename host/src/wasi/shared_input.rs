@@ -1,6 +1,7 @@
 //! One stream that many jobs each read from its start. One thread waits on it for all of them.
 
-use super::{lock, ticket};
+use super::ticket;
+use crate::lock;
 use std::collections::BTreeMap;
 use std::fmt;
 use std::io::{self, Read, Seek, SeekFrom, Write};

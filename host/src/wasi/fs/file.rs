@@ -1,7 +1,7 @@
 //! A file as one job has it open: its own offset and flags, over a descriptor that may be shared.
 
 use super::shared::{Handle, Scope};
-use crate::wasi::lock;
+use crate::lock;
 use rustix::fs::{OFlags, fcntl_setfl};
 use std::any::Any;
 use std::io::{self, IoSlice, IoSliceMut, SeekFrom};

@@ -2,7 +2,7 @@
 //! one descriptor, and none of them uses its offset.
 
 use super::budget::Held;
-use crate::wasi::lock;
+use crate::lock;
 use std::collections::HashMap;
 use std::ops::Deref;
 use std::sync::{Arc, Mutex, Weak};
