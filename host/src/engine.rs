@@ -33,7 +33,8 @@ pub enum Tier {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Layout {
-    /// On a CPU contiguous, or lockstep where that proves faster. On a GPU interleaved, or paged if too few lanes would fit.
+    /// On a CPU contiguous, or lockstep where that proves faster. On a GPU interleaved, or paged if
+    /// too few lanes would fit.
     #[default]
     Auto,
     /// Each lane's memory is in one piece.
@@ -57,8 +58,9 @@ pub(crate) struct Shared {
     pub layout: Layout,
     pub target: Target,
     cache: Mutex<Option<Cache>>,
+    /// The program of [`EngineBuilder::build_helper`], and its arguments.
     pub helper: Option<(PathBuf, Vec<OsString>)>,
-    /// With and without SIMD.
+    /// The interpreter's kernels, by their target and whether they have SIMD.
     pub interpreters: Mutex<HashMap<(Target, bool), Handle>>,
     pub builds: Builds,
     idle_queues: Mutex<Vec<Box<dyn Queue>>>,

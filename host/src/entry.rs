@@ -8,6 +8,7 @@ use anyhow::{Context as _, Result, bail, ensure};
 use gpuwasm_compiler::{Export, Program};
 
 pub(crate) struct Entry {
+    /// The start function and `_initialize`, where there are any.
     setup: Vec<u32>,
     /// `None` for warm instances, which are given their calls later.
     main: Option<u32>,
@@ -51,6 +52,7 @@ impl Entry {
         Ok(Self { setup: program.start().into_iter().chain(initialize).collect(), main })
     }
 
+    /// The task for the job at this position of the source, or its outcome if it cannot start.
     pub fn arrival(&self, batch: &Batch, position: u64, job: Job) -> Arrival {
         let index = job.index.unwrap_or(position);
         let tape = batch.inspection.verifies(index).then(|| Box::new(Tape::new(job.args.clone())));
@@ -69,6 +71,7 @@ impl Entry {
         arrival
     }
 
+    /// A job's own call, with its arguments parsed, and its WASI context.
     pub fn prepare(&self, batch: &Batch, index: u64, job: Job) -> Result<(Option<Call>, Context)> {
         if let Some(message) = job.refusal {
             bail!(message);

@@ -17,6 +17,7 @@ pub(crate) struct Inspection {
 }
 
 impl Inspection {
+    /// Whether jobs run one at a time, in slices that do not depend on time.
     pub fn has_fixed_order(&self) -> bool {
         self.debug || self.call_log.is_some()
     }

@@ -18,7 +18,7 @@ pub struct Stats {
     pub launches: u64,
     /// Calls to imports that the host serviced.
     pub hypercalls: u64,
-    /// Jobs that were moved off their lane because it could not grow.
+    /// Times that a job was moved off its lane: to grow, to make room while it waited, or to leave lockstep.
     pub evictions: u64,
     /// The longest that the kernels of one round trip took.
     pub longest_launch_ms: f64,

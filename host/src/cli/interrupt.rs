@@ -10,7 +10,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
-/// How long an interrupt waits for that: output may be stuck in a pipe that nobody reads.
+/// How long an interrupt waits for the writing: output may be stuck in a pipe that nobody reads.
 const PATIENCE: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Default)]

@@ -22,7 +22,7 @@ fn place(path: &Path) -> Option<Place> {
     (metadata.is_file() || metadata.is_dir()).then(|| (metadata.dev(), metadata.ino(), rest))
 }
 
-/// With what each is called in a message.
+/// The place of each, with what it is called in a message.
 #[derive(Default)]
 pub struct OwnFiles(Vec<(Place, &'static str)>);
 

@@ -18,7 +18,7 @@ const SHORT_STRINGS: usize = 256;
 const EARLY_FUEL: u64 = 1 << 20;
 
 pub(super) struct Answerer {
-    /// The last holds only for a job with no mounts.
+    /// The replies that are the same for every job. The last holds only for a job with no mounts.
     pub stock: Vec<StockReply>,
 }
 

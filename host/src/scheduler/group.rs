@@ -24,8 +24,9 @@ const PATIENCE: Duration = Duration::from_millis(2);
 
 pub(super) struct Group {
     pub home: Home,
-    /// By place.
+    /// By *place*, which is a lane's number in its group.
     pub tasks: Vec<Option<Box<Task>>>,
+    /// By place too.
     residues: Vec<Residue>,
     /// By warp, how many jobs it last started with.
     filled: Vec<usize>,
@@ -131,7 +132,8 @@ impl Group {
         self.filled.iter().sum::<usize>() as f64 / (warps * self.shape().target.warp as usize) as f64
     }
 
-    /// Sends off the jobs that have nothing to do, and says when to try again for the rest of them.
+    /// Has parked jobs and idle instances leave their lanes. Gives the time at which to try again, if
+    /// some have not been parked for long enough.
     pub fn clear_resting(&mut self, batch: &Batch) -> Option<Instant> {
         let (now, mut next, capacity) = (Instant::now(), None, self.shape().capacity);
         let others_work = batch.warm && self.tasks.iter().flatten().any(|task| task.has_work());

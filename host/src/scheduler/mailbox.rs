@@ -72,7 +72,7 @@ pub(super) struct Mailbox<'a> {
 }
 
 impl<'a> Mailbox<'a> {
-    /// `words` is only for its allocation.
+    /// `words` is an old mailbox, whose allocation is used again.
     pub fn new(terms: Terms<'a>, storage: &'a Storage, mut words: Vec<u64>) -> Self {
         words.clear();
         words.resize(size_of::<abi::Launch>() / 8, 0);
@@ -222,6 +222,7 @@ impl<'a> Mailbox<'a> {
         Transfer { kind, space, address: address as u32, bytes: bytes as u32, data, padding: 0 }
     }
 
+    /// Gives the launch, and the manifest with which to unpack what comes back.
     pub fn seal(mut self, loaded: Loaded) -> (Launch, Manifest) {
         let (batch, shape) = (self.terms.batch, self.storage.shape);
         let stock = self.words.append(self.terms.answerer.map_or(&[][..], |answerer| &answerer.stock));

@@ -49,7 +49,7 @@ impl Orders {
         self.0.extend(order(abi::TRANSFER_SURVEY, SPACE_HEAP, 0, heap_bytes, Vec::new()));
     }
 
-    /// Puts those ahead of the others that make a lane a new instance.
+    /// Puts the orders that make a lane a new instance ahead of all others.
     pub fn set_up(&mut self, program: &Program, residue: Residue) {
         let mut first = |kind, space, address, bytes| {
             order(kind, space, address, bytes, Vec::new())

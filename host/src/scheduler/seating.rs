@@ -7,8 +7,8 @@ use crate::Outcome;
 use anyhow::{Context, Result};
 
 impl Scheduler {
-    /// A job that does not fit holds up those behind it, so some group soon empties and is made
-    /// anew for it.
+    /// Seats waiting jobs in a group. A job that does not fit holds up those behind it, so some group
+    /// soon empties and is made anew for it.
     pub(super) fn refill(&mut self, number: usize, source: &mut Source) -> Result<()> {
         let (mut place, habits) = (None, self.tally.habits);
         let mut drains = self.should_drain(number);
@@ -46,6 +46,7 @@ impl Scheduler {
         Ok(())
     }
 
+    /// Makes a group anew for jobs with these needs.
     /// `false` if the device has no room until the other group's jobs have ended.
     fn reshape(&mut self, number: usize, needs: [u64; 3], for_evicted: bool) -> Result<bool> {
         if let Some(shape) = self.groups[number].take().map(|group| group.shape()) {

@@ -18,7 +18,7 @@ pub(super) struct Tally {
     in_lockstep: i64,
     active_work: u64,
     possible_work: u64,
-    /// Of the last run, and then of this one.
+    /// What jobs are like: those of the last run, until one of this run has exited.
     pub habits: Option<Habits>,
     ended: u64,
 }

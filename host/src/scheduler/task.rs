@@ -76,7 +76,7 @@ pub(crate) struct Task {
     pub(super) lane: Lane,
     pub(super) state: State,
     pub(super) parked: Option<Box<Parked>>,
-    /// Those still to make, last first.
+    /// The calls still to make, last first.
     calls: Vec<Call>,
     pub(super) orders: Orders,
     /// What has come so far of its reads, or of its request.
@@ -99,6 +99,7 @@ pub(crate) struct Task {
     pub(super) cut: Option<Cut>,
     pub(super) sample: Option<Box<Sample>>,
     pub(super) call_log: Option<Box<CallLog>>,
+    /// Under [`Batch::verify`], its hypercalls and their replies.
     pub tape: Option<Box<Tape>>,
 }
 

@@ -25,8 +25,8 @@ impl Companions {
         Ok(Self { blank, block, count, next: 0, scratch, given: HashSet::new() })
     }
 
-    /// The next that must be given ahead of the job `wanted`, or ahead of the end. Once there is none,
-    /// that job counts as given.
+    /// The next companion that must be given ahead of the job `wanted`, or ahead of the end, with its
+    /// index. Once there is none, that job counts as given.
     pub fn before(&mut self, wanted: Option<u64>) -> Option<(Job, u64)> {
         if self.next.is_multiple_of(self.block) {
             self.next = wanted.map_or(self.count, |index| index - index % self.block);

@@ -3,7 +3,7 @@
 use crate::cli::results::{Ending, Frame};
 use std::fmt::Write;
 
-/// The row of a results file has the rest.
+/// A longer backtrace is whole only in its job's row of a results file.
 const MAX_LINES: usize = 40;
 const MAX_LOCALS: usize = 64;
 const WIDTH: usize = 100;

@@ -23,14 +23,14 @@ struct Jobs {
     ranges: BTreeMap<u64, u64>,
     /// What the lowest one's message has beside the cause, such as a file's name.
     detail: String,
-    /// The lowest one's, where that says more than the cause does.
+    /// The lowest one's backtrace, where that says more than the cause does.
     backtrace: String,
 }
 
 #[derive(Default)]
 pub struct Failures {
     causes: HashMap<String, Jobs>,
-    /// Cancelled jobs aside.
+    /// How many jobs failed, cancelled ones aside.
     pub count: u64,
     cancelled: u64,
     /// The jobs that a failure in their block cancelled, by what their messages say of it.

@@ -22,7 +22,7 @@ enum Field {
 
 enum Piece {
     Text(String),
-    /// The job's index and this.
+    /// The job's index plus this.
     Number(u64),
     Value(Field, Cut),
 }

@@ -14,7 +14,7 @@ use std::io::{self, BufRead, BufReader, BufWriter, Seek, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
-/// The fates of rows, beside being kept with a job's index.
+/// A row's *fate* is the index of the job that keeps it, or one of these.
 const UNMATCHED: u64 = u64::MAX;
 const SUPERSEDED: u64 = u64::MAX - 1;
 
@@ -37,7 +37,7 @@ pub struct Earlier {
     /// Where `reader` is.
     position: u64,
     line: Vec<u8>,
-    /// For each line.
+    /// The fate of each line.
     fates: Vec<u64>,
     /// Whether a kept row has a new index.
     has_moved: bool,

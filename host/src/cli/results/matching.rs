@@ -19,8 +19,9 @@ pub struct Stored {
     pub reruns: bool,
 }
 
-/// The row's key and index, to be sorted by.
+/// A stored row, as it is looked up.
 pub struct Entry {
+    /// Its key and its index, by which entries are sorted.
     pub place: (Key, u64),
     pub stored: Stored,
 }

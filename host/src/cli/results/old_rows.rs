@@ -12,7 +12,7 @@ pub fn old_rows_path(results: &Path) -> PathBuf {
     name.into()
 }
 
-/// It is created for its first row.
+/// The file is created only when it gets its first row.
 pub(super) struct OldRows<'a> {
     path: &'a Path,
     /// The results file's permissions.

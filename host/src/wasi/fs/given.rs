@@ -31,8 +31,8 @@ pub(super) enum Entry<'a> {
     Dir(Given),
 }
 
-/// With a `/` after every name and no `.` or `..`, so that what lies in a folder starts with the
-/// folder's path. `None` if it leads above its start.
+/// A path with a `/` after every name and no `.` or `..`, so that what lies in a folder starts
+/// with the folder's path. `None` if it leads above its start.
 pub(super) fn normal(path: &str) -> Option<String> {
     let mut names = Vec::new();
     for name in path.split('/') {
