@@ -64,7 +64,7 @@ impl Program {
             }
             _ => None,
         })?;
-        let names = of_function.names.into_iter().map_while(Result::ok);
+        let names = of_function.names.map_while(Result::ok);
         Some(names.map(|naming| (naming.index, naming.name)).collect())
     }
 

@@ -7,6 +7,7 @@ use crate::{Batch, Outcome, Value};
 use gpuwasm_cl::abi::SPACE_STACK;
 use gpuwasm_compiler::Program;
 use std::ops::Range;
+use std::sync::Arc;
 
 /// A backtrace is cut after this many calls.
 pub(super) const MAX_FRAMES: usize = 100;
@@ -122,7 +123,7 @@ impl Task {
         let (program, Unwinding { outcome, next, depth, window }) = (batch.program(), &mut *unwinding);
         while let Some(place) = batch.symbols().place(next.pc) {
             let all =
-                batch.inspection.debug.then(|| batch.symbols().locals(next.function)).unwrap_or_default();
+                if batch.inspection.debug { batch.symbols().locals(next.function) } else { Arc::default() };
             let params = program.signature(next.function).params.len();
             let locals = if next.is_new(program) { &all[..params.min(all.len())] } else { &all };
             if window.from(next.sp).is_none() && !(next.is_outermost(program) && locals.is_empty()) {

@@ -12,7 +12,8 @@ fn survive(rig: &Rig, fault: &str) -> Option<usize> {
     let rows = json_lines(&std::fs::read_to_string(path).unwrap_or_default());
     let account = format!("{:?}, {fault}: {finished:?} {rows:?}", rig.driver);
     for row in &rows {
-        let is_right = row["values"][0] == (3 * (row["index"].as_u64().unwrap() + 1)).to_string();
+        let expected = (3 * (row["index"].as_u64().unwrap() + 1)).to_string();
+        let is_right = row["values"][0] == expected;
         assert!(is_right || row["message"].as_str().is_some_and(|why| why.contains("no room")), "{account}");
     }
     assert!(finished.stdout.lines().count() <= rows.len() && !finished.stderr.contains("panic"), "{account}");

@@ -58,7 +58,10 @@ fn run_seeds(config: Config, seeds: Range<u64>) {
     let parts =
         seeds.clone().map(|seed| if seed < DENSE { smith::generate(seed) } else { dense::generate(seed) });
     if config.1 == Tier::Compile {
-        kernels(config, parts).iter().inspect(|_| kernel_count += 1).for_each(|parts| run(parts));
+        for parts in kernels(config, parts).iter() {
+            kernel_count += 1;
+            run(parts);
+        }
     } else {
         parts.for_each(|part| run(&[part]));
     }

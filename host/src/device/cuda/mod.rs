@@ -194,8 +194,8 @@ impl Cuda {
     ) -> Result<Handle> {
         let buffer = Buffer::new(&self.context()?, bytes)?;
         let _entered = buffer.context.enter()?;
-        // SAFETY: the context is current, and has a default stream.
         fill(buffer.address)
+            // SAFETY: the context is current, and has a default stream.
             .and_then(|()| unsafe { result::stream::synchronize(null_mut()) })
             .context("the device cannot fill a buffer")?;
         Ok(Handle::new(buffer))
