@@ -15,23 +15,30 @@ jobs:
       fail-fast: false
       matrix:
         include:
-          - { name: linux-x86_64, runner: ubuntu-22.04 }
-          - { name: linux-aarch64, runner: ubuntu-22.04-arm }
+          - { name: linux-x86_64, runner: ubuntu-24.04 }
+          - { name: linux-aarch64, runner: ubuntu-24.04-arm }
           - { name: macos-aarch64, runner: macos-15 }
     runs-on: ${{ matrix.runner }}
     env:
       RUSTUP_TOOLCHAIN: "1.95"
       NAME: gpuwasm-${{ matrix.name }}
     steps:
-      - uses: actions/checkout@v4
-      - uses: actions/setup-python@v5
+      - uses: actions/checkout@v5
+      - uses: actions/setup-python@v6
         with:
           python-version: "3.11"
       - run: rustup toolchain install "$RUSTUP_TOOLCHAIN" --profile minimal
 
       - name: Build and try the binary
         run: |
-          cargo install --locked --path host --root "$NAME" --no-track
+          install=(cargo install --locked --path host --root "$NAME" --no-track)
+          if [ "$RUNNER_OS" = Linux ]; then
+            # A binary that is linked against the runner's glibc would not start on Debian 12.
+            docker run --rm --user "$(id -u):$(id -g)" --volume "$PWD:/io" --workdir /io \
+              "rust:$RUSTUP_TOOLCHAIN-bookworm" "${install[@]}"
+          else
+            "${install[@]}"
+          fi
           "$NAME/bin/gpuwasm" run wasm-samples/hello.wat --lanes 4 --device sim
           "$NAME/bin/gpuwasm" man "$NAME/share/man/man1"
           mkdir "$NAME/completions" dist
@@ -54,7 +61,7 @@ jobs:
           pip install dist/*.whl
           gpuwasm run wasm-samples/hello.wat --lanes 4 --device sim
 
-      - uses: actions/upload-artifact@v4
+      - uses: actions/upload-artifact@v6
         with:
           name: ${{ env.NAME }}
           path: dist

@@ -2,11 +2,12 @@
 
 import math
 import pickle
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import cast
 
 import dask.config
-from distributed import Client, Future, wait
+from distributed import Client, Future, as_completed
 
 from . import _native
 from ._engine import PROGRAM, StrPath, Tier
@@ -31,6 +32,8 @@ def run(
     """Whatever would stop every job is raised here and now."""
     if not isinstance(client, Client):
         raise TypeError(f"client must be a distributed.Client, not {type(client).__name__}")
+    if client.asynchronous:
+        raise ValueError("client is asynchronous, and gpuwasm.dask.map needs one that blocks")
     # The simulator loads no driver, and refuses a bad module before it is read whole or sent.
     checker = _native.Engine("sim", tier, 1, None, PROGRAM)
     if isinstance(module, (bytes, bytearray, memoryview)):
@@ -40,7 +43,9 @@ def run(
         checker.load_file(module)
         program = Program(Path(module).name, Path(module).read_bytes())
     client.register_plugin(program, name=program.name)
-    chunks = _Chunks(client, Order(program.name, device, tier, options), source)
+    # Chunks are sent later, when the caller may have changed its `env` for another batch.
+    copied = {name: dict(value) if isinstance(value, Mapping) else value for name, value in options.items()}
+    chunks = _Chunks(client, Order(program.name, device, tier, cast(Options, copied)), source)
     # An empty chunk tries the options and the device, and tells how large that is.
     chunks.size = chunks.lanes = chunks.submit(0, []).result().lanes
     return chunks.pump()
@@ -52,6 +57,8 @@ class _Chunks:
         self.end = math.inf if source.count is None else source.next_index + source.count
         self.size = self.lanes = 1
         self.in_flight: list[Future[Report]] = []
+        # Dask's `wait` would use the default client, which may be another, or none.
+        self.finished = as_completed(loop=client.loop) if order.options.get("unordered") else None
 
     def submit(self, first: int, jobs: Sequence[Job]) -> "Future[Report]":
         # Dask would advise scattering a large chunk, but what is scattered dies with its worker.
@@ -69,6 +76,8 @@ class _Chunks:
             size = min(self.size, max((self.end - first) / (2 * threads), self.lanes, self.size / 8))
             if jobs := self.source.take(int(size), _CHUNK_BYTES, _CHUNK_SECONDS):
                 self.in_flight.append(self.submit(first, jobs))
+                if self.finished is not None:
+                    self.finished.add(self.in_flight[-1])
 
     def learn(self, report: Report, jobs: int) -> None:
         self.lanes = max(self.lanes, report.lanes)
@@ -80,9 +89,7 @@ class _Chunks:
         try:
             self.fill()
             while self.in_flight:
-                future = self.in_flight[0]
-                if options.get("unordered"):
-                    future = wait(self.in_flight, return_when="FIRST_COMPLETED").done.pop()
+                future = self.in_flight[0] if self.finished is None else next(self.finished)
                 report = future.result()
                 self.in_flight.remove(future)
                 outcomes: list[Outcome] = pickle.loads(report.outcomes)

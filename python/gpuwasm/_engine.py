@@ -68,6 +68,8 @@ class Engine:
         threads: int = 0,
         cache_dir: StrPath | None = None,
     ) -> None:
+        if threads < 0:
+            raise ValueError(f"threads is {threads}: expected a count, or 0 for the default")
         claim_devices()
         self._native = _native.Engine(device, tier, threads, cache_dir, PROGRAM)
         self.device = Device(*self._native.device())

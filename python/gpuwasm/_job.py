@@ -4,7 +4,7 @@ import numbers
 import operator
 import os
 import time
-from collections.abc import Iterable, Mapping, Sized
+from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any, SupportsFloat, TypeAlias
 
 from ._engine import StrPath
@@ -78,7 +78,10 @@ class Job:
 
 
 def _word(value: object) -> str:
-    if isinstance(value, (str, int, float, numbers.Number)):
+    if isinstance(value, str):
+        # For a member of an enum of strings, `str` would give its name.
+        return str.__str__(value)
+    if isinstance(value, (int, float, numbers.Number)):
         return str(value)
     if isinstance(value, os.PathLike):
         return os.fsdecode(value)
@@ -107,7 +110,8 @@ class Source:
         self.next_index = operator.index(start)
         if not 0 <= self.next_index < 1 << 63:
             raise ValueError(f"start is the first job's index, and cannot be {start}")
-        self.count = len(jobs) if isinstance(jobs, Sized) else None
+        # Not `len`, which a wrapper such as `tqdm` has even around a generator, and which then raises.
+        self.count = operator.length_hint(jobs) or None
         self.has_ended = False
         self._error: Exception | None = None
         self._jobs = iter(jobs)

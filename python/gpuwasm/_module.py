@@ -53,6 +53,8 @@ class Module:
     """
 
     def __init__(self, source: StrPath | bytes, engine: Engine | None = None) -> None:
+        if not isinstance(engine, Engine | None):
+            raise TypeError(f"engine must be a gpuwasm.Engine, such as Engine('sim'), not {engine!r:.60}")
         claim_devices()
         self.engine = engine or shared_engine()
         if isinstance(source, (bytes, bytearray, memoryview)):

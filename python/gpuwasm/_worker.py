@@ -14,10 +14,13 @@ from distributed import Reschedule, WorkerPlugin, get_worker
 from ._engine import Device, Tier
 from ._job import Source
 from ._module import Module, Options, shared_engine
+from ._native import Error
 
 # The lanes that keep one compute unit busy, as the library's scheduler reckons them.
 _GPU_LANES = 1024
 _CPU_LANES = 2
+# How long a module may be on its way.
+_ARRIVAL_SECONDS = 300
 
 _loading = threading.Lock()
 
@@ -53,7 +56,13 @@ class Order:
     options: Options
 
     def module(self) -> Module:
-        program = get_worker().plugins[self.program]
+        # Of two batches that register one module at once, Dask lets only the first wait for its arrival.
+        plugins, deadline = get_worker().plugins, time.monotonic() + _ARRIVAL_SECONDS
+        while (program := plugins.get(self.program)) is None:
+            if time.monotonic() > deadline:
+                raise Error(f"this worker lacks the plugin {self.program!r}, which holds the module")
+            _stop_if_cancelled()
+            time.sleep(0.05)
         assert isinstance(program, Program)
         return program.load(self.device, self.tier)
 
@@ -71,13 +80,17 @@ def _lanes(device: Device) -> int:
     return device.compute_units * (_GPU_LANES if device.kind == "gpu" else _CPU_LANES)
 
 
+def _stop_if_cancelled() -> None:
+    """Dask cannot stop a task's thread, which a guest that never ends would hold for ever."""
+    worker = get_worker()
+    if worker.state.tasks[worker.get_current_task()].state == "cancelled":
+        raise Reschedule
+
+
 def run_chunk(order: Order, first: int, jobs: bytes) -> Report:
-    worker, module, started = get_worker(), order.module(), time.monotonic()
-    task, outcomes = worker.state.tasks[worker.get_current_task()], []
+    module, started, outcomes = order.module(), time.monotonic(), []
     with closing(module._run(Source(pickle.loads(jobs), first), order.options)) as parcels:
         for parcel in parcels:
             outcomes += parcel
-            # Dask cannot stop a task's thread, which a guest that never ends would hold for ever.
-            if task.state == "cancelled":
-                raise Reschedule
+            _stop_if_cancelled()
     return Report(pickle.dumps(outcomes), time.monotonic() - started, _lanes(module.engine.device))

@@ -1,5 +1,6 @@
 """A real cluster: two worker processes on loopback."""
 
+import asyncio
 import itertools
 import os
 import signal
@@ -7,7 +8,7 @@ import threading
 import time
 
 import pytest
-from conftest import ECHO, GUEST, OPENCL, SAMPLES, TROUBLES
+from conftest import ECHO, GUEST, OPENCL, SAMPLES, TROUBLES, python
 from distributed import Client, LocalCluster
 
 import gpuwasm
@@ -52,6 +53,45 @@ def test_failures_halt_and_unordered(client):
     assert sorted(remote, key=lambda outcome: outcome.index) == list(Module(TROUBLES).map(jobs, **options))
     halted = gpuwasm.dask.map(client, TROUBLES, jobs, halt=True, lanes=1, **options)
     assert [outcome.exit_code for outcome in halted] == [0, 3]
+
+
+def test_options_are_those_at_the_call(client):
+    env = {"N": "1"}
+    remote, local = gpuwasm.dask.map(client, ECHO, [Job()], env=env), Module(ECHO).map([Job()], env=env)
+    env["N"] = "2"
+    assert list(remote) == list(local)
+
+
+def test_unordered_needs_no_default_client(client):
+    script = f"""
+import distributed, gpuwasm
+with distributed.Client({client.scheduler.address!r}, set_as_default=False) as client:
+    outcomes = gpuwasm.dask.map(client, {str(GUEST)!r}, [gpuwasm.Job()] * 50, unordered=True)
+    print(sum(outcome.ok for outcome in outcomes))"""
+    finished = python("-c", script)
+    assert finished.stdout == "50\n", finished.stderr
+
+
+def test_an_asynchronous_client_is_refused(client):
+    async def attempt():
+        async with Client(client.scheduler.address, asynchronous=True, set_as_default=False) as other:
+            gpuwasm.dask.map(other, GUEST, [])
+
+    with pytest.raises(ValueError, match="asynchronous"):
+        asyncio.run(attempt())
+
+
+def test_a_chunk_waits_for_a_module_that_another_batch_is_still_sending(client, monkeypatch):
+    assert eventually(lambda: not running(client))
+    register = client.register_plugin
+
+    def late(*args, **options):
+        threading.Thread(
+            target=lambda: eventually(lambda: running(client)) and register(*args, **options)
+        ).start()
+
+    monkeypatch.setattr(client, "register_plugin", late)
+    assert next(gpuwasm.dask.map(client, b'(module (func (export "_start")))', [Job()])).ok
 
 
 def test_each_worker_keeps_the_one_module_that_it_was_sent(client):

@@ -26,6 +26,8 @@ def start(**options):
         (lambda: Engine("opencl:99"), DeviceError, "no device opencl:99"),
         (lambda: Engine("tpu"), ValueError, "expected auto, opencl"),
         (lambda: Engine(tier="fast"), ValueError, "tier"),
+        (lambda: Engine(threads=-1), ValueError, "threads is -1"),
+        (lambda: Module(GUEST, "sim"), TypeError, "must be a gpuwasm.Engine"),
         (lambda: start(invoke="nope"), ModuleError, '"nope"'),
         (lambda: start(dir={"/d": "missing"}), ModuleError, "missing"),
         (lambda: start(dir=["data"]), TypeError, "dir="),

@@ -1,3 +1,4 @@
+import enum
 import hashlib
 import json
 import os
@@ -8,6 +9,7 @@ import numpy
 import pandas
 import pytest
 from conftest import ECHO, GUEST, MATH, OPENCL, SAMPLES, TROUBLES, command
+from tqdm import tqdm
 
 import gpuwasm
 from gpuwasm import Job, Module
@@ -46,6 +48,16 @@ def test_a_guest_sees_its_arguments_environment_and_stdin(engine, tmp_path):
         "ü",
     ]
     assert (outcome.index, list(outcome.args)) == (5, lines[1:7])
+
+
+def test_a_member_of_an_enum_of_strings_gives_its_value():
+    mode = enum.Enum("Mode", {"FAST": "fast"}, type=str)
+    assert Job([mode.FAST]).args == ("fast",)
+
+
+def test_jobs_may_come_from_a_wrapper_whose_length_is_unknown():
+    jobs = tqdm(Job(stdin=text) for text in "ab")
+    assert [outcome.stdout for outcome in Module(GUEST).map(jobs)] == [b"a", b"b"]
 
 
 def test_stdin_takes_any_buffer_and_copies_it():

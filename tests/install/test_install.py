@@ -33,6 +33,13 @@ module = gpuwasm.Module({str(PBKDF2)!r}, gpuwasm.Engine("opencl", tier="interpre
 for outcome in module.map(gpuwasm.Job([10, "-"], stdin=word) for word in {PASSWORDS!r}):
     print(outcome.stdout.decode(), end="")
 """
+ON_DASK = f"""
+import distributed, gpuwasm
+jobs = [gpuwasm.Job([10, "-"], stdin=word) for word in {PASSWORDS!r}]
+with distributed.Client(n_workers=1, host="127.0.0.1", dashboard_address=None) as client:
+    for outcome in gpuwasm.dask.map(client, {str(PBKDF2)!r}, jobs, device="sim"):
+        print(outcome.stdout.decode(), end="")
+"""
 
 
 def run(*words, cwd, env=None, stdin=""):
@@ -166,7 +173,8 @@ def test_a_crate_uses_the_library_without_the_command_s_dependencies(crates, tmp
 
 
 def test_pip_installs_from_a_git_url(repository, tmp_path):
-    check_package(f"git+{repository.as_uri()}", tmp_path)
+    check_package(f"gpuwasm[dask] @ git+{repository.as_uri()}", tmp_path)
+    assert run(tmp_path / "venv/bin/python", "-c", ON_DASK, cwd=tmp_path).stdout == KEYS
 
 
 def test_pip_installs_the_wheel(repository, tmp_path):
