@@ -28,7 +28,7 @@ SEEDS ?= SIM=0..10000 SIM_PAGED=10000..20000 INTERPRETED=20000..30000 INTERPRETE
 ROUNDS ?= 30
 
 .PHONY: run test test-full test-slow-contiguous test-slow-interleaved test-corpus test-guests test-gpu-builds test-drivers
-.PHONY: test-python test-examples test-install bench-python lint-python
+.PHONY: test-python test-examples test-install bench-python lint-python lint-library
 .PHONY: differential differential-wasmtime fuzz plant-faults
 .PHONY: bench gpu-bundle lint golden samples corpus corpus-quick corpus-bench tools
 
@@ -61,7 +61,7 @@ $(VENV)/installed: python/requirements-dev.txt
 	touch $@
 
 # Two processes, since a driver builds one kernel at a time in each.
-test-full: test
+test-full: test lint-library
 	$(MAKE) -j2 test-slow-contiguous test-slow-interleaved test-gpu-builds
 	$(MAKE) test-corpus test-guests test-drivers test-install
 
@@ -112,7 +112,7 @@ gpu-bundle: samples corpus-bench corpus-quick
 
 bench: samples corpus-bench $(call built,esbuild) $(WITH_SIMD)
 	cargo build --release --locked
-	RUST_LIB_BACKTRACE=0 cargo run --release --locked --manifest-path bench/Cargo.toml -- $(ONLY)
+	RUST_LIB_BACKTRACE=0 cargo run --release --locked --manifest-path bench/Cargo.toml --target-dir target -- $(ONLY)
 	$(if $(ONLY),,$(MAKE) bench-python)
 
 bench-python: samples $(VENV)/installed
@@ -126,8 +126,11 @@ lint: lint-python
 	cargo fmt --all --check
 	cargo fmt --manifest-path bench/Cargo.toml --check
 	cargo clippy --workspace --all-targets --locked -- -D warnings
+	cargo clippy --manifest-path bench/Cargo.toml --target-dir target --locked -- -D warnings
+
+# The library without the command, as another crate gets it.
+lint-library:
 	cargo clippy --package gpuwasm --no-default-features --locked -- -D warnings
-	cargo clippy --manifest-path bench/Cargo.toml --locked -- -D warnings
 	RUSTDOCFLAGS='-D warnings' cargo doc --package gpuwasm --no-default-features --no-deps --locked
 
 lint-python: $(VENV)/installed

@@ -7,10 +7,10 @@ rm -rf "$bundle"
 mkdir -p "$bundle"/{lib,tests,target/release,target/samples,target/corpus}
 
 cargo build --release --locked
-cargo build --release --locked --manifest-path bench/Cargo.toml
+cargo build --release --locked --manifest-path bench/Cargo.toml --target-dir target
 suite=$(cargo test --workspace --locked --test suite --no-run 2>&1 | sed -n 's/.*Executable.*(\(.*\))$/\1/p')
 strip -o "$bundle/target/release/gpuwasm" target/release/gpuwasm
-strip -o "$bundle/bench" bench/target/release/gpuwasm-bench
+strip -o "$bundle/bench" target/release/gpuwasm-bench
 strip -o "$bundle/suite" "$suite"
 
 cp -r wasm-samples "$bundle"

@@ -75,6 +75,13 @@ const COMPILED_SHARE: &[&str] = &[
     "relaxed_dot_product",
 ];
 
+const MEMORY_FILES: &[&str] =
+    &["address", "float_memory", "load", "memory_fill", "memory_grow", "memory_redundancy", "store"];
+
+/// Hundreds of modules, each of which only returns a constant or hands one instruction to the interpreter.
+const TRIVIAL_FILES: &[&str] =
+    &["const.wast", "elem.wast", "memory_init.wast", "table_copy.wast", "table_init.wast"];
+
 fn files() -> Vec<(String, TestFile<'static>)> {
     use Proposal::*;
     let proposals =
@@ -147,10 +154,12 @@ fn compiled_contiguous() {
     whole(COMPILED);
 }
 
+/// The layouts differ only in how they reach memory, tables and the stack.
 #[test]
-#[ignore = "builds a kernel for each of hundreds of modules"]
+#[ignore = "builds a kernel for each of a hundred modules"]
 fn compiled_interleaved() {
-    whole(COMPILED_WARPS);
+    let share = [COMPILED_SHARE, MEMORY_FILES].concat();
+    run_suite(Setup { config: COMPILED_WARPS, lanes: 3, stop_everywhere: false }, Some(&share));
 }
 
 #[test]
@@ -159,10 +168,11 @@ fn in_lockstep() {
     let names: Vec<_> = files().into_iter().map(|(name, _)| name).collect();
     // SIMD is not compiled for lockstep.
     let scalar = names.iter().filter(|name| !name.contains("simd") && !name.contains("relaxed"));
+    let scalar = scalar.filter(|name| !TRIVIAL_FILES.iter().any(|trivial| name.ends_with(trivial)));
     let scalar: Vec<_> = scalar.map(|name| name.trim_end_matches(".wast")).collect();
     assert!(
         run_suite(Setup { config: LOCKSTEP, lanes: 5, stop_everywhere: false }, Some(&scalar)).passed
-            > 27_000
+            > 23_000
     );
 }
 
@@ -209,5 +219,10 @@ fn compiled_share_covers_every_instruction() {
         run_suite(Setup { config: COMPILED, lanes: 1, stop_everywhere: false }, Some(COMPILED_SHARE));
     let missing: Vec<_> = all.iter().filter(|(_, name)| !report.instructions.contains(*name)).collect();
     assert!(missing.is_empty(), "{missing:?}");
+}
+
+#[test]
+#[ignore = "slow"]
+fn compiled_share_stops_everywhere() {
     run_suite(Setup { config: COMPILED, lanes: 1, stop_everywhere: true }, Some(COMPILED_SHARE));
 }
