@@ -48,7 +48,7 @@ timeout $((budget / 2)) xargs -n 1 -P $((($(nproc) + 1) / 2)) bash -c "$prepare"
 # Every device gets the built-in check.
 step 70 $gpuwasm devices --test --device auto
 step 70 ./suite spec::interpreted
-step 90 ./suite cases::plain cases::long floats:: resume::at_every endings::each_job paged::
+step 90 ./suite --include-ignored cases:: floats:: resume::at_every endings::each_job paged::
 step 60 ./suite corpus::{zlib,bzip2_simd,lua,sqlite}::interpreted
 if command -v compute-sanitizer >/dev/null; then
   step 30 compute-sanitizer --error-exitcode 1 $gpuwasm run target/samples/json.wasm 20 --lanes 40 --device cuda --tier interpret

@@ -303,7 +303,10 @@ impl Module {
         };
         for subsection in subsections.map_while(Result::ok) {
             if let wasm::Name::Function(names) = subsection {
-                let names = names.into_iter().map_while(Result::ok);
+                // An import keeps the name that it is imported by.
+                let is_import =
+                    |index: u32| matches!(self.bodies.get(index as usize), Some(Body::Hypercall(..)));
+                let names = names.into_iter().map_while(Result::ok).filter(|naming| !is_import(naming.index));
                 self.names.extend(names.map(|naming| (naming.index, naming.name.into())));
             }
         }

@@ -50,8 +50,8 @@ impl Module {
         let is_large = |bytes: u64| bytes >= WORTH_SAVING_BYTES && share(bytes) >= 25;
         let stack = is_large(slack.stack).then(|| {
             format!(
-                "{}% of the memory lies empty below the stack pointer. If that is stack, and 64 KiB would do, \
-                 link with -Wl,-z,stack-size={page} (Rust: -C link-arg=-zstack-size={page})",
+                "{}% of the memory lies empty below the stack pointer. If that is stack and not zeroed statics, and \
+                 64 KiB would do, link with -Wl,-z,stack-size={page} (Rust: -C link-arg=-zstack-size={page})",
                 share(slack.stack)
             )
         });

@@ -25,44 +25,60 @@ fn check(config: Config, name: &str, lanes: usize) -> Stats {
     stats
 }
 
+/// The configurations that are quick to build and to run, and the others.
+const QUICK: &[Config] = &[SIM, INTERPRETED, COMPILED];
+const SLOW: &[Config] =
+    &[SIM_INTERLEAVED, SIM_PAGED, INTERPRETED_WARPS, INTERPRETED_PAGED_WARPS, COMPILED_WARPS, LOCKSTEP];
+
 #[test]
-fn plain_cases() {
+fn in_every_tier() {
+    plain_cases(&[&INTERPRETERS[..], &[COMPILED]].concat());
+    cases_with_conditions(QUICK);
+}
+
+#[test]
+#[ignore = "slow"]
+fn interleaved_and_in_lockstep() {
+    plain_cases(&[COMPILED_WARPS, LOCKSTEP]);
+    cases_with_conditions(SLOW);
+}
+
+fn plain_cases(configs: &[Config]) {
     let files = std::fs::read_dir(root().join("tests/cases")).unwrap().map(|entry| entry.unwrap().path());
     let (special, plain): (Vec<_>, Vec<_>) =
         files.partition(|path| std::fs::read_to_string(path).unwrap().contains(";; harness:"));
-    assert_eq!(special.len(), 3, "each case with conditions has a test of its own below");
+    assert_eq!(special.len(), 3, "each case with conditions has a function of its own below");
     assert!(plain.len() >= 8);
     for path in plain {
-        for config in ALL {
+        for &config in configs {
             check(config, path.file_stem().unwrap().to_str().unwrap(), 5);
         }
     }
 }
 
-#[test]
-fn long_loop_without_hypercalls() {
-    for config in ALL {
-        let stats = check(config, "long_loop_without_hypercalls", 1);
-        // No slice has more than 2^27 of fuel, however fast the device is.
-        assert!(stats.fuel > 400_000_000 && stats.launches > 2 + (stats.fuel >> 27), "{stats:?}");
+fn cases_with_conditions(configs: &[Config]) {
+    for &config in configs {
+        long_loop_without_hypercalls(config);
+        many_lanes_memory(config);
+        closed_stdout(config);
     }
 }
 
-#[test]
-fn many_lanes_memory() {
-    for config in ALL {
-        for lanes in [1, 67, 1031] {
-            check(config, "many_lanes_memory", lanes);
-        }
+fn long_loop_without_hypercalls(config: Config) {
+    let stats = check(config, "long_loop_without_hypercalls", 1);
+    // No slice has more than 2^27 of fuel, however fast the device is.
+    assert!(stats.fuel > 400_000_000 && stats.launches > 2 + (stats.fuel >> 27), "{stats:?}");
+}
+
+fn many_lanes_memory(config: Config) {
+    for lanes in [1, 67, 1031] {
+        check(config, "many_lanes_memory", lanes);
     }
 }
 
-#[test]
-fn closed_stdout() {
-    for config in ALL {
-        let mut child = gpuwasm("run tests/cases/closed_stdout.wat").args(config.flags()).spawn().unwrap();
-        child.stdout.take().unwrap().read_exact(&mut [0]).unwrap();
-        let output = child.wait_with_output().unwrap();
-        assert_eq!((output.status.code(), text(&output.stderr)), (Some(0), ""), "{config:?}");
-    }
+fn closed_stdout(config: Config) {
+    let mut child = gpuwasm("run tests/cases/closed_stdout.wat").args(config.flags()).spawn().unwrap();
+    child.stdout.take().unwrap().read_exact(&mut [0]).unwrap();
+    let output = child.wait_with_output().unwrap();
+    assert_eq!((output.status.code(), text(&output.stderr)), (Some(0), ""), "{config:?}");
 }

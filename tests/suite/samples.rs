@@ -47,8 +47,14 @@ fn check(configs: &[Config]) {
 }
 
 #[test]
-fn interpreted_and_compiled() {
-    check(&[SIM_INTERLEAVED, INTERPRETED, INTERPRETED_WARPS, COMPILED]);
+fn interpreted() {
+    check(&[SIM_INTERLEAVED, INTERPRETED, INTERPRETED_WARPS]);
+}
+
+#[test]
+#[ignore = "nine large builds"]
+fn compiled() {
+    check(&[COMPILED]);
 }
 
 #[test]

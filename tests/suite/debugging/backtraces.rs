@@ -60,7 +60,10 @@ fn ten_thousand_jobs_that_fail_at_one_place_make_one_report() {
 #[test]
 fn aborts_are_told_apart_by_their_callers() {
     let folder = Folder::new(
-        r#"(module (func $abort unreachable) (func $left (call $abort)) (func $right (call $abort))
+        r#"(module (func $abort unreachable) (func $unwrap_failed (call $abort))
+             (func $left (call $unwrap_failed)) (func $right (call $abort))
+             (func $terminate_string (drop (i32.div_u (i32.const 1) (i32.const 0))))
+             (func (export "g") (call $terminate_string))
              (func (export "f") (param i32) (if (local.get 0) (then (call $left)) (else (call $right)))))"#,
     );
     let report = folder.run("batch m.wat --invoke f ::: 1 0 1").stderr;
@@ -68,6 +71,7 @@ fn aborts_are_told_apart_by_their_callers() {
         &report,
         &["2 jobs (0, 2) trapped: unreachable, in left", "job 1 trapped: unreachable, in right"],
     );
+    assert_has(&folder.run("run m.wat --invoke g").stderr, &["by zero, in terminate_string"]);
 }
 
 #[test]

@@ -55,7 +55,7 @@ fn a_function_with_no_loop_is_charged_for_its_own_work() {
 #[test]
 fn a_flame_graph_has_the_stacks_and_names_stay_text() {
     let module = GUEST.replace("(func $heavy", &format!("(func $heavy {NASTY}"));
-    let folder = Folder::new(module.replace("(func $count", &format!("(func $count {NASTY}")));
+    let folder = Folder::new(module);
     let finished = folder.run("run m.wat --lanes 4 --invoke work 20000 --flamegraph f.svg --profile");
     let svg = folder.read("f.svg");
     assert_has(&svg, &["<title>work (", "<title>light (", r"[31m\n&lt;/text&gt;&lt;script&gt;&amp;"]);
@@ -63,9 +63,10 @@ fn a_flame_graph_has_the_stacks_and_names_stay_text() {
     assert_eq!(svg.matches("<title>").count(), 4, "all, work and its two callees");
 
     assert_eq!(folder.run("run m.wat --invoke vote --lanes 2 --trace t.json --flamegraph f.svg").code, 0);
-    assert_has(&folder.read("t.json"), &[r#""\u001b[31m\n</text><script>&\"*/;# 7":1"#]);
+    assert_has(&folder.read("t.json"), &[r#""count":1"#]);
     assert_has(&folder.read("f.svg"), &["</svg>"]);
     for flag in ["--flamegraph", "--trace"] {
+        assert_eq!(folder.run(&format!("run m.wat --invoke work 1 {flag} -")).code, 2);
         for path in ["m.wat/inside", "/dev/full"] {
             assert_eq!(
                 folder.run(&format!("run m.wat --invoke work 1 {flag} {path}")).code,
@@ -74,6 +75,24 @@ fn a_flame_graph_has_the_stacks_and_names_stay_text() {
             );
         }
     }
+}
+
+#[test]
+fn a_hypercall_has_the_name_that_it_is_imported_by() {
+    let report =
+        gpuwasm("run target/samples/words-g.wasm 1 30 --lanes 2 --verify 50 --profile --device sim").finish();
+    assert!(
+        line(&report.stderr, "hypercalls", " fd_write")[..2].iter().all(|count| *count != "0"),
+        "{report:?}"
+    );
+
+    let name = &NASTY["(@name ".len()..NASTY.len() - 1];
+    let folder = Folder::new(format!(
+        r#"(module (import "env" {name} (func $f)) (func (export "_start") (call $f)))"#
+    ));
+    let finished = folder.run("run m.wat --trap-unknown-imports --trace t.json --profile");
+    assert_has(&folder.read("t.json"), &[r#""\u001b[31m\n</text><script>&\"*/;# 7":1"#]);
+    assert!(!finished.stderr.contains('\x1b'), "{finished:?}");
 }
 
 #[test]

@@ -35,14 +35,14 @@ fn debug_covers_every_way_to_fail() {
             .clone()
     };
     assert_eq!(functions(&frames("0 --timeout 10ms")), ["spin"]);
-    assert_eq!(frames("3")[0], json!({"function": "exit", "offset": 0, "locals": [["local[0]", "3"]]}));
+    assert_eq!(frames("3")[0], json!({"function": "proc_exit", "offset": 0, "locals": [["local[0]", "3"]]}));
     // It stops within a turn of its limit, and a turn is six instructions.
     let locals = frames("0 --fuel 6000000")[0]["locals"].clone();
     let turns: i64 = locals[1][1].as_str().unwrap().parse().unwrap();
     assert!((turns - 1_000_000).abs() <= 1 && locals[2] == json!(["local[2]", "0"]), "{locals}");
     let live = folder.run("run m.wat --debug --invoke spin 3");
     assert_eq!(live.code, 3);
-    assert_has(&live.stderr, &["job 0 exited with code 3\n    0: exit\n", "code = 3  turns = 0"]);
+    assert_has(&live.stderr, &["job 0 exited with code 3\n    0: proc_exit\n", "code = 3  turns = 0"]);
 }
 
 #[test]

@@ -58,8 +58,8 @@ fn a_wrong_device_is_caught_at_its_first_difference() {
     assert!(finished.code == 1 && rows[..3].iter().all(|row| row["ok"] == true), "{finished:?}");
     let differences = [
         "it returned (0), and on sim returned (1)",
-        "its hypercall 1, exit(0), was exit(1) on sim",
-        "its hypercall 1, write(1, 0, 1, 8), passed other bytes on sim",
+        "its hypercall 1, proc_exit(0), was proc_exit(1) on sim",
+        "its hypercall 1, fd_write(1, 0, 1, 8), passed other bytes on sim",
     ];
     for (row, difference) in rows[3..].iter().zip(differences) {
         assert_eq!((&row["status"], &row["ok"]), (&"error".into(), &false.into()), "{row}");

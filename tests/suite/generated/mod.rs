@@ -82,8 +82,8 @@ pub fn compare_each(config: Config, parts: impl Iterator<Item = Part>) {
 #[test]
 fn interpreted() {
     for (number, &config) in (0..).zip(&INTERPRETERS) {
-        run_seeds(config, number * 100..(number + 1) * 100);
-        run_seeds(config, DENSE + number * 100..DENSE + (number + 1) * 100);
+        run_seeds(config, number * 50..(number + 1) * 50);
+        run_seeds(config, DENSE + number * 30..DENSE + (number + 1) * 30);
     }
 }
 

@@ -145,6 +145,12 @@ impl Maze {
             ),
             18 => self.rarity(local),
             19 => format!("(local.set 2 (i32.add (local.get 2) (i32.and {} (i32.const 12))))", self.value(0)),
+            20 if may_nest => {
+                format!(
+                    "(block {} (block (br 1)) (call_indirect (type $t) (local.get 0) (local.get 1) (i32.const 0)) (drop) (drop))",
+                    self.rarity(local)
+                )
+            }
             _ => format!("(local.set {local} {})", self.value(2)),
         }
     }
@@ -158,11 +164,12 @@ impl Maze {
         (self.loops, self.labels) = (self.loops + 1, self.labels + 1);
         let body = self.block();
         (self.loops, self.labels) = (self.loops - 1, self.labels - 1);
+        let last = ["", "", "(nop)"][self.random.usize(..3)];
         format!(
             "(local.set $c{counter} (i32.const 0))
              (block (loop
                (br_if 1 (i32.gt_u (local.tee $c{counter} (i32.add (local.get $c{counter}) (i32.const 1))) (i32.const 6)))
-               {body} (br_if 0 {goes_on})))"
+               {body} (br_if 0 {goes_on}) {last}))"
         )
     }
 

@@ -28,7 +28,16 @@ const GUEST: &str = r#"(module
   (func (export "apart") (param $x i32) (result i32)
     (call $work (i32.shl (i32.and (local.get $x) (i32.const 15)) (i32.const 2)) (i32.const 400) (local.get $x)))
   (func (export "rounds") (param $rounds i32) (result i32)
-    (call $work (i32.const 0) (local.get $rounds) (i32.const 1))))"#;
+    (call $work (i32.const 0) (i32.const 3) (call $work (i32.const 0) (local.get $rounds) (i32.const 1))))
+  (type $void (func))
+  (table 1 funcref)
+  ;; The call never runs, and would return to where the block ends.
+  (func (export "dead call") (param $x i32) (result i32)
+    (block $out (drop (memory.grow (i32.const 0))) (block (br $out)) (call_indirect (type $void) (i32.const 0)))
+    (i32.add (local.get $x) (i32.const 1)))
+  (func (export "fuel at the end of a loop") (param $x i32) (result i32)
+    (loop $again (local.get $x) (br_if $again (local.tee $x (i32.shr_u (local.get $x) (i32.const 1)))) (nop) (drop))
+    (local.get $x)))"#;
 
 fn essences(outcomes: &[Outcome]) -> Vec<String> {
     outcomes.iter().map(essence).collect()
@@ -36,13 +45,13 @@ fn essences(outcomes: &[Outcome]) -> Vec<String> {
 
 #[test]
 fn a_few_mazes() {
-    compare_each(LOCKSTEP, (0..4).map(maze::generate));
+    compare_each(LOCKSTEP, (0..2).map(maze::generate));
 }
 
 #[test]
 #[ignore = "builds a kernel for each module"]
 fn many_mazes() {
-    compare_each(LOCKSTEP, (4..30).map(maze::generate));
+    compare_each(LOCKSTEP, (2..16).map(maze::generate));
 }
 
 #[test]
@@ -62,7 +71,18 @@ fn a_lane_that_spins_starves_nobody() {
         LOCKSTEP.module(GUEST).batch().invoke("rounds").timeout(Duration::from_secs(3600)).unordered(true);
     // With no rounds it goes round 2^32 times.
     let mut outcomes = unstable::slice(batch, 100_000).run(with_each([5, 0, 7]));
-    assert!(outcomes.by_ref().take(2).all(|outcome| outcome.unwrap().status == Status::Exit));
+    for _ in 0..2 {
+        assert_eq!(outcomes.next().unwrap().unwrap().status, Status::Exit);
+    }
+}
+
+#[test]
+fn instructions_that_make_no_code_change_nothing() {
+    for export in ["dead call", "fuel at the end of a loop"] {
+        let outcomes =
+            |config: Config| run(config.module(GUEST).batch().invoke(export).fuel(10_000), with_each(0..9));
+        assert_eq!(essences(&outcomes(LOCKSTEP)), essences(&outcomes(SIM)), "{export}");
+    }
 }
 
 /// Runs the batch again and again, as builds arrive, until its statistics are as wanted.

@@ -128,7 +128,6 @@ fn whole(config: Config) {
 #[test]
 fn on_the_simulator() {
     whole(SIM);
-    whole(SIM_INTERLEAVED);
     whole(SIM_PAGED);
 }
 
@@ -145,6 +144,7 @@ fn interpreted_interleaved() {
 #[test]
 #[ignore = "slow"]
 fn interpreted_interleaved_and_paged() {
+    whole(SIM_INTERLEAVED);
     whole(INTERPRETED_PAGED_WARPS);
 }
 

@@ -79,13 +79,13 @@ impl Program {
             let detour = result.code.len() as u32 - function.entry;
             let plan =
                 write::Plan { hot, function, calls, resume: &resume, steps: &steps, uniform: &uniform };
-            write::function(out, self, plan, misses, detour)?;
+            let arrivals = write::function(out, self, plan, misses, detour)?;
 
             result.code.extend_from_slice(self.function_code(calls.function));
             let (link, results) = (function.ir.signature.link_slot(), &function.ir.signature.results);
             let enter = Instruction { a: link, x: number, ..control(Control::Compiled) };
             result.code[function.entry as usize] = enter;
-            for pc in resume.pcs() {
+            for pc in arrivals {
                 result.code[pc as usize] =
                     with_32(Instruction { y: pc, ..enter }, steps.position_of(pc).into());
             }

@@ -110,8 +110,11 @@ impl Steps {
                 }
                 Kind::End(_) => steps.close(position),
                 // The lanes that stay in a loop are the many, so it is the others that wait.
+                // That jump would skip any fuel that is due between here and the loop's end.
                 Kind::BrIf { condition, when, label }
-                    if ir.labels[label.index()].is_loop && is_last_of(label) =>
+                    if ir.labels[label.index()].is_loop
+                        && is_last_of(label)
+                        && ir.body[position + 1].pending == inst.pending =>
                 {
                     let exit = steps.joins[targets[&label]].parent.expect("a loop has an exit");
                     steps.push(Step::Branch { condition: Some((condition, !when)), to: exit }, position);

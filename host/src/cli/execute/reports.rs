@@ -1,12 +1,13 @@
 //! What is told of a whole run at its end: failures, statistics and the profile.
 
 use crate::cli::args::Options;
+use crate::cli::exit::Usage;
 use crate::cli::links::Writable;
 use crate::cli::output::{Sink, rerun};
 use crate::cli::own_files::{OwnFiles, create_folder_of, is_stream};
-use crate::cli::profile;
 use crate::cli::terminal::say;
-use anyhow::{Context, Result};
+use crate::cli::{is_standard_stream, profile};
+use anyhow::{Context, Result, ensure};
 use gpuwasm::{Profile, Stats};
 use std::fs::File;
 use std::io::Write;
@@ -67,6 +68,7 @@ impl Reports {
 }
 
 fn open(path: &Path) -> Result<File> {
+    ensure!(!is_standard_stream(path), Usage("a report needs a file, not `-`; use /dev/stdout".into()));
     create_folder_of(path)?;
     let file = File::options().append(true).create(true).open(path);
     file.with_context(|| format!("cannot create {}", path.display()))

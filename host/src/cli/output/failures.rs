@@ -13,8 +13,19 @@ const MAX_RANGES: usize = 8;
 /// Jobs end out of order, so more of both are remembered.
 const MAX_REMEMBERED: usize = 512;
 /// Parts of the names of the functions that a failed assertion or a panic goes through to its trap.
-const ABORTING: [&str; 6] =
-    ["abort", "panic", "assert", "terminate", "rust_begin_unwind", "_end_short_backtrace"];
+const ABORTING: &[&str] = &[
+    "abort",
+    "panic",
+    "assert",
+    "terminate",
+    "rust_begin_unwind",
+    "_end_short_backtrace",
+    "unwrap_failed",
+    "expect_failed",
+    "core::slice::index::",
+    "slice_error_fail",
+    "len_mismatch_fail",
+];
 
 #[derive(Default)]
 struct Jobs {
@@ -145,11 +156,12 @@ impl Jobs {
 }
 
 /// Where a trap happened. All aborts end at one instruction, so theirs is the place that called for it.
-fn culprit(frames: &[Frame]) -> Option<String> {
+fn culprit(kind: &str, frames: &[Frame]) -> Option<String> {
     let mut calls = frames.iter().filter(|frame| !frame.inlined);
     let innermost = calls.clone().next()?;
-    let frame =
-        calls.find(|frame| !ABORTING.iter().any(|part| frame.function.contains(part))).unwrap_or(innermost);
+    let aborts =
+        |frame: &Frame| kind == "unreachable" && ABORTING.iter().any(|part| frame.function.contains(part));
+    let frame = calls.find(|frame| !aborts(frame)).unwrap_or(innermost);
     let offset = if frame.offset == 0 { String::new() } else { format!(" at {:#x}", frame.offset) };
     Some(format!("{}{offset}", frame.function.escape_debug()))
 }
@@ -158,7 +170,7 @@ fn culprit(frames: &[Frame]) -> Option<String> {
 fn cause<'a>(ending: &'a Ending) -> (String, &'a str) {
     let what = match (ending.exit_code, &ending.trap, &ending.message) {
         (Some(code), ..) => format!("exited with code {code}"),
-        (_, Some(trap), _) => match culprit(&trap.frames) {
+        (_, Some(trap), _) => match culprit(&trap.kind, &trap.frames) {
             Some(place) => format!("trapped: {}, in {place}", trap.kind),
             None => format!("trapped: {}, while the instance was made", trap.kind),
         },

@@ -39,17 +39,30 @@ struct Writer<'a> {
     detour: String,
     /// The step that is being written.
     step: usize,
+    /// The resume points that have a hop. Those in dead code have none.
+    arrivals: Vec<u32>,
 }
 
+/// Gives the resume points at which it can be entered.
 pub(super) fn function(
     out: &mut String,
     program: &Program,
     plan: Plan,
     misses: &Misses,
     detour: u32,
-) -> Result {
+) -> std::result::Result<Vec<u32>, std::fmt::Error> {
     let (bounds, detour) = (bounds::Plan::new(plan.function), format!("DETOUR | {detour}"));
-    let mut writer = Writer { out, program, plan, misses, bounds, checked: HashMap::new(), detour, step: 0 };
+    let mut writer = Writer {
+        out,
+        program,
+        plan,
+        misses,
+        bounds,
+        checked: HashMap::new(),
+        detour,
+        step: 0,
+        arrivals: Vec::new(),
+    };
     writer.prologue()?;
     for (number, (step, _)) in plan.steps.list.iter().enumerate() {
         writer.step = number;
@@ -62,6 +75,7 @@ pub(super) fn function(
     }
     writer.line("return exit_with(value, fuel, mask);")?;
     writer.chain()?;
+    let arrivals = writer.arrivals;
     writeln!(out, "  EPILOGUE\n}}")?;
     if plan.calls.inlined {
         let (index, params) = (plan.function.ir.index, plan.function.ir.params());
@@ -69,7 +83,7 @@ pub(super) fn function(
         writeln!(out, "NOINLINE Exit function_{index}{} {{", parameter_list(params))?;
         writeln!(out, "  return inline_{index}(warp, mask, fuel, sp, resume, fence{args});\n}}")?;
     }
-    Ok(())
+    Ok(arrivals)
 }
 
 fn parameter_list(params: &[Var]) -> String {

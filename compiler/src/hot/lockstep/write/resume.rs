@@ -32,6 +32,7 @@ impl Writer<'_> {
             return Ok(());
         }
         if let Some(pc) = hop.arrives {
+            self.arrivals.push(pc);
             let restores = self.restores(hop, step, function.flow.live_before(hop.position));
             line!(self, "  case {pc}: {restores}ARRIVE({}) goto {label};", steps.position_of(pc))?;
         }
