@@ -111,7 +111,7 @@ gpu-bundle: samples corpus-bench corpus-quick
 	scripts/gpu-bundle.sh target/gpu-bundle
 
 bench: samples corpus-bench $(call built,esbuild) $(WITH_SIMD)
-	cargo build --release --locked
+	cargo build --release --locked --package gpuwasm
 	RUST_LIB_BACKTRACE=0 cargo run --release --locked --manifest-path bench/Cargo.toml --target-dir target -- $(ONLY)
 	$(if $(ONLY),,$(MAKE) bench-python)
 

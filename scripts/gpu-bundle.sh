@@ -6,7 +6,7 @@ bundle=$1
 rm -rf "$bundle"
 mkdir -p "$bundle"/{lib,tests,target/release,target/samples,target/corpus}
 
-cargo build --release --locked
+cargo build --release --locked --package gpuwasm
 cargo build --release --locked --manifest-path bench/Cargo.toml --target-dir target
 suite=$(cargo test --workspace --locked --test suite --no-run 2>&1 | sed -n 's/.*Executable.*(\(.*\))$/\1/p')
 strip -o "$bundle/target/release/gpuwasm" target/release/gpuwasm

@@ -7,8 +7,8 @@ use crate::{engine, gpuwasm, timed};
 use anyhow::{Result, ensure};
 use gpuwasm::{Caller, Module, Tier, Value};
 use std::io::{BufWriter, Write};
-use std::process::Stdio;
-use wait4::Wait4;
+use std::process::{Command, Stdio};
+use std::time::Duration;
 
 /// Trial division takes longer over this prime than over a million small numbers together.
 const SLOW_NUMBER: u64 = (1 << 61) - 1;
@@ -58,12 +58,25 @@ fn batch(workload: &Workload, first: u64, jobs: u64) -> Result<(f64, f64)> {
         let mut command = gpuwasm("batch");
         command.arg(&workload.path).arg("--stdin-lines").arg(lines.path());
         command.stdin(Stdio::null()).stdout(std::fs::File::create(&output)?);
-        let (ended, seconds) = timed(|| Ok(command.spawn()?.wait4()?))?;
+        let (bytes, seconds) = timed(|| peak_bytes(&mut command))?;
         let printed = std::fs::read_to_string(&output)?.lines().count() as u64;
-        ensure!(ended.status.success() && printed == jobs, "{command:?} failed");
-        best = if seconds < best.0 { (seconds, ended.rusage.maxrss as f64) } else { best };
+        ensure!(printed == jobs, "{command:?} printed {printed} lines");
+        best = if seconds < best.0 { (seconds, bytes) } else { best };
     }
     Ok(best)
+}
+
+/// Runs it to its end. What `wait4` gives would be no less than the peak of this process.
+fn peak_bytes(command: &mut Command) -> Result<f64> {
+    let (mut child, mut kib) = (command.spawn()?, 0.0);
+    while child.try_wait()?.is_none() {
+        let status = std::fs::read_to_string(format!("/proc/{}/status", child.id()))?;
+        let peak = status.split_once("VmHWM:").and_then(|(_, rest)| rest.split_whitespace().next());
+        kib = peak.map_or(Ok(kib), str::parse)?;
+        std::thread::sleep(Duration::from_millis(5));
+    }
+    ensure!(child.wait()?.success(), "{command:?} failed");
+    Ok(kib * 1024.0)
 }
 
 fn hypercalls() -> Result<()> {

@@ -2,7 +2,7 @@
 //! of their throughput. Run it from the repository's root, with `make bench`.
 //!
 //! Its arguments name samples or programs, or give the paths of other modules; `tables`, `uniform`,
-//! `start-up` and `batches` name parts of the whole, which is what it does with none. `--sweep`
+//! `programs`, `start-up` and `batches` name parts of the whole, which is what it does with none. `--sweep`
 //! before guests measures what matters on a GPU instead, and `--warm` only builds for that.
 
 mod batches;
@@ -45,6 +45,7 @@ fn main() -> Result<()> {
         ["batches"] => batches::report(),
         ["tables"] => tables(cores),
         ["uniform"] => table("Uniform", &UNIFORM).map(drop),
+        ["programs"] => table("Programs", &PROGRAMS).map(drop),
         ref names => table("Guest", names).map(drop),
     }
 }

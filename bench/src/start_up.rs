@@ -12,9 +12,11 @@ pub fn report() -> Result<()> {
     let hello = Workload::new("hello")?;
     let seconds = median(11, || first_output(gpuwasm("run").args(["--lanes", "16"]), &hello))?;
     println!("`gpuwasm run hello.wasm --lanes 16`, warm: {:.0} ms", seconds * 1e3);
-    let cache = tempfile::tempdir()?;
+    let (cache, drivers_cache) = (tempfile::tempdir()?, tempfile::tempdir()?);
     let run = |tier, workload: &Workload| {
-        first_output(gpuwasm("run").args(["--tier", tier]).env("GPUWASM_CACHE_DIR", cache.path()), workload)
+        let mut command = gpuwasm("run");
+        command.env("GPUWASM_CACHE_DIR", cache.path()).env("POCL_CACHE_DIR", drivers_cache.path());
+        first_output(command.args(["--tier", tier]), workload)
     };
     println!("The same with an empty cache: {:.1} s", run("interpret", &hello)?);
     let kept = entries(cache.path())?;

@@ -46,6 +46,8 @@ typedef f32 MAY_ALIAS f32_in_slot;
 typedef f64 MAY_ALIAS f64_in_slot;
 #define SAVE(T, slot) FRAME(slot) = T##_bits(T##_##slot);
 #define RESTORE(T, slot) T##_##slot = IN_FRAME(T, slot);
+/* Changes nothing, but the optimiser cannot tell. */
+#define RESTORE_FRAME { volatile u32 same = sp; sp = same; frame = &SLOT(vm->stack, sp); }
 
 #define LEAVE_AT(next) { pc = (next); goto leave; }
 #define TRAP_AT(site, code) { pc = site; trap_code = (code); goto trapped; }

@@ -4,11 +4,15 @@
 //! optimise badly. So a lane hops: from the top to the header of the outermost loop around its
 //! point, from there to the next header, and so on. Each hop restores the variables that are live
 //! where it lands, but for those that an earlier hop restored and the loop never assigns. To the
-//! optimiser those stay invariant.
+//! optimiser those stay invariant. In a large loop nothing does: the optimiser would work out every
+//! address that is made of invariants ahead of the loop, and each lane that comes back would pay for all.
 
 use super::{Hot, calls};
 use crate::ir::{Kind, Label, Var};
 use std::collections::{BTreeSet, HashMap, HashSet};
+
+/// In instructions of the IR.
+const LARGE_LOOP: usize = 500;
 
 #[derive(Clone, Copy)]
 pub(super) enum Landing {
@@ -26,6 +30,8 @@ pub(super) struct Hop {
     /// The resume points that further hops lead to.
     pub passes: Vec<u32>,
     pub restores: Vec<Var>,
+    /// Whether it starts at the header of a large loop.
+    pub is_in_large_loop: bool,
 }
 
 pub(super) struct Plan {
@@ -45,6 +51,7 @@ impl Plan {
             arrives,
             passes,
             restores: function.flow.live_before(position).collect(),
+            is_in_large_loop: false,
         };
         for (position, inst) in function.ir.body.iter().enumerate() {
             let pc = function.pcs[position];
@@ -61,7 +68,10 @@ impl Plan {
                     let header = function.ir.labels[label.index()].position;
                     let (arrives, mut inner) = open.pop().expect("the loop was opened");
                     let kept: BTreeSet<_> = function.flow.invariant(&function.ir, header..position);
-                    inner.iter_mut().for_each(|hop| hop.restores.retain(|var| !kept.contains(var)));
+                    for hop in &mut inner {
+                        hop.is_in_large_loop = position - header > LARGE_LOOP;
+                        hop.restores.retain(|var| hop.is_in_large_loop || !kept.contains(var));
+                    }
                     let passes = points(&inner).collect();
                     hops.insert(Some(label), inner);
                     hop(Landing::Header(label), arrives, passes, header)

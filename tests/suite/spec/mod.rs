@@ -79,8 +79,10 @@ const MEMORY_FILES: &[&str] =
     &["address", "float_memory", "load", "memory_fill", "memory_grow", "memory_redundancy", "store"];
 
 /// Hundreds of modules, each of which only returns a constant or hands one instruction to the interpreter.
-const TRIVIAL_FILES: &[&str] =
-    &["const.wast", "elem.wast", "memory_init.wast", "table_copy.wast", "table_init.wast"];
+fn is_trivial(name: &str) -> bool {
+    ["const", "simd_const", "elem", "extended-const/elem", "memory_init", "table_copy", "table_init"]
+        .contains(&name)
+}
 
 fn files() -> Vec<(String, TestFile<'static>)> {
     use Proposal::*;
@@ -121,6 +123,14 @@ fn run_suite(setup: Setup, only: Option<&[&str]>) -> Report {
     report
 }
 
+/// How many directives pass in the files that are wanted.
+fn chosen(config: Config, lanes: usize, wanted: impl Fn(&str) -> bool) -> usize {
+    let files = files();
+    let names: Vec<_> =
+        files.iter().map(|(name, _)| name.trim_end_matches(".wast")).filter(|name| wanted(name)).collect();
+    run_suite(Setup { config, lanes, stop_everywhere: false }, Some(&names)).passed
+}
+
 fn whole(config: Config) {
     assert!(run_suite(Setup { config, lanes: 3, stop_everywhere: false }, None).passed > 54_000);
 }
@@ -151,7 +161,13 @@ fn interpreted_interleaved_and_paged() {
 #[test]
 #[ignore = "builds a kernel for each of hundreds of modules"]
 fn compiled_contiguous() {
-    whole(COMPILED);
+    assert!(chosen(COMPILED, 3, |name| !is_trivial(name)) > 50_000);
+}
+
+#[test]
+#[ignore = "builds a kernel for each of hundreds of modules"]
+fn compiled_trivial_modules() {
+    assert!(chosen(COMPILED, 3, is_trivial) > 3_000);
 }
 
 /// The layouts differ only in how they reach memory, tables and the stack.
@@ -165,15 +181,9 @@ fn compiled_interleaved() {
 #[test]
 #[ignore = "builds a kernel for each of hundreds of modules"]
 fn in_lockstep() {
-    let names: Vec<_> = files().into_iter().map(|(name, _)| name).collect();
     // SIMD is not compiled for lockstep.
-    let scalar = names.iter().filter(|name| !name.contains("simd") && !name.contains("relaxed"));
-    let scalar = scalar.filter(|name| !TRIVIAL_FILES.iter().any(|trivial| name.ends_with(trivial)));
-    let scalar: Vec<_> = scalar.map(|name| name.trim_end_matches(".wast")).collect();
-    assert!(
-        run_suite(Setup { config: LOCKSTEP, lanes: 5, stop_everywhere: false }, Some(&scalar)).passed
-            > 23_000
-    );
+    let is_scalar = |name: &str| !name.contains("simd") && !name.contains("relaxed");
+    assert!(chosen(LOCKSTEP, 5, |name| is_scalar(name) && !is_trivial(name)) > 23_000);
 }
 
 #[test]

@@ -118,7 +118,8 @@ impl Writer<'_> {
         for hop in hops {
             let arrives: String = hop.arrives.iter().map(|pc| format!("case {pc}: resume = 0; ")).collect();
             let passes: String = hop.passes.iter().map(|pc| format!("case {pc}: ")).collect();
-            let restores = each("RESTORE", hop.restores.iter().copied());
+            let frame = if hop.is_in_large_loop { "RESTORE_FRAME " } else { "" };
+            let restores = format!("{frame}{}", each("RESTORE", hop.restores.iter().copied()));
             match hop.landing {
                 Landing::Header(label) => line!(self, "  {arrives}{passes}{restores}goto {label}_start;")?,
                 Landing::Return(pc) => line!(self, "  {arrives}{restores}goto R{pc};")?,
