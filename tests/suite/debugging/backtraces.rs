@@ -2,13 +2,17 @@ use super::*;
 use gpuwasm::Job;
 use serde_json::json;
 
+/// The guest imports a barrier, so in one block the first job to fail would cancel the others.
 #[test]
 fn a_backtrace_is_the_same_everywhere() {
     let folder = Folder::new(GUEST);
     let traces = |config| {
         ["2 7", "500 7", "100000 7 --max-stack 64KiB"].map(|args| {
             let rows =
-                rows(&folder.on(config, &format!("run m.wat --lanes 3 --results - --invoke descend {args}")));
+                rows(&folder.on(
+                    config,
+                    &format!("run m.wat --lanes 3 --block 1 --results - --invoke descend {args}"),
+                ));
             assert!(rows.iter().all(|row| row["trap"] == rows[0]["trap"]), "{config:?}");
             (rows[0]["trap"].clone(), rows[0]["frames_omitted"] == true)
         })
@@ -47,7 +51,7 @@ fn frames_larger_than_one_read_are_followed() {
 
 #[test]
 fn ten_thousand_jobs_that_fail_at_one_place_make_one_report() {
-    let report = Folder::new(GUEST).run("run m.wat --lanes 10000 --invoke descend 3 7").stderr;
+    let report = Folder::new(GUEST).run("run m.wat --lanes 10000 --block 1 --invoke descend 3 7").stderr;
     let plain: Vec<_> = report.lines().map(|line| line.split(" at 0x").next().unwrap()).take(6).collect();
     let header = "gpuwasm: 10000 jobs (0-9999) trapped: integer divide by zero, in divide";
     assert_eq!(
