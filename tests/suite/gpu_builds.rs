@@ -84,16 +84,21 @@ fn oclgrind_finds_nothing() {
     std::fs::write(dir.path().join("oclgrind.icd"), "/usr/lib/oclgrind/liboclgrind-rt-icd.so").unwrap();
     // Oclgrind takes even what a kernel has just written for uninitialised if the buffer replaced a
     // smaller one. With a large table from the start, and an even parameter, nothing is replaced.
+    // It thinks the same of the zeroes that a CPU's buffers start with, so the guest fills all that
+    // it copies. A paged heap's map is such zeroes, and is checked for the other faults alone.
     let mixed = dir.path().join("mixed.wat");
-    std::fs::write(&mixed, text(&guest("mixed")).replace("(table $steps 3 ", "(table $steps 3000 ")).unwrap();
-    let checks =
-        ["OCLGRIND_DATA_RACES", "OCLGRIND_UNINITIALIZED", "OCLGRIND_CHECK_API"].map(|name| (name, "1"));
+    let source = text(&guest("mixed")).replace("(table $steps 3 ", "(table $steps 3000 ");
+    let source =
+        source.replace("101) (local.get $seed) (i32.const 9000)", "99) (local.get $seed) (i32.const 11000)");
+    std::fs::write(&mixed, source).unwrap();
     for config in [INTERPRETED, INTERPRETED_WARPS, COMPILED, COMPILED_WARPS, INTERPRETED_PAGED_WARPS] {
+        let uninitialised = (config != INTERPRETED_PAGED_WARPS).then_some("OCLGRIND_UNINITIALIZED");
+        let checks = || ["OCLGRIND_DATA_RACES", "OCLGRIND_CHECK_API"].into_iter().chain(uninitialised);
         for words in [&format!("{} --invoke mix 4", mixed.display()), "wasm-samples/hello.wat --lanes 3"] {
             let mut command = gpuwasm(&format!("run {words} --stats-json /dev/stdout"));
             command
                 .args(config.flags())
-                .envs(checks)
+                .envs(checks().map(|name| (name, "1")))
                 .env("OCLGRIND_BUILD_OPTIONS", "-cl-opt-disable -DNEVER_INLINE");
             let finished =
                 command.env("OCL_ICD_VENDORS", dir.path()).env("GPUWASM_CACHE_DIR", dir.path()).finish();
