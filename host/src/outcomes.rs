@@ -95,7 +95,7 @@ impl Iterator for Outcomes<'_> {
         loop {
             match self.reorder.pop() {
                 Some(Err(error)) => {
-                    (self.reorder, self.ended) = (Reorder::new(false), true);
+                    (self.reorder, self.failure, self.ended) = (Reorder::new(false), None, true);
                     return Some(Err(error));
                 }
                 Some(outcome) => return Some(outcome),

@@ -14,10 +14,16 @@ Parcels: TypeAlias = Generator[list["Outcome"], None, Stats | None]
 
 @dataclass(frozen=True, slots=True)
 class Frame:
-    """A place in a guest's code. `offset` is that of the instruction in the binary module."""
+    """A place in a guest's code. `offset` is that of the instruction in the binary module.
+
+    `file` and `line` come from DWARF. A frame that is `inlined` shares the offset of the next.
+    """
 
     function: str
     offset: int
+    file: str | None
+    line: int | None
+    inlined: bool
 
 
 @dataclass(frozen=True, slots=True)

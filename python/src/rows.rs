@@ -34,7 +34,7 @@ pub fn outcome<'py>(py: Python<'py>, outcome: Outcome) -> PyResult<Bound<'py, Py
     let Outcome {
         index, status, exit_code, stdout, stderr, message, fuel, seconds, memory_limit_hit, ..
     } = outcome;
-    let frame = |frame: Frame| (frame.function, frame.offset);
+    let frame = |frame: Frame| (frame.function, frame.offset, frame.file, frame.line, frame.inlined);
     let trap = outcome
         .trap
         .map(|trap| (trap.kind, trap.address, trap.frames.into_iter().map(frame).collect::<Vec<_>>()));

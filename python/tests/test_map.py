@@ -85,6 +85,13 @@ def test_every_ending_is_an_outcome(engine):
     assert '"x"' in outcomes[6].message and "surrogates" in outcomes[7].message
 
 
+def test_frames_have_the_files_and_lines_of_dwarf():
+    trap = next(Module(SAMPLES / "speed-g.wasm").map([Job([5, "9:30", "9:30"])])).trap
+    places = [(frame.function, frame.line, frame.inlined) for frame in trap.frames[:2]]
+    assert places == [("per_hour", 13, True), ("speed", 16, False)]
+    assert trap.frames[0].file.endswith("speed.c")
+
+
 def test_limits_reach_the_jobs():
     def run(name, *args, **options):
         return next(Module(TROUBLES).map([Job(args)], invoke=name, **options))

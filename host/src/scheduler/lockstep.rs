@@ -61,7 +61,7 @@ impl Scheduler {
     /// Times a launch that ended at `completion`, and sends off the jobs of a lockstep group that does badly.
     pub(super) fn judge(&mut self, number: usize, group: &mut Group, report: &Report, completion: Instant) {
         let Some(referee) = &mut self.referee else { return };
-        let (shape, cores) = (group.shape(), self.batch.module.0.engine.device().compute_units);
+        let (shape, cores) = (group.shape(), self.batch.engine().device().compute_units);
         // The driver's time for a launch includes its wait for the other group's.
         let begun = referee.launched[number].max(std::mem::replace(&mut referee.last_completion, completion));
         let alone = completion.saturating_duration_since(begun).as_secs_f64() * f64::from(cores);

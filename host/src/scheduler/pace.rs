@@ -28,7 +28,7 @@ pub(super) struct Pace {
 
 impl Pace {
     pub fn new(batch: &Batch) -> Self {
-        let (engine, is_fixed) = (&batch.module.0.engine, batch.inspection.has_fixed_order());
+        let (engine, is_fixed) = (batch.engine(), batch.inspection.has_fixed_order());
         Self {
             work: if engine.0.target.work_sizes().1 == 1 { 16e6 } else { 2e5 },
             cores: (engine.device().kind != DeviceKind::Gpu && !is_fixed)

@@ -61,7 +61,7 @@ pub(super) struct Demand {
 
 impl Shape {
     pub fn for_new(batch: &Batch, demand: Demand) -> Self {
-        let engine = &batch.module.0.engine;
+        let engine = batch.engine();
         let on_gpu = engine.device().kind == DeviceKind::Gpu;
         let mut capacity = demand.needs;
         let initial = capacity[SPACE_HEAP as usize] / u64::from(PAGE_BYTES);
@@ -87,7 +87,7 @@ impl Shape {
 
     /// For jobs that have left their lanes, which never share a pool. They may well grow again.
     pub fn for_evicted(batch: &Batch, needs: [u64; 3], jobs: usize) -> Self {
-        let flat = Target { paged: false, ..batch.module.0.engine.0.target };
+        let flat = Target { paged: false, ..batch.engine().0.target };
         let tight = Self::one_row(flat, needs, 0);
         let capacity = tight.next_capacity(batch, tight.capacity.map(|bytes| bytes + u64::from(bytes > 0)));
         Self { narrowed: true, ..Self::one_row(flat, capacity, 0) }.fitted(batch, jobs)
@@ -108,7 +108,7 @@ impl Shape {
     /// interleave a whole warp of them lie contiguously instead.
     fn fitted(mut self, batch: &Batch, lanes: usize) -> Self {
         if self.affordable(batch) == 0 {
-            let target = target(batch.module.0.engine.device().kind, Layout::Contiguous);
+            let target = target(batch.engine().device().kind, Layout::Contiguous);
             self = Self { target, lanes: 1, frames: 0, ..self };
         }
         // A pool must have room to grow.
@@ -118,7 +118,7 @@ impl Shape {
     }
 
     fn useful_lanes(&self, batch: &Batch) -> usize {
-        let device = batch.module.0.engine.device();
+        let device = batch.engine().device();
         let per_unit = match device.kind {
             _ if holds_all(batch) => return u32::MAX as usize,
             DeviceKind::Gpu => GPU_LANES_PER_UNIT,
@@ -137,7 +137,7 @@ impl Shape {
 
     /// How many of its lanes take jobs now. Until a job has ended, nobody knows how large they get.
     pub fn open_lanes(&self, batch: &Batch, habits: Option<Habits>) -> usize {
-        let device = batch.module.0.engine.device();
+        let device = batch.engine().device();
         let is_cautious = habits.is_none() && device.kind != DeviceKind::Gpu && !holds_all(batch);
         let most = if is_cautious {
             (u64::from(device.compute_units) * CPU_FIRST_LANES_PER_CORE) as usize
@@ -149,7 +149,7 @@ impl Shape {
 
     /// Whether a group that is empty should be made anew, now that more is known of its jobs.
     pub fn is_outdated(&self, batch: &Batch, habits: Option<Habits>) -> bool {
-        let is_chosen = batch.module.0.engine.device().kind != DeviceKind::Gpu && !holds_all(batch);
+        let is_chosen = batch.engine().device().kind != DeviceKind::Gpu && !holds_all(batch);
         is_chosen && !self.narrowed && habits.is_some_and(|habits| habits.is_brisk() != self.brisk)
     }
 
@@ -193,7 +193,7 @@ impl Shape {
     pub fn next_capacity(&self, batch: &Batch, needs: [u64; 3]) -> [u64; 3] {
         let limits =
             [u64::from(batch.max_pages()) * u64::from(PAGE_BYTES), batch.max_stack_bytes(), u64::MAX];
-        let allocation = batch.module.0.engine.device().max_allocation / GRAIN * GRAIN;
+        let allocation = batch.engine().device().max_allocation / GRAIN * GRAIN;
         std::array::from_fn(|space| match self.capacity[space] {
             capacity if capacity >= needs[space] => capacity,
             capacity => {
@@ -227,7 +227,7 @@ impl Shape {
         if rows > 0 {
             return Some(Self { lanes: rows * row, frames: rows as u32 * self.frames_per_row(), ..*self });
         }
-        let least = Self::one_row(target(batch.module.0.engine.device().kind, Layout::Contiguous), needs, 0);
+        let least = Self::one_row(target(batch.engine().device().kind, Layout::Contiguous), needs, 0);
         (least.bytes() < self.bytes()).then_some(Self {
             narrowed: self.narrowed,
             brisk: self.brisk,
@@ -239,13 +239,13 @@ impl Shape {
 
 /// Whether every job that fits is resident, however few would keep the device busy.
 fn holds_all(batch: &Batch) -> bool {
-    batch.warm || batch.module.has_barrier() || batch.module.0.engine.0.layout == Layout::Paged
+    batch.warm || batch.module.has_barrier() || batch.engine().0.layout == Layout::Paged
 }
 
 /// The device memory that a group of several lanes may take. It must leave room for the other
 /// group, and for its own old buffer while it is widened.
 fn budget(batch: &Batch) -> u64 {
-    let DeviceInfo { kind, memory, max_allocation, compute_units, .. } = *batch.module.0.engine.device();
+    let DeviceInfo { kind, memory, max_allocation, compute_units, .. } = *batch.engine().device();
     let share = match kind {
         _ if kind == DeviceKind::Gpu || holds_all(batch) => memory / 3,
         _ => (memory / 4).min(u64::from(compute_units) * CPU_MAX_BYTES_PER_CORE),

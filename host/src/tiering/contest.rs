@@ -60,7 +60,7 @@ pub(crate) struct Contest {
 impl Contest {
     /// `None` where there is no choice to make.
     pub fn new(batch: &Batch) -> Option<Self> {
-        let engine = &batch.module.0.engine;
+        let engine = batch.engine();
         let is_open = engine.0.layout == Layout::Auto && engine.0.tier != Tier::Interpret && !batch.warm;
         let target = Target::lockstep(engine.device().vector_lanes.filter(|_| is_open)?);
         Some(Self {
@@ -101,7 +101,7 @@ impl Contest {
         if lockstep.profile.built_rebuilds != lockstep.profile.rebuilds
             && self.is_worthwhile(jobs, HOPED_GAIN)
         {
-            lockstep.has_compiled_kernel();
+            lockstep.load_compiled();
         } else if is_known {
             lockstep.improve();
         }
@@ -113,7 +113,7 @@ impl Contest {
             self.seconds_until_search = MEMORY_SECONDS / 8.0;
             lockstep.follow(&scalar);
         }
-        !lockstep.profile.wanted.is_empty() && lockstep.has_compiled_kernel()
+        !lockstep.profile.wanted.is_empty() && lockstep.load_compiled()
     }
 
     /// Takes in a launch that took the cores `seconds` together, and in which this share of lanes was active.
@@ -176,5 +176,62 @@ impl Tiers {
             self.profile.rebuilds += 1;
             self.request(larger.unwrap_or_else(|| self.profile.wanted.clone()), false);
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::tiering::profile::HotSet;
+    use crate::{DeviceChoice, Engine, Module};
+
+    const MANY_JOBS: u64 = 1000;
+    const LAUNCH_SECONDS: f64 = 0.02;
+
+    /// Both kernels count as built, and neither has been timed.
+    fn contest() -> Contest {
+        let engine = Engine::builder().device(DeviceChoice::Sim).build().unwrap();
+        let (module, target) = (Module::from_bytes(&engine, "(module (func))").unwrap(), Target::lockstep(8));
+        let tiers = [module.usual_tiers(), module.tiers(target)];
+        for mut tier in tiers.iter().map(SharedTiers::lock) {
+            (tier.started, tier.gave_up, tier.compiled_functions) = (true, false, 1);
+            tier.profile.wanted = HotSet::from([0]);
+        }
+        Contest { tiers, target, cores: 2, seconds_until_search: 0.0, gain: HOPED_GAIN }
+    }
+
+    /// The share of the launches that go to lockstep, if it is `gain` times as fast.
+    fn share(contest: &mut Contest, gain: f64, launches: u32) -> f64 {
+        let mut launch = || {
+            let in_lockstep = contest.prefers_lockstep(MANY_JOBS);
+            let fuel = if in_lockstep { 1e6 * gain } else { 1e6 } as i64;
+            contest.record(in_lockstep, &Activity { fuel, ..Activity::default() }, LAUNCH_SECONDS, 1.0);
+            in_lockstep
+        };
+        (0..launches).filter(|_| launch()).count() as f64 / f64::from(launches)
+    }
+
+    #[test]
+    fn the_faster_kernel_gets_the_jobs_and_the_slower_a_try_now_and_then() {
+        for (gain, least, most) in [(0.2, 0.001, 0.01), (1.05, 0.001, 0.01), (1.5, 0.99, 0.9999)] {
+            let mut contest = contest();
+            share(&mut contest, gain, 100);
+            let share = share(&mut contest, gain, 20_000);
+            assert!((least..=most).contains(&share), "a gain of {gain} got {share}");
+        }
+    }
+
+    #[test]
+    fn a_saved_profile_remembers_the_winner() {
+        let (mut first, mut second) = (contest(), contest());
+        share(&mut first, 4.0, 100);
+        assert!(!second.prefers_lockstep(MANY_JOBS));
+        for (from, to) in first.tiers.iter().zip(&second.tiers) {
+            let saved = serde_json::to_vec(&from.lock().profile).unwrap();
+            to.lock().profile = serde_json::from_slice(&saved).unwrap();
+        }
+        assert!(second.prefers_lockstep(MANY_JOBS) && (second.gain - 4.0).abs() < 0.01);
+        // Two cores run four jobs sooner than one runs a vector.
+        assert!(second.prefers_lockstep(16) && !second.prefers_lockstep(4));
     }
 }

@@ -19,7 +19,9 @@ use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::time::Duration;
 
-const TIME_LIMIT: Duration = Duration::from_secs(600);
+const CPU_SECONDS_LIMIT: u64 = 600;
+/// Far longer, since a helper shares its cores with the batch that it builds for.
+const TIME_LIMIT: Duration = Duration::from_secs(3600);
 const MEMORY_LIMIT: u64 = 8 << 30;
 /// The cause may have been a passing one, such as a shutdown.
 const FAILURE_IS_REMEMBERED: Duration = Duration::from_secs(24 * 3600);
@@ -110,9 +112,13 @@ impl Helper {
 pub fn serve_build(words: &[OsString]) -> Result<()> {
     let [device, dir, key] = words else { bail!("expected a device, a cache folder and a key") };
     let (cache, key) = (Cache::open(Path::new(dir))?, key.to_string_lossy());
-    let limit = getrlimit(Resource::Data);
-    let current = Some(limit.current.map_or(MEMORY_LIMIT, |current| current.min(MEMORY_LIMIT)));
-    setrlimit(Resource::Data, Rlimit { current, ..limit })?;
+    for (resource, most) in
+        [(Resource::Data, MEMORY_LIMIT), (Resource::Cpu, CPU_SECONDS_LIMIT), (Resource::Core, 0)]
+    {
+        let limit = getrlimit(resource);
+        let current = Some(limit.current.map_or(most, |current| current.min(most)));
+        setrlimit(resource, Rlimit { current, ..limit })?;
+    }
 
     let (choice, source) = (device.to_string_lossy().parse()?, io::read_to_string(io::stdin())?);
     let (sender, receiver) = crossbeam_channel::bounded(1);

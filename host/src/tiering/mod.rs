@@ -117,7 +117,7 @@ impl Tiers {
 
     /// The kernel for the next launch.
     pub fn kernel(&mut self) -> Result<Loaded> {
-        self.has_compiled_kernel();
+        self.load_compiled();
         match &self.loaded {
             Some(loaded) => Ok(loaded.clone()),
             None => {
@@ -127,7 +127,8 @@ impl Tiers {
         }
     }
 
-    fn has_compiled_kernel(&mut self) -> bool {
+    /// Swaps in a compiled kernel that is cached or newly built, and says whether one is in use.
+    fn load_compiled(&mut self) -> bool {
         if !std::mem::replace(&mut self.started, true) && self.loaded.is_none() && !self.gave_up {
             self.start_compiled();
         }

@@ -7,7 +7,7 @@
 //! practice. Those are *guessed* to be, at the function's top, at a loop's header, or where they
 //! are read, and the code tests each guess.
 //!
-//! Classes only rise and joins only gain waiting lanes, so passes over the steps come to an end.
+//! Variables only become less uniform and joins only gain waiting lanes, so the passes come to an end.
 
 use super::demand::Demand;
 use super::steps::{Step, Steps};
@@ -18,7 +18,7 @@ use gpuwasm_cl::{Op, Type};
 use std::collections::{BTreeSet, HashMap};
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Class {
+pub(super) enum Uniformity {
     Uniform,
     /// It may differ, but could be a pointer or a size that does not.
     Plausible,
@@ -26,7 +26,7 @@ pub(super) enum Class {
 }
 
 /// By variable.
-pub(super) type State = Vec<Class>;
+pub(super) type State = Vec<Uniformity>;
 
 pub(super) struct Analysis {
     /// Before each step, unless it cannot be reached. Nothing is said of variables that are dead.
@@ -60,11 +60,12 @@ impl Analysis {
         let (count, joins) = (steps.list.len(), steps.joins.len());
         let of_loop = |&(header, end): &(usize, usize)| (Some(header), steps.list[header].1.position..end);
         let ranges = steps.loops.values().map(of_loop).chain([(None, 0..function.ir.body.len())]);
-        let class =
-            |var: &Var| if function.ir.params().contains(var) { unknown(var.ty) } else { Class::Uniform };
+        let uniformity = |var: &Var| {
+            if function.ir.params().contains(var) { unknown(var.ty) } else { Uniformity::Uniform }
+        };
         let found = Self {
             before: vec![None; count],
-            entry: function.flow.vars.iter().map(class).collect(),
+            entry: function.flow.vars.iter().map(uniformity).collect(),
             masked: vec![false; count],
             waits_from: vec![usize::MAX; joins],
             shadowed: vec![BTreeSet::new(); joins],
@@ -89,14 +90,16 @@ impl Analysis {
     }
 }
 
-fn unknown(ty: Type) -> Class {
-    if ty == Type::I32 { Class::Plausible } else { Class::Varying }
+fn unknown(ty: Type) -> Uniformity {
+    if ty == Type::I32 { Uniformity::Plausible } else { Uniformity::Varying }
 }
 
 /// Raises `state` to cover `other`, and says whether that changed it.
 fn merge(state: &mut Option<State>, other: &State) -> bool {
     let Some(state) = state else { return state.replace(other.clone()).is_none() };
-    let raise = |(class, &other): (&mut Class, &Class)| std::mem::replace(class, other.max(*class)) < other;
+    let raise = |(uniformity, &other): (&mut Uniformity, &Uniformity)| {
+        std::mem::replace(uniformity, other.max(*uniformity)) < other
+    };
     state.iter_mut().zip(other).map(raise).filter(|&raised| raised).count() > 0
 }
 
@@ -147,12 +150,13 @@ impl Pass<'_> {
         let position = header.map_or(0, |header| self.steps.list[header].1.position);
         let pc = header.map_or(self.function.entry, |_| self.function.pcs[position]);
         for var in self.function.flow.live_before(position) {
-            let class = &mut state[self.index(var)];
-            if *class != Class::Uniform && was_wrong(self.misses, pc, var.slot) {
-                *class = Class::Varying;
-            } else if *class == Class::Plausible && self.demands[&header].wants(self.function, position, var)
+            let uniformity = &mut state[self.index(var)];
+            if *uniformity != Uniformity::Uniform && was_wrong(self.misses, pc, var.slot) {
+                *uniformity = Uniformity::Varying;
+            } else if *uniformity == Uniformity::Plausible
+                && self.demands[&header].wants(self.function, position, var)
             {
-                *class = Class::Uniform;
+                *uniformity = Uniformity::Uniform;
             }
         }
     }
@@ -164,14 +168,16 @@ impl Pass<'_> {
         merge(&mut self.arrivals[number], state);
         state.clone_from(self.arrivals[number].as_ref().expect("it was just merged"));
         for var in self.function.flow.live_before(self.steps.list[number].1.position) {
-            if state[self.index(var)] == Class::Uniform && entering[self.index(var)] != Class::Uniform {
+            if state[self.index(var)] == Uniformity::Uniform
+                && entering[self.index(var)] != Uniformity::Uniform
+            {
                 self.found.guessed[number].insert(var);
             }
         }
     }
 
     fn branch(&mut self, number: usize, condition: Option<Var>, targets: &[usize], state: &State) {
-        let parts = condition.is_some_and(|var| state[self.index(var)] != Class::Uniform);
+        let parts = condition.is_some_and(|var| state[self.index(var)] != Uniformity::Uniform);
         // Joins are numbered as they open, so the least is the outermost.
         let outermost = targets.iter().copied().min().expect("a branch has a target");
         let passed = self.steps.around(number).take_while(|&join| join != outermost);
@@ -213,33 +219,33 @@ impl Pass<'_> {
     fn instruction(&mut self, number: usize, state: &mut State) {
         let position = self.steps.list[number].1.position;
         let kind = &self.function.ir.body[position].kind;
-        let operands = kind.uses().map(|var| state[self.index(var)]).max().unwrap_or(Class::Uniform);
+        let operands = kind.uses().map(|var| state[self.index(var)]).max().unwrap_or(Uniformity::Uniform);
         for &to in kind.defs() {
             state[self.index(to)] = match *kind {
-                Kind::Load { op: Op::I32Load, address, .. } if operands != Class::Varying => {
-                    let is_field = operands == Class::Uniform && self.stays_put(number, address);
+                Kind::Load { op: Op::I32Load, address, .. } if operands != Uniformity::Varying => {
+                    let is_field = operands == Uniformity::Uniform && self.stays_put(number, address);
                     self.guess_read(number, to, LOADS, is_field)
                 }
-                Kind::Load { .. } => Class::Varying,
+                Kind::Load { .. } => Uniformity::Varying,
                 Kind::GlobalGet { .. } if to.ty == Type::I32 => self.guess_read(number, to, GLOBALS, true),
                 Kind::GlobalGet { .. } | Kind::Call(_) | Kind::Bulk(_) => unknown(to.ty),
-                _ if operands == Class::Uniform => operands,
+                _ if operands == Uniformity::Uniform => operands,
                 Kind::Binary {
                     op: Op::I32Xor | Op::I32Rotl | Op::I32Rotr | Op::I32RemU | Op::I32RemS,
                     ..
-                } => Class::Varying,
+                } => Uniformity::Varying,
                 _ => operands.max(unknown(to.ty)),
             };
         }
     }
 
-    fn guess_read(&self, number: usize, to: Var, kind: u16, is_likely: bool) -> Class {
+    fn guess_read(&self, number: usize, to: Var, kind: u16, is_likely: bool) -> Uniformity {
         let place = self.steps.list[number].1;
         if was_wrong(self.misses, self.steps.scope_pc(self.function, number), kind) {
-            return Class::Varying;
+            return Uniformity::Varying;
         }
         let is_wanted = self.demands[&place.header].wants(self.function, place.position + 1, to);
-        if is_likely && is_wanted { Class::Uniform } else { Class::Plausible }
+        if is_likely && is_wanted { Uniformity::Uniform } else { Uniformity::Plausible }
     }
 
     /// Whether an address is the same in each iteration, as a field's is and an element's is not.

@@ -5,14 +5,14 @@ mod control;
 mod resume;
 
 use super::steps::{Step, Steps};
-use super::uniform::{Analysis, Class, State};
+use super::uniform::{Analysis, State, Uniformity};
 use super::{GLOBALS, Misses};
 use crate::Program;
 use crate::hot::calls::{self, Route};
 use crate::hot::{Hot, bounds};
 use crate::ir::{Call, Kind, Operand, Var};
 use gpuwasm_cl::abi::PAGE_BYTES;
-use gpuwasm_cl::{Op, Type};
+use gpuwasm_cl::{Class, Op, Type};
 use std::collections::{BTreeMap, HashMap};
 use std::fmt::{Result, Write};
 
@@ -116,7 +116,7 @@ impl<'a> Writer<'a> {
     }
 
     fn is_uniform_in(&self, state: &State, var: Var) -> bool {
-        state[self.plan.function.flow.index(var)] == Class::Uniform
+        state[self.plan.function.flow.index(var)] == Uniformity::Uniform
     }
 
     fn is_uniform(&self, operand: Operand) -> bool {
@@ -216,7 +216,7 @@ impl<'a> Writer<'a> {
         let text =
             |&operand: &Operand| if form.is_empty() { operand.to_string() } else { self.vector(operand) };
         let mut texts: Vec<_> = operands.iter().map(text).collect();
-        if op.class() == gpuwasm_cl::Class::Checked {
+        if op.class() == Class::Checked {
             line!(
                 self,
                 "{check}({}, {op:?}_trap{form}({}), {})",
@@ -230,9 +230,7 @@ impl<'a> Writer<'a> {
             }
         }
         let value = format!("{op:?}{form}({})", texts.join(", "));
-        match op.class() == gpuwasm_cl::Class::Arithmetic
-            && self.plan.function.flow.is_seen(self.position(), to)
-        {
+        match op.class() == Class::Arithmetic && self.plan.function.flow.is_seen(self.position(), to) {
             true => line!(self, "{to}{form} = canonical_{}{form}({value});", to.ty.name()),
             false => line!(self, "{to}{form} = {value};"),
         }
@@ -244,7 +242,7 @@ impl<'a> Writer<'a> {
         if to.ty != Type::I32 || !self.is_uniform_in(&after, to) {
             return Ok(());
         }
-        after[self.plan.function.flow.index(to)] = Class::Varying;
+        after[self.plan.function.flow.index(to)] = Uniformity::Varying;
         let (scope, slot) = (self.plan.steps.scope_pc(self.plan.function, self.step), to.slot);
         let leave = self.leave(&after, self.position() + 1, "0");
         line!(self, "if (UNLIKELY(DIFFERS({slot}))) {{ note_miss(warp, 1, {scope}, {kind}); {leave} }}")?;
