@@ -1,4 +1,4 @@
-# `make run` and `make test` install what they need. docs/testing.md lists the targets.
+# `make run` and `make test` install what they need. docs/testing.md lists the main targets.
 
 WASI_CC ?= clang --target=wasm32-wasi
 DRIVERS := $(CURDIR)/target/drivers

@@ -2,7 +2,7 @@
 # gpu-report.sh [REPORT]: checks and measures this machine's best device, from inside the bundle.
 # It goes on after a failure and ends within BUDGET seconds. GPUWASM_DEVICE chooses another device.
 set -u
-report=$(realpath "${1:-${OUT:-.}/gpu-report.txt}")
+report=$(realpath "${1:-gpu-report.txt}")
 cd "$(dirname "$0")" || exit
 budget=${BUDGET:-460}
 failures=0

@@ -64,13 +64,19 @@ for tool in "$@"; do
 done
 [ -n "$packages" ] || exit 0
 
+# An old release's packages may not do.
+has_all() {
+  for tool in "$@"; do "has_$tool" || return; done
+}
+
 as_root() {
   if [ "$(id -u)" = 0 ]; then "$@"; else sudo "$@"; fi
 }
 
 # shellcheck disable=SC2086 # The list is split on purpose.
 if command -v apt-get >/dev/null && echo "Installing$packages" >&2 && as_root apt-get update -qq &&
-  as_root env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends $packages >/dev/null; then
+  as_root env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends $packages >/dev/null &&
+  has_all "$@"; then
   exit 0
 fi
 echo "Please install:$advice" >&2

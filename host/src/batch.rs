@@ -1,4 +1,5 @@
 //! What holds for every job of a run.
+//! More of its methods are in `wasi/options.rs`, `inspection.rs`, `instances.rs` and `intrinsic.rs`.
 
 use crate::entry::Entry;
 use crate::host_function::{HostFunction, IntoHostFunction};

@@ -7,6 +7,7 @@ use anyhow::{Context, Result, bail};
 use gpuwasm_cl::abi::{PAGE_BYTES, SPACE_HEAP};
 use gpuwasm_cl::hypercall::Wasi;
 use gpuwasm_compiler::{Import, ImportKind};
+use std::collections::HashSet;
 use std::path::Path;
 
 /// Less than this of a memory is not worth a linker flag.
@@ -28,13 +29,27 @@ pub struct Footprint {
     pub advice: Vec<String>,
 }
 
+/// One reason why a module cannot run.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Problem {
+    /// A sentence, which may hold any text of the module's.
+    pub message: String,
+    /// Whether it is a function that [`crate::Batch::import`] or [`crate::Batch::trap_unknown_imports`] could supply.
+    pub is_unknown_function: bool,
+}
+
 impl Module {
     /// Reads a module as [`Module::from_file`] does. If its jobs could not run with every default,
     /// it gives all the reasons: each unknown import, each unsupported proposal, and so on. The outer
     /// error is for a file that cannot be read, or is no valid module.
-    pub fn check(engine: &Engine, path: impl AsRef<Path>) -> Result<std::result::Result<Self, Vec<String>>> {
+    pub fn check(engine: &Engine, path: impl AsRef<Path>) -> Result<std::result::Result<Self, Vec<Problem>>> {
         let (name, bytes) = module::read(path.as_ref())?;
-        check(engine, &name, bytes).with_context(|| path.as_ref().display().to_string())
+        let mut unknown = HashSet::new();
+        let checked =
+            check(engine, &name, bytes, &mut unknown).with_context(|| path.as_ref().display().to_string())?;
+        let problem = |message| Problem { is_unknown_function: unknown.contains(&message), message };
+        Ok(checked.map_err(|messages| messages.into_iter().map(problem).collect()))
     }
 
     /// The room that its jobs take.
@@ -66,9 +81,15 @@ impl Module {
     }
 }
 
-fn check(engine: &Engine, name: &str, bytes: Vec<u8>) -> Result<std::result::Result<Module, Vec<String>>> {
+/// The messages that are about unknown functions also go into `unknown`.
+fn check(
+    engine: &Engine,
+    name: &str,
+    bytes: Vec<u8>,
+    unknown: &mut HashSet<String>,
+) -> Result<std::result::Result<Module, Vec<String>>> {
     let wasm = module::binary(bytes)?;
-    let mut problems = gpuwasm_compiler::survey(&wasm, &mut check_import)?;
+    let mut problems = gpuwasm_compiler::survey(&wasm, &mut |import| check_import(import, unknown))?;
     let module = match Module::new(engine, name, wasm, &mut module::unknown_import) {
         Ok(module) => module,
         Err(error) if problems.is_empty() => return Ok(Err(vec![format!("{error:#}")])),
@@ -89,14 +110,16 @@ fn check(engine: &Engine, name: &str, bytes: Vec<u8>) -> Result<std::result::Res
     Ok(if problems.is_empty() { Ok(module) } else { Err(problems) })
 }
 
-fn check_import(import: Import) -> Result<()> {
+fn check_import(import: Import, messages: &mut HashSet<String>) -> Result<()> {
     let ImportKind::Function(signature) = import.kind else {
         return module::unknown_import(import).map(drop);
     };
     let mut unknown = Vec::new();
     module::link_function(import, signature, &mut unknown)?;
     if let [HostImport { module, name, intrinsic: None, .. }] = &unknown[..] {
-        bail!("unknown import {module:?} {name:?}, a function {signature}");
+        let message = format!("unknown import {module:?} {name:?}, a function {signature}");
+        messages.insert(message.clone());
+        bail!(message);
     }
     Ok(())
 }

@@ -178,6 +178,9 @@ impl EngineBuilder {
     }
 
     /// Opens the device.
+    ///
+    /// The first look for OpenCL devices sets environment variables for their drivers, so it should come
+    /// before any thread that reads the environment from C.
     pub fn build(self) -> Result<Engine> {
         let threads = self.threads.map_or_else(default_threads, Ok)?.min(MAX_THREADS);
         let choice = match (self.device, std::env::var("GPUWASM_DEVICE")) {

@@ -1,15 +1,12 @@
 //! The functions of the guest's module `gpuwasm`: a job's place among the others, and barriers.
 
+use crate::Batch;
 use crate::batch::MAX_TOGETHER;
-use crate::scheduler::Votes;
-use crate::{Batch, DeviceKind};
 use anyhow::{Result, ensure};
 use gpuwasm_cl::Type;
 use gpuwasm_compiler::{Signature, ValueType};
 
 pub(crate) const MODULE: &str = "gpuwasm";
-/// Where blocks are small, a CPU holds no more jobs than this for each core.
-const CPU_LANES_PER_CORE: u64 = 64;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Intrinsic {
@@ -51,16 +48,6 @@ impl Intrinsic {
     }
 }
 
-impl Vote {
-    pub fn result(self, votes: Votes) -> u64 {
-        match self {
-            Self::Count => votes.ayes,
-            Self::And => (votes.ayes == votes.jobs).into(),
-            Self::Or => (votes.ayes > 0).into(),
-        }
-    }
-}
-
 impl Batch {
     /// Says that the jobs are those with the indices below `count`, as under `gpuwasm run`. It is
     /// what the guest's import `gpuwasm.count` returns, and a module with a barrier needs it.
@@ -82,14 +69,6 @@ impl Batch {
     /// `None` unless the module imports a barrier.
     pub(crate) fn block_size(&self) -> Option<u64> {
         self.module.has_barrier().then(|| self.block.min(self.count).max(1))
-    }
-
-    /// The most jobs in flight at once.
-    pub(crate) fn lanes_in_flight(&self) -> u64 {
-        let lanes = if self.inspection.has_fixed_order() { 1 } else { self.lanes };
-        let (Some(block), device) = (self.block_size(), self.engine().device()) else { return lanes };
-        let on_cpu = u64::from(device.compute_units) * CPU_LANES_PER_CORE;
-        lanes.min(if device.kind == DeviceKind::Gpu { u64::MAX } else { on_cpu }).max(block)
     }
 
     pub(crate) fn check_blocks(&self) -> Result<()> {

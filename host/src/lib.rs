@@ -57,7 +57,7 @@ mod wasi;
 pub use anyhow::{Error, Result};
 pub use batch::Batch;
 pub use cache::{cache_dir, clear_cache};
-pub use check::Footprint;
+pub use check::{Footprint, Problem};
 pub use device::{DeviceChoice, DeviceInfo, DeviceKind, devices, driver_advice};
 pub use engine::{Engine, EngineBuilder, Layout, Tier};
 pub use host_function::{Address, Caller, IntoHostFunction};

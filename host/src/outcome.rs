@@ -110,7 +110,7 @@ pub struct Outcome {
     /// A unit for each instruction that it ran, and one for every 16 bytes of bulk memory.
     /// It is the same on every device and tier.
     pub fuel: u64,
-    /// Its share of the device's time.
+    /// Its share of its launches, with its sleeps and hypercalls, but not its waits for a lane or a build.
     pub seconds: f64,
     /// Whether a `memory.grow` was refused.
     pub memory_limit_hit: bool,
@@ -129,7 +129,7 @@ impl Outcome {
     }
 
     /// Writes the job's stdout and stderr out, in the order in which it wrote them.
-    pub fn replay(&self, mut stdout: impl Write, mut stderr: impl Write) -> io::Result<()> {
+    pub fn write_to(&self, mut stdout: impl Write, mut stderr: impl Write) -> io::Result<()> {
         let (mut out, mut err, mut position) = (&self.stdout[..], &self.stderr[..], 0);
         for &(after, length) in &self.interruptions {
             stdout.write_all(out.split_off(..after - position).unwrap_or_default())?;

@@ -19,6 +19,7 @@ mod lanes;
 mod library;
 mod limits;
 mod lockstep;
+mod manual;
 mod paged;
 mod proposals;
 mod replay;

@@ -49,7 +49,7 @@ fn it_does_not_matter_who_answers() {
         assert_eq!(expected[3].status, last);
         if last == Status::Exit {
             let whole = std::cell::RefCell::new(Vec::new());
-            expected[3].replay(Shared(&whole), Shared(&whole)).unwrap();
+            expected[3].write_to(Shared(&whole), Shared(&whole)).unwrap();
             assert!(*whole.borrow() == input);
         }
         for config in ALL {

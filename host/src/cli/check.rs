@@ -13,8 +13,10 @@ pub fn check(options: &Check) -> Result<()> {
     let module = match Module::check(&builder.clone().device(DeviceChoice::Sim).build()?, path)? {
         Ok(module) => module,
         Err(problems) => {
-            print(problems.iter().map(|problem| spell_out(problem, &[]) + "\n").collect::<String>())?;
-            let has_functions = problems.iter().any(|problem| problem.contains(", a function ("));
+            print(
+                problems.iter().map(|problem| spell_out(&problem.message, &[]) + "\n").collect::<String>(),
+            )?;
+            let has_functions = problems.iter().any(|problem| problem.is_unknown_function);
             let way_out =
                 if has_functions { "; --trap-unknown-imports links functions that trap" } else { "" };
             bail!("{name} cannot run, for {} reason(s){way_out}", problems.len());

@@ -54,6 +54,7 @@ impl fmt::Display for DeviceChoice {
 }
 
 /// Every device, best first. The first is the one that [`DeviceChoice::Auto`] picks.
+/// Like [`crate::EngineBuilder::build`], it may set environment variables.
 pub fn devices() -> Vec<DeviceInfo> {
     candidates(DeviceChoice::Auto)
 }
@@ -101,6 +102,11 @@ pub(crate) fn open(choice: DeviceChoice, threads: usize, as_gpu: bool) -> Result
     match info.id {
         DeviceChoice::OpenCl(Some(number)) => Ok(Arc::new(opencl::OpenCl::open(number, info)?)),
         DeviceChoice::Cuda(Some(number)) => Ok(Arc::new(cuda::Cuda::open(number, info)?)),
-        _ => Ok(Arc::new(sim::Sim::new(DeviceInfo { compute_units: threads as u32, ..info })?)),
+        DeviceChoice::Sim => {
+            Ok(Arc::new(sim::Sim::new(DeviceInfo { compute_units: threads as u32, ..info })?))
+        }
+        DeviceChoice::Auto | DeviceChoice::OpenCl(None) | DeviceChoice::Cuda(None) => {
+            unreachable!("a listed device has its number")
+        }
     }
 }

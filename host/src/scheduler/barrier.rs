@@ -4,6 +4,7 @@
 //! larger than the device. A block's jobs are given one after another. Those that have not been
 //! given when a job of another block comes, or the source ends, count as having exited.
 
+use crate::intrinsic::Vote;
 use crate::{Batch, Outcome, Status, lock};
 use std::collections::BTreeMap;
 use std::sync::Mutex;
@@ -11,10 +12,20 @@ use std::task::Waker;
 
 /// What the jobs that met at a barrier said.
 #[derive(Clone, Copy, Default)]
-pub(crate) struct Votes {
-    pub jobs: u64,
+pub(super) struct Votes {
+    jobs: u64,
     /// Those whose argument was not 0.
-    pub ayes: u64,
+    ayes: u64,
+}
+
+impl Votes {
+    pub fn result(self, vote: Vote) -> u64 {
+        match vote {
+            Vote::Count => self.ayes,
+            Vote::And => (self.ayes == self.jobs).into(),
+            Vote::Or => (self.ayes > 0).into(),
+        }
+    }
 }
 
 #[derive(Default)]

@@ -43,7 +43,6 @@ mod tuning;
 mod unwind;
 mod watch;
 
-pub(crate) use barrier::Votes;
 pub(crate) use capacity::capacity;
 pub(crate) use lobby::{Arrival, Source};
 pub(crate) use task::{Call, Task};
@@ -106,7 +105,7 @@ impl Scheduler {
         batch.engine().keep_cache_out_of(batch.wasi.writable_mounts());
         let events = Events::new();
         if !batch.warm {
-            batch.lanes = batch.lanes_in_flight();
+            batch.lanes = capacity::lanes_in_flight(&batch);
         }
         let blocks = Blocks::new(&batch, events.parked.waker.clone()).map(Arc::new);
         Self {

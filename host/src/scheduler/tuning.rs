@@ -4,7 +4,7 @@
 pub(crate) struct Tuning {
     /// The work in every slice.
     pub slice: Option<u32>,
-    /// Run every other launch in the interpreter's kernel.
+    /// Run a random half of the launches in the interpreter's kernel.
     pub alternate_tiers: bool,
     /// The device memory that a group may take.
     pub group_bytes: Option<u64>,

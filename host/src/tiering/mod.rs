@@ -26,7 +26,7 @@ use build::Build;
 use gpuwasm_cl::abi::Instruction;
 use gpuwasm_cl::{Code, Target, kernel_source};
 use gpuwasm_compiler::{Program, Stores};
-use profile::{HotSet, Profile};
+use profile::{HotSet, TierProfile};
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Instant;
 
@@ -74,7 +74,7 @@ pub(crate) struct Tiers {
     program: Arc<Program>,
     target: Target,
     profile_key: String,
-    profile: Profile,
+    profile: TierProfile,
     loaded: Option<Loaded>,
     interpreter: Option<Loaded>,
     /// The set that `loaded` has compiled.
@@ -93,7 +93,7 @@ impl Tiers {
         let place = format!("{} {target:?}", build::identity(engine.device()));
         let profile_key = cache::key("profile", &[module.as_bytes(), place.as_bytes()]);
         let saved = engine.cache().and_then(|cache| cache.read(&profile_key));
-        let mut profile: Profile =
+        let mut profile: TierProfile =
             saved.and_then(|json| serde_json::from_slice(&json).ok()).unwrap_or_default();
         profile.lockstep = target.lockstep;
         let gave_up = engine.0.tier == Tier::Interpret;

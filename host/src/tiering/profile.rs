@@ -41,7 +41,7 @@ pub(crate) struct Activity {
 }
 
 #[derive(Default, Serialize, Deserialize)]
-pub(super) struct Profile {
+pub(super) struct TierProfile {
     /// The last set that was asked for, and the last whose kernel was loaded.
     pub wanted: HotSet,
     pub built: HotSet,
@@ -85,7 +85,7 @@ pub(super) fn with_callees(
     set
 }
 
-impl Profile {
+impl TierProfile {
     fn compilable(&self, program: &Program, function: u32) -> bool {
         match self.lockstep {
             true => program.suits_lockstep(function),
@@ -191,7 +191,7 @@ mod tests {
         Program::new(wasm, &mut |_| unreachable!()).unwrap()
     }
 
-    fn interpret(profile: &mut Profile, program: &Program, function: u32, seconds: f64) {
+    fn interpret(profile: &mut TierProfile, program: &Program, function: u32, seconds: f64) {
         let fuel = (seconds * 1e9) as u32;
         let samples = vec![(program.entry(function), fuel)];
         profile.record(
@@ -208,7 +208,7 @@ mod tests {
 
     #[test]
     fn a_large_kernel_is_replaced_only_when_that_is_earned() {
-        let (program, mut profile) = (program(), Profile::default());
+        let (program, mut profile) = (program(), TierProfile::default());
         interpret(&mut profile, &program, 0, 0.05);
         assert_eq!(profile.next_set(&program, 0.1), None);
         interpret(&mut profile, &program, 0, 0.06);

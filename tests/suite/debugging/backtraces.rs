@@ -1,3 +1,5 @@
+//! Backtraces: their frames, names and lines, and one report for many failures.
+
 use super::*;
 use gpuwasm::Job;
 use serde_json::json;

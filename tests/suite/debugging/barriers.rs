@@ -1,3 +1,5 @@
+//! The imports of module `gpuwasm`: indices, barriers, votes, and blocks that are cancelled.
+
 use super::*;
 use gpuwasm::Job;
 

@@ -1,3 +1,5 @@
+//! `gpuwasm check`: what keeps a module from running, and how many lanes fit.
+
 use super::*;
 
 #[test]

@@ -1,3 +1,5 @@
+//! `--profile`, `--flamegraph` and `--trace`.
+
 use super::*;
 use serde_json::Value;
 

@@ -1,3 +1,5 @@
+//! The simulator as a debugger: `--debug` and `--trace-calls`.
+
 use super::*;
 use serde_json::json;
 

@@ -1,3 +1,5 @@
+//! `--verify`, which reruns jobs on the simulator.
+
 use super::*;
 
 /// Reads a clock, random bytes and stdin, and prints them. With `nan` it shows whether a NaN equals itself.

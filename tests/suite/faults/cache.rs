@@ -1,3 +1,5 @@
+//! A cache that is damaged, foreign, read-only or shared.
+
 use super::*;
 use std::fs;
 use std::os::unix::fs::PermissionsExt;

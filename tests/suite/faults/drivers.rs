@@ -1,3 +1,5 @@
+//! A driver that fails at each of its calls in turn.
+
 use super::*;
 use std::collections::BTreeMap;
 

@@ -43,7 +43,7 @@ Placeholders, in arguments and output paths:
 
 Examples:
   gpuwasm batch mc.wasm {1} {2} --repeat 100 --seed 42 ::: 0.1 0.2 ::: 90 100
-  gpuwasm batch pbkdf2.wasm salt --stdin-lines passwords.txt
+  gpuwasm batch pbkdf2.wasm 10000 - --stdin-lines passwords.txt
   find docs -name '*.md' | gpuwasm batch cmark.wasm --stdin-files - --stdout-file 'out/{.}.html'"
 )]
 pub struct Batch {
@@ -243,7 +243,7 @@ pub struct Limits {
     /// Captured stdout and stderr together [default: 64MiB]
     #[arg(long, value_name = "SIZE", value_parser = size)]
     pub max_output: Option<u64>,
-    /// Time on the device, such as 5s or 200ms
+    /// Time spent running or sleeping, such as 5s or 200ms
     #[arg(long, value_name = "TIME", value_parser = duration)]
     pub timeout: Option<Duration>,
     /// WebAssembly instructions

@@ -30,7 +30,7 @@ Examples:
   gpuwasm run prog.wasm --env K=V -- -v <input
   gpuwasm run math.wat --invoke fib 30
   gpuwasm batch mc.wasm {1} {2} --repeat 100 --seed 42 ::: 0.1 0.2 ::: 90 100
-  gpuwasm batch pbkdf2.wasm salt --stdin-lines passwords.txt"
+  gpuwasm batch pbkdf2.wasm 10000 - --stdin-lines passwords.txt"
 )]
 pub struct Cli {
     #[command(subcommand)]

@@ -69,7 +69,7 @@ impl Console {
             self.write(STDOUT, &outcome.stdout);
         } else {
             let (stderr, console) = (self.stderr_buffer, RefCell::new(&mut *self));
-            _ = outcome.replay(Stream(&console, STDOUT), Stream(&console, stderr));
+            _ = outcome.write_to(Stream(&console, STDOUT), Stream(&console, stderr));
         }
         self.write(STDOUT, values_line(&outcome.values).as_bytes());
         self.end_job();

@@ -65,12 +65,15 @@ impl Service {
         let (vote, blocks) = match (import.intrinsic, &self.blocks) {
             (Some(Intrinsic::Barrier(vote)), Some(blocks)) => (vote, blocks),
             (Some(Intrinsic::Index), _) => return resume(task, &[(task.index as u32).into()]),
-            _ => return resume(task, &[(self.batch.count as u32).into()]),
+            (Some(Intrinsic::Count), _) => return resume(task, &[(self.batch.count as u32).into()]),
+            (Some(Intrinsic::Barrier(_)), None) | (None, _) => {
+                unreachable!("only intrinsics come here, and a module with a barrier has blocks")
+            }
         };
         let is_aye = request.first_chunk().is_some_and(|&word| u32::from_le_bytes(word) != 0);
         let round = round.unwrap_or_else(|| blocks.arrive(task.position, is_aye));
         if let Some(votes) = blocks.votes(task.position, round) {
-            return resume(task, vote.map(|vote| vote.result(votes)).as_slice());
+            return resume(task, vote.map(|vote| votes.result(vote)).as_slice());
         }
         task.parked = Some(Box::new(Parked {
             request,

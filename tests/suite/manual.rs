@@ -1,0 +1,43 @@
+//! The manual's commands print what it shows.
+
+use crate::support::*;
+use std::path::Path;
+use tempfile::TempDir;
+
+/// Runs the page's one command that has `part`, among the samples. Gives what it printed, and the lines below it.
+fn run_from(page: &str, part: &str) -> (TempDir, String, Vec<String>) {
+    let (page, dir) = (String::from_utf8(read(page)).unwrap(), tempfile::tempdir().unwrap());
+    let mut lines = page.lines().skip_while(|line| !(line.starts_with("$ ") && line.contains(part)));
+    let command = lines.next().unwrap()[2..].replace("1000000", "1000");
+    let shown = lines.take_while(|line| !line.starts_with(['$', '`'])).map(String::from).collect();
+    let samples =
+        std::fs::read_dir(root().join("target/samples")).unwrap().map(|entry| entry.unwrap().path());
+    for path in samples.chain([root().join("target")]) {
+        std::os::unix::fs::symlink(&path, dir.path().join(path.file_name().unwrap())).unwrap();
+    }
+    let program = gpuwasm("");
+    let home = Path::new(program.get_program()).parent().unwrap().display();
+    let mut shell = under(&["sh", "-c", &format!("exec 2>&1; {command}")], &program);
+    shell.env("PATH", format!("{home}:{}", std::env::var("PATH").unwrap())).env("GPUWASM_DEVICE", "sim");
+    let printed = shell.current_dir(&dir).finish().stdout;
+    (dir, printed, shown)
+}
+
+#[test]
+fn the_readme_s_commands() {
+    let (_dir, printed, shown) = run_from("README.md", "queens");
+    assert!(printed.lines().eq(&shown), "{printed}");
+    let (dir, printed, _) = run_from("README.md", "factor");
+    let factors = std::fs::read_to_string(dir.path().join("factors.txt")).unwrap();
+    assert_eq!((&*printed, factors.lines().count()), ("", 999));
+}
+
+#[test]
+fn the_walk_through_a_failure() {
+    let (_dir, printed, shown) = run_from("docs/debugging.md", "speed-g");
+    // Offsets are the C compiler's choice.
+    for start in shown.iter().filter(|line| line.trim() != "...").flat_map(|line| line.split(" at 0x").next())
+    {
+        assert!(printed.lines().any(|line| line.starts_with(start)), "{start:?} is not in {printed}");
+    }
+}
