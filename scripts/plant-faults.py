@@ -131,7 +131,7 @@ def main() -> None:
         )
         # A kernel that does not build fails a test too, but shows nothing.
         has_failed = "0 passed; 1 failed" in output or "SIGSEGV" in output
-        is_caught = has_failed and "could not build" not in output
+        is_caught = has_failed and "could not build" not in output and "the wrong tier ran" not in output
         why = output.partition(" panicked at ")[2].splitlines()[:2]
         print(
             f"{fault.name}: {'caught' if is_caught else 'MISSED'} by {fault.test}",

@@ -1,7 +1,7 @@
 //! Lays out a module's read-only data: the records that `abi::Module` points to, and the initial
 //! image of each space, with the active segments already applied.
 
-use crate::limits::{MAX_DATA_WORDS, MAX_TABLE_ELEMENTS};
+use crate::limits::{self, MAX_TABLE_ELEMENTS};
 use crate::module::{Mode, Module};
 use anyhow::{Result, ensure};
 use bytemuck::{Pod, cast_slice, cast_slice_mut};
@@ -30,6 +30,7 @@ pub(crate) fn lay_out(module: &Module, wasm: &[u8], entries: &[u32], written: &[
     let mut builder = Builder {
         words: vec![0; size_of::<abi::Module>() / 4],
         statics: module.globals.iter().flat_map(|global| global.ty.split(global.initial)).collect(),
+        most_bytes: limits::data_bytes(wasm.len()),
         zeroes: 0,
         trap: None,
     };
@@ -98,6 +99,7 @@ pub(crate) fn lay_out(module: &Module, wasm: &[u8], entries: &[u32], written: &[
 /// The data while it is laid out.
 struct Builder {
     words: Vec<u32>,
+    most_bytes: usize,
     /// The initial value of each static slot.
     statics: Vec<u64>,
     /// The offset of the one block of zeroes that all images share.
@@ -196,8 +198,9 @@ impl Builder {
                 if self.words[entry] == self.zeroes {
                     self.words[entry] = self.reserve(BLOCK);
                     ensure!(
-                        self.words.len() <= MAX_DATA_WORDS,
-                        "the module's data exceeds the limit of 1 GiB"
+                        4 * self.words.len() <= self.most_bytes,
+                        "the module's data exceeds the limit of {} MiB for a module of its size",
+                        self.most_bytes >> 20
                     );
                 }
                 let (head, rest) = content.split_at(content.len().min(BLOCK - within));

@@ -26,6 +26,6 @@ pub use hot::{HotCode, MAX_HOT_FUNCTION_SIZE, MAX_LOCKSTEP_SIZE, Misses, Stores}
 pub use limits::{MAX_MODULE_BYTES, check_module_bytes};
 pub use link::{Import, ImportKind, Linked};
 pub use module::Export;
-pub use program::{Program, Site};
+pub use program::{Program, Site, Sites};
 pub use survey::survey;
 pub use types::{Limits, Signature, ValueType, slots};

@@ -8,7 +8,6 @@ pub const MAX_MODULE_BYTES: u64 = 1 << 30;
 pub(crate) const MAX_TABLES: usize = 256;
 /// Of a module's tables together.
 pub(crate) const MAX_TABLE_ELEMENTS: u32 = 10_000_000;
-pub(crate) const MAX_DATA_WORDS: usize = 1 << 28;
 /// With the parameters. It is `wasmparser`'s too, whose message leaves out the number.
 pub(crate) const MAX_LOCALS: u64 = 50_000;
 pub(crate) const MAX_NESTING: u32 = 200_000;
@@ -39,4 +38,9 @@ pub(crate) fn function_size(bytes: usize) -> usize {
 /// Of all functions together, with their locals, of which six bytes can declare 50,000.
 pub(crate) fn module_size(bytes: usize) -> usize {
     (1 << 22) + MAX_SIZE_PER_BYTE * bytes
+}
+
+/// Of the initial images, in which a segment of two bytes can take two blocks.
+pub(crate) fn data_bytes(bytes: usize) -> usize {
+    ((128 << 20) + MAX_SIZE_PER_BYTE * bytes).min(1 << 30)
 }

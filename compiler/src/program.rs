@@ -36,6 +36,16 @@ pub struct Site {
     pub pending: u32,
 }
 
+/// A function's sites, each with its first `pc`.
+pub struct Sites(Vec<(u32, Site)>);
+
+impl Sites {
+    /// Looks up a `pc` that lies in the function.
+    pub fn at(&self, pc: u32) -> Site {
+        self.0[self.0.partition_point(|&(start, _)| start <= pc) - 1].1
+    }
+}
+
 impl Program {
     /// Validates and lowers a binary module. `link` supplies or refuses each import.
     pub fn new(wasm: Vec<u8>, link: &mut dyn FnMut(Import) -> Result<Linked>) -> Result<Self> {
@@ -201,19 +211,13 @@ impl Program {
         (self.entries.partition_point(|&entry| entry <= pc) as u32).checked_sub(1)
     }
 
-    /// Looks `pc` up, in time that grows with the size of its function.
-    pub fn site(&self, pc: u32) -> Option<Site> {
-        let index = self.function_at(pc)?;
-        let mut site = Site { function: index, offset: 0, pending: 0 };
-        if let Some(function) = self.lower(index) {
-            let starts = bytecode::encode(&function).starts;
-            let begun = starts.partition_point(|&start| start <= pc - self.entry(index));
-            (site.offset, site.pending) = match function.body[..begun].last() {
-                Some(inst) => (inst.offset, inst.pending),
-                None => (function.offset, 0),
-            };
-        }
-        Some(site)
+    /// Those of a function's instructions, in time that grows with its size.
+    pub fn sites(&self, function: u32) -> Sites {
+        let (entry, site) = (self.entry(function), |offset, pending| Site { function, offset, pending });
+        let Some(ir) = self.lower(function) else { return Sites(vec![(entry, site(0, 0))]) };
+        let starts = bytecode::encode(&ir).starts.into_iter().map(|start| entry + start);
+        let body = starts.zip(ir.body.iter().map(|inst| site(inst.offset, inst.pending)));
+        Sites([(entry, site(ir.offset, 0))].into_iter().chain(body).collect())
     }
 
     /// The instruction at an offset in the module.

@@ -1,10 +1,12 @@
 //! Decides whether a module is valid and within the supported proposals, and if not, says why.
 
-use crate::limits::{MAX_LOCALS, MAX_NESTING, MAX_TABLES, check_frame, check_module_bytes};
+use crate::limits::{
+    self, MAX_LOCALS, MAX_NESTING, MAX_SIZE_PER_BYTE, MAX_TABLES, check_frame, check_module_bytes,
+};
 use anyhow::{Result, bail, ensure};
 use wasmparser::{
-    BinaryReaderError, FuncValidator, FuncValidatorAllocations, FunctionBody, Parser, ValidPayload,
-    Validator, ValidatorResources, WasmFeatures as Features,
+    BinaryReaderError, CompositeInnerType, FuncValidator, FuncValidatorAllocations, FunctionBody, Operator,
+    Parser, ValidPayload, Validator, ValidatorResources, WasmFeatures as Features,
 };
 
 pub(crate) const SUPPORTED: Features = Features::WASM2
@@ -54,6 +56,12 @@ pub(crate) fn unsupported(wasm: &[u8]) -> Result<Option<(Vec<&'static str>, Stri
             "function params size is out of bounds" | "function returns size is out of bounds" => {
                 bail!("a function type exceeds the limit of 1000 parameters or results")
             }
+            "string size out of bounds" => bail!("a name exceeds the limit of 100000 bytes: {error}"),
+            message if message.starts_with("effective type size") => {
+                bail!(
+                    "the imports and exports, with their parameters and results, exceed the limit of 1000000"
+                )
+            }
             _ => bail!("invalid module: {error}"),
         }
     }
@@ -75,28 +83,45 @@ fn flaw(wasm: &[u8], features: Features) -> Result<Option<BinaryReaderError>> {
 fn check_module(wasm: &[u8], features: Features) -> Result<()> {
     let (mut parser, mut validator) = (Parser::new(0), Validator::new_with_features(features));
     parser.set_features(features);
-    let mut functions = Vec::new();
+    let (mut functions, mut allowance) = (Vec::new(), None);
     for payload in parser.parse_all(wasm) {
         match validator.payload(&payload?)? {
             ValidPayload::Func(function, body) => functions.push((function, body)),
-            ValidPayload::End(types) => ensure!(
-                types.as_ref().table_count() as usize <= MAX_TABLES,
-                "the module exceeds the limit of {MAX_TABLES} tables"
-            ),
+            ValidPayload::End(types) => {
+                let types = types.as_ref();
+                ensure!(
+                    types.table_count() as usize <= MAX_TABLES,
+                    "the module exceeds the limit of {MAX_TABLES} tables"
+                );
+                let is_wide = |index| match &types[types.core_type_at_in_module(index)].composite_type.inner {
+                    CompositeInnerType::Func(ty) => {
+                        ty.params().len() + ty.results().len() > 2 * MAX_SIZE_PER_BYTE
+                    }
+                    _ => true,
+                };
+                allowance = (0..types.core_type_count_in_module())
+                    .any(is_wide)
+                    .then(|| limits::module_size(wasm.len()));
+            }
             _ => {}
         }
     }
     let mut allocations = FuncValidatorAllocations::default();
     for (function, body) in functions {
         let mut validator = function.into_validator(allocations);
-        check_function(&mut validator, &body)?;
+        check_function(&mut validator, &body, &mut allowance)?;
         allocations = validator.into_allocations();
     }
     Ok(())
 }
 
 /// The validator sets no limit on its own stacks, and a call of two bytes can push 1,000 operands.
-fn check_function(validator: &mut FuncValidator<ValidatorResources>, body: &FunctionBody) -> Result<()> {
+/// Nor does it on its time, so where types are that wide there is an `allowance` of values to check.
+fn check_function(
+    validator: &mut FuncValidator<ValidatorResources>,
+    body: &FunctionBody,
+    allowance: &mut Option<usize>,
+) -> Result<()> {
     let (index, mut reader) = (validator.index(), body.get_binary_reader());
     for _ in 0..reader.read_var_u32()? {
         let (offset, count) = (reader.original_position(), reader.read_var_u32()?);
@@ -107,6 +132,18 @@ fn check_function(validator: &mut FuncValidator<ValidatorResources>, body: &Func
         validator.define_locals(offset, count, reader.read()?)?;
     }
     while !reader.eof() {
+        if let Some(left) = allowance {
+            let operator = reader.peek_operator(&validator.visitor(reader.original_position()))?;
+            let (pops, pushes) = operator.operator_arity(&*validator).unwrap_or_default();
+            let times =
+                if let Operator::BrTable { targets } = operator { targets.len() as usize + 1 } else { 1 };
+            let moved = times * pops.max(pushes) as usize;
+            ensure!(
+                moved <= *left,
+                "the module exceeds the limit of {MAX_SIZE_PER_BYTE} values moved per byte"
+            );
+            *left -= moved;
+        }
         reader.visit_operator(&mut validator.visitor(reader.original_position()))??;
         check_frame(index, validator.operand_stack_height() as usize)?;
         // The function's body is a frame too.

@@ -1,5 +1,5 @@
 //! What holds for every job of a run.
-//! More of its methods are in `wasi/options.rs`, `inspection.rs`, `instances.rs` and `intrinsic.rs`.
+//! More of its methods are in `wasi/options.rs`, `inspection.rs` and `intrinsic.rs`.
 
 use crate::entry::Entry;
 use crate::host_function::{HostFunction, IntoHostFunction};

@@ -15,7 +15,7 @@ type Observer<'a> = Box<dyn FnMut(&Outcome) -> Result<()> + 'a>;
 /// The outcomes of a batch, in the order of its jobs unless it is [`Batch::unordered`].
 ///
 /// A job that fails gives an `Ok` outcome that says so. An `Err` means that the host or the device
-/// failed, and is the last item.
+/// failed, and is the last item. Outcomes whose turn had not come by then reach only [`Outcomes::on_finish`].
 #[must_use = "jobs run only while their outcomes are read"]
 pub struct Outcomes<'a> {
     scheduler: Scheduler,
@@ -75,12 +75,15 @@ impl<'a> Outcomes<'a> {
         };
         let more = self.scheduler.advance(&mut source, &mut self.idle);
         self.scheduler.verify(&mut self.verifier)?;
+        let mut kept = Ok(());
         for outcome in self.scheduler.take_outcomes() {
             if let Some(observer) = &mut self.observer {
                 observer(&outcome)?;
             }
-            self.reorder.push(outcome)?;
+            // The observer is still shown the rest.
+            kept = kept.and_then(|()| self.reorder.push(outcome));
         }
+        kept?;
         match more {
             Ok(true) => more,
             _ => self.scheduler.close_timeline().and(more),

@@ -84,6 +84,13 @@ fn a_few_bytes_that_stand_for_much_are_refused() {
     for (module, limit) in [
         (binary(1, &body(&[&call.repeat(3_000_000)])), "limit of 60000 locals and operands"),
         (binary(1, &body(&[&call, &block.repeat(5000), &[0x0b; 5000]])), "limit of 16 values moved per byte"),
+        (
+            binary(
+                1,
+                &body(&[&call, &block, &[0x41, 0, 0x0e], &number(7_000_000), &[0; 7_000_001], &[0x0b]]),
+            ),
+            "limit of 16 values moved per byte",
+        ),
         (binary(1, &body(&[&[0x01; 7_654_321]])), "limit of 7654321"),
         (binary(1_000_001, &body(&[])), "limit of 1000000"),
         (
@@ -92,6 +99,59 @@ fn a_few_bytes_that_stand_for_much_are_refused() {
         ),
     ] {
         assert_names(run_module(module), 125, limit);
+    }
+    let segments: String =
+        (1..=100_000).map(|n| format!(r#"(data (i32.const {}) "ab")"#, 8192 * n - 1)).collect();
+    assert_names(
+        run_module(module(&format!("(memory 13000) {segments}"), "")),
+        125,
+        "data exceeds the limit of",
+    );
+}
+
+#[test]
+fn names_and_exports_past_their_limits_are_refused() {
+    let named = |bytes| run_module(module(&format!(r#"(export "{}" (func 0))"#, "n".repeat(bytes)), ""));
+    assert_eq!(named(100_000).parts(), (0, "7\n", ""));
+    assert_names(named(100_001), 125, "limit of 100000 bytes");
+    let exports: String = (0..1000).map(|n| format!(r#"(export "{n}" (func 1))"#)).collect();
+    let wide = module(&format!("(func (param {})) {exports}", "i32 ".repeat(1000)), "");
+    assert_names(run_module(wide), 125, "with their parameters and results, exceed the limit of 1000000");
+}
+
+/// Each job has 100 places of its own in one large function.
+#[test]
+fn backtraces_do_not_cost_a_function_s_size_for_each_frame() {
+    let call = "(call $f (i32.add (local.get 0) (i32.const 1)))";
+    let calls: String =
+        (0..3000).map(|n| format!("(if (i32.eq (local.get 0) (i32.const {n})) (then {call}))")).collect();
+    let padding = "(local.set 0 (i32.clz (local.get 0)))".repeat(200_000);
+    let module = format!(
+        r#"(module (func $f (export "f") (param i32)
+        (if (i32.eq (i32.rem_u (local.get 0) (i32.const 100)) (i32.const 99)) (then unreachable)) {calls} {padding}))"#
+    );
+    let starts: String = (0..30).map(|n| format!(" {}", 100 * n)).collect();
+    let finished = capped(&folder(&[("m", module.as_bytes())]), &format!("batch m --invoke f :::{starts}"));
+    assert_names(finished, 1, "unreachable");
+}
+
+#[test]
+fn a_line_may_hold_many_commas_but_not_too_many_values() {
+    let json = |args: &str| format!(r#"{{"args":[{args}]}}"#);
+    let commas = ",".repeat(60 << 20);
+    for (option, line, is_refused) in [
+        ("--jobs-file", json(&format!("{}1", "1,".repeat(30 << 20))), true),
+        ("--jobs-file", json(&format!(r#""\"{}""#, &commas[..2 << 20])), false),
+        ("--args-file", format!("a{commas}"), true),
+        ("--args-file", format!("a,\"{}\"", &commas[..2 << 20]), false),
+    ] {
+        let dir = folder(&[("m", br#"(module (func (export "_start")))"#), ("jobs", line.as_bytes())]);
+        match capped(&dir, &format!("batch m {option} jobs")) {
+            finished if is_refused => {
+                assert_names(finished, 125, "jobs, line 1: it holds more than the limit of 1000000")
+            }
+            finished => assert_eq!(finished.parts(), (0, "", "")),
+        }
     }
 }
 

@@ -78,7 +78,7 @@ impl Config {
     /// A failed build would leave a test to the interpreter, which passes it too.
     pub fn assert_tier(self, stats: &Stats) {
         let compiled = stats.compiled_share > 0.0;
-        assert_eq!(compiled, self.1 == Tier::Compile, "{self:?}: {stats:?}");
+        assert_eq!(compiled, self.1 == Tier::Compile, "the wrong tier ran in {self:?}: {stats:?}");
     }
 
     /// The same choices, for the command line.

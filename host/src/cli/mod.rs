@@ -30,6 +30,7 @@ mod terminal;
 
 use anyhow::Result;
 use args::{CacheAction, Command};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
@@ -59,6 +60,9 @@ pub fn main(invocation: Invocation) -> ExitCode {
     // Every errno starts as an error value, which RUST_BACKTRACE would make a hundred times dearer.
     // SAFETY: there is no other thread yet.
     unsafe { std::env::set_var("RUST_LIB_BACKTRACE", "0") };
+    // Jobs share the descriptors, and the usual soft limit is less than one job may hold.
+    let limit = getrlimit(Resource::Nofile);
+    _ = setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit });
     let command = args::parse();
     start_logging();
     dispatch(command).unwrap_or_else(|error| exit::report(&error))

@@ -73,6 +73,8 @@ impl Scheduler {
             Err(_) if self.groups.iter().any(Option::is_some) => return Ok(false),
             // A harness counts on every instance, so none can end alone.
             Err(error) if self.batch.warm => return Err(error),
+            // A device that has no room for a word is lost, which is no job's fault.
+            Err(error) if self.batch.engine().0.device.upload(&[0; 4]).is_err() => return Err(error),
             Err(error) => match self.lobby.evicted.pop_front() {
                 Some(mut task) => self.report(task.end(&self.batch, Outcome::error(&error))),
                 None => return Err(error),

@@ -6,7 +6,7 @@ mod dwarf;
 use crate::{Frame, lock};
 use demangle::Demangler;
 use dwarf::Dwarf;
-use gpuwasm_compiler::{Program, Site, ValueType};
+use gpuwasm_compiler::{Program, Site, Sites, ValueType};
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, OnceLock};
 
@@ -30,13 +30,14 @@ pub(crate) struct Symbols {
     /// By `pc`. Many jobs tend to trap at one place, and looking it up is slow.
     places: Mutex<HashMap<u32, Option<Arc<Place>>>>,
     /// By function.
+    sites: Mutex<HashMap<u32, Sites>>,
     locals: Mutex<HashMap<u32, Arc<[Local]>>>,
 }
 
 impl Symbols {
     pub fn new(program: Arc<Program>) -> Self {
-        let (dwarf, demangler, places, locals) = Default::default();
-        Self { program, dwarf, demangler, places, locals }
+        let (dwarf, demangler, places, sites, locals) = Default::default();
+        Self { program, dwarf, demangler, places, sites, locals }
     }
 
     /// A function's name, for people.
@@ -48,7 +49,10 @@ impl Symbols {
     }
 
     pub fn place(&self, pc: u32) -> Option<Arc<Place>> {
-        let find = || self.program.site(pc).map(|site| Arc::new(self.at(site)));
+        let site = |function| {
+            lock(&self.sites).entry(function).or_insert_with(|| self.program.sites(function)).at(pc)
+        };
+        let find = || self.program.function_at(pc).map(|function| Arc::new(self.at(site(function))));
         lock(&self.places).entry(pc).or_insert_with(find).clone()
     }
 

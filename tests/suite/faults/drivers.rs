@@ -16,7 +16,8 @@ fn survive(rig: &Rig, fault: &str) -> Option<usize> {
     for row in &rows {
         let expected = (3 * (row["index"].as_u64().unwrap() + 1)).to_string();
         let is_right = row["values"][0] == expected;
-        assert!(is_right || row["message"].as_str().is_some_and(|why| why.contains("no room")), "{account}");
+        let had_no_room = row["message"].as_str().is_some_and(|why| why.contains("no room"));
+        assert!(is_right || had_no_room && !fault.ends_with("lost"), "{account}");
     }
     assert!(finished.stdout.lines().count() <= rows.len() && !finished.stderr.contains("panic"), "{account}");
     match finished.code {

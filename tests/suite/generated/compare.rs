@@ -14,6 +14,7 @@ use gpuwasm_compiler::{Export, Program, ValueType};
 
 /// A trap before this much fuel has tried little.
 const AT_ONCE: u64 = 10;
+const STACK_BYTES: u32 = 8 << 10;
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Ending {
@@ -137,7 +138,7 @@ pub fn compare(config: Config, parts: &[Part], fuel: u64, tally: &mut Tally) {
     }
 
     let ours = |name, module: &Module, tune: fn(Batch) -> Batch| {
-        let batch = tune(module.batch().fuel(fuel).max_stack(8 << 10));
+        let batch = tune(module.batch().fuel(fuel).max_stack(STACK_BYTES.into()));
         Ours { name, batch, instances: None }
     };
     let mut middle = ours(String::new(), &simulated, |batch| batch);
@@ -179,7 +180,15 @@ pub fn compare(config: Config, parts: &[Part], fuel: u64, tally: &mut Tally) {
             // What used up our fuel cannot end on a small part of as much of wasmi's.
             let fuel = match (outcome.status, &seen.ending) {
                 (Status::OutOfFuel, _) => fuel / 100,
-                (_, Ending::CutShort) => continue,
+                (_, Ending::CutShort) => {
+                    let frames = outcome.trap.as_ref().unwrap().frames.len() as u32;
+                    let slots = program.first_frame() + (frames + 2) * program.largest_frame();
+                    assert!(
+                        outcome.frames_omitted || 8 * slots > STACK_BYTES,
+                        "a shallow stack: {outcome:?}"
+                    );
+                    continue;
+                }
                 _ => fuel * 100,
             };
             let calls = [(&name[..], &args[lane][0][..]), (&state[..], &args[lane][1][..])];

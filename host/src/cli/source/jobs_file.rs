@@ -1,6 +1,6 @@
 //! `--jobs-file`: an input for each line of JSON. `--dry-run` writes the same format.
 
-use super::lines::Lines;
+use super::lines::{Lines, MAX_VALUES, TOO_MANY_VALUES};
 use super::{Input, Stdin};
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine};
@@ -77,8 +77,22 @@ pub fn next(lines: &mut Lines) -> Result<Option<Input>> {
     Ok(None)
 }
 
+/// Those between values, and not within strings.
+fn commas(json: &str) -> usize {
+    let (mut bytes, mut quoted, mut count) = (json.bytes(), false, 0);
+    while let Some(byte) = bytes.next() {
+        match byte {
+            b'\\' => _ = bytes.next(),
+            b'"' => quoted = !quoted,
+            _ => count += usize::from(byte == b',' && !quoted),
+        }
+    }
+    count
+}
+
 fn parse(line: &str) -> Result<Input> {
     ensure!(line.trim_start().starts_with('{'), "expected a JSON object on each line");
+    ensure!(line.len() < MAX_VALUES || commas(line) < MAX_VALUES, TOO_MANY_VALUES);
     let job: JobLine = serde_json::from_str(line).map_err(|error| {
         // Its line would always be 1.
         anyhow!(error.to_string().replace(" at line 1 column ", ", at column "))

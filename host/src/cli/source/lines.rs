@@ -10,6 +10,9 @@ use std::path::Path;
 
 const BUFFER_BYTES: usize = 64 << 10;
 const MAX_LINE_BYTES: usize = 256 << 20;
+/// In a line, where two bytes can make a value that takes a hundred.
+pub const MAX_VALUES: usize = 1_000_000;
+pub const TOO_MANY_VALUES: &str = "it holds more than the limit of 1000000 values";
 pub const NOT_TEXT: &str = "it is not UTF-8; save the file as UTF-8, or as UTF-16 with a byte-order mark";
 const HAS_NUL: &str = "it holds a NUL; give -0 if NULs end its lines, or else save the file as UTF-8, or as UTF-16 \
                        with a byte-order mark";

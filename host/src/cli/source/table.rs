@@ -3,7 +3,7 @@
 //! `csv` parses the rows. It is handed a line at a time, so that a row's line number and its text as
 //! written are known: those tell the separator, and a quote that `csv` would let swallow other rows.
 
-use super::lines::{Lines, NOT_TEXT};
+use super::lines::{Lines, MAX_VALUES, NOT_TEXT, TOO_MANY_VALUES};
 use super::{Input, Inputs, Kind, Schema, column_names};
 use anyhow::Result;
 use csv::{ByteRecord, ReaderBuilder, Terminator};
@@ -20,6 +20,9 @@ struct RowText {
     given: usize,
     first_line: u64,
     ended: bool,
+    delimiter: Option<u8>,
+    /// Of all that the parser has been given.
+    scan: Scan,
 }
 
 impl RowText {
@@ -55,7 +58,10 @@ impl Read for RowText {
             self.extend().map_err(|error| io::Error::other(format!("{error:#}")))?;
         }
         let count = (&self.bytes[self.given..]).read(buffer)?;
-        self.given += count;
+        (self.given, self.scan.position) = (self.given + count, 0);
+        if self.scan.add(&buffer[..count], self.delimiter.or(Some(b','))).is_too_wide {
+            return Err(io::Error::other(self.lines.error(self.first_line, TOO_MANY_VALUES).to_string()));
+        }
         Ok(count)
     }
 }
@@ -71,6 +77,9 @@ struct Scan {
     closed: bool,
     has_stray: bool,
     seen: [bool; SEPARATORS.len()],
+    /// The cells that have ended in this row, and whether a row has had too many.
+    cells: usize,
+    is_too_wide: bool,
 }
 
 impl Scan {
@@ -84,6 +93,8 @@ impl Scan {
                 separator.inspect(|&which| self.seen[which] = true);
                 let ends_cell = delimiter.map_or(separator.is_some(), |delimiter| delimiter == byte);
                 self.inside = !ends_cell && !b"\r\n\0".contains(&byte);
+                self.cells = if self.inside || ends_cell { self.cells + usize::from(ends_cell) } else { 0 };
+                self.is_too_wide |= self.cells >= MAX_VALUES;
                 self.closed &= self.inside;
                 self.has_stray |= self.closed && byte != b' ';
             }
@@ -134,7 +145,15 @@ pub fn open(lines: Lines, header: bool, delimiter: Option<u8>) -> Result<(Schema
 impl Table {
     fn new(lines: Lines, mut delimiter: Option<u8>) -> Result<Self> {
         let terminator = if lines.end == b'\n' { Terminator::CRLF } else { Terminator::Any(lines.end) };
-        let mut text = RowText { lines, bytes: Vec::new(), given: 0, first_line: 1, ended: false };
+        let mut text = RowText {
+            lines,
+            bytes: Vec::new(),
+            given: 0,
+            first_line: 1,
+            ended: false,
+            delimiter,
+            scan: Scan::default(),
+        };
         if delimiter.is_none() {
             delimiter = match text.first_separators()?[..] {
                 [(_, one), (_, other), ..] => {
@@ -146,6 +165,7 @@ impl Table {
                 [] => None,
             };
         }
+        text.delimiter = delimiter;
         let mut builder = ReaderBuilder::new();
         builder.has_headers(false).flexible(true).terminator(terminator).delimiter(delimiter.unwrap_or(b','));
         Ok(Self { parser: builder.from_reader(text), record: ByteRecord::new(), delimiter, first: None })

@@ -54,6 +54,7 @@ impl FileSystem {
             preopens.push((mount.guest.clone(), mount.root()?.clone()));
         }
         if let Some(path) = output {
+            batch.engine().keep_cache_out_of(path.canonicalize().iter().map(PathBuf::as_path));
             preopens.push((OUTPUT.into(), Directory::output(options.locate_output(path)?)));
         }
         if !files.is_empty() {
