@@ -32,6 +32,8 @@ FAULTS = [
           "heap_bytes)) { pc = site;", "heap_bytes + 1)) { pc = site;"),
     Fault("merged bound", "isolation::compiled", "compiler/src/hot/bounds.rs",
           "(high - low) as u64", "(high - low - 1) as u64"),
+    Fault("proven bound", "bounds::one_byte_further_traps", "compiler/src/hot/proven.rs",
+          "fact.room.max(reach)", "fact.room.max(reach + 1)"),
     Fault("lockstep bound", "isolation::in_lockstep", "cl/kernel/lockstep/compiled.cl",
           "heap_bytes - offset - bytes", "heap_bytes - offset - bytes + 1"),
     Fault("table's bound", "isolation::interpreted", "cl/kernel/bulk.cl",

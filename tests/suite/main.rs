@@ -4,6 +4,7 @@
 
 mod bad_input;
 mod batch;
+mod bounds;
 mod cases;
 mod cli;
 mod corpus;

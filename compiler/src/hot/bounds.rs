@@ -77,7 +77,8 @@ struct Open {
 }
 
 impl Plan {
-    pub fn new(function: &Hot) -> Self {
+    /// `may_join` says which accesses are considered, by position.
+    pub fn new(function: &Hot, may_join: impl Fn(usize) -> bool) -> Self {
         let mut plan = Self::default();
         let mut values: HashMap<Var, Relative> = HashMap::new();
         let mut open: HashMap<usize, Open> = HashMap::new();
@@ -105,7 +106,9 @@ impl Plan {
                     result = Some(value_of(a, (bits as i32).wrapping_neg()));
                 }
                 Kind::Load { op, address: Operand::Var(address), offset, .. }
-                | Kind::Store { op, address: Operand::Var(address), offset, .. } => {
+                | Kind::Store { op, address: Operand::Var(address), offset, .. }
+                    if may_join(position) =>
+                {
                     let Relative { root, delta } = value_of(address, 0);
                     let new = || Open { first_delta: delta, branches, accesses: Vec::new(), low: 0, high: 0 };
                     open.entry(root).or_insert_with(new).offer(position, delta, offset, op, branches);

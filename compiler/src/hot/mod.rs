@@ -1,9 +1,9 @@
 //! The compiled tier: hot functions as C, in the terms of `compiled.cl`.
 //!
-//! `flow` finds which variables matter where, `calls` and `targets` which calls are C calls, `bounds` which
-//! accesses share a check, and `resume` how to get back into a function. `write` then writes
-//! each one for a single lane, and `lockstep` for a warp. The source names things by index alone:
-//! none of a module's text is in it.
+//! `flow` finds which variables matter where, `calls` and `targets` which calls are C calls, `proven` which
+//! accesses need no check, `bounds` which share one, and `resume` how to get back into a function. `write`
+//! then writes each one for a single lane, and `lockstep` for a warp. The source names things by index
+//! alone: none of a module's text is in it.
 
 macro_rules! line {
     ($writer:expr, $($format:tt)*) => {{
@@ -16,6 +16,7 @@ mod bounds;
 mod calls;
 mod flow;
 mod lockstep;
+mod proven;
 mod resume;
 mod targets;
 mod write;
@@ -25,6 +26,7 @@ pub use lockstep::{MAX_LOCKSTEP_SIZE, Misses};
 use crate::Program;
 use crate::bytecode::{self, control};
 use crate::ir::{self, Kind, Operand};
+use fixedbitset::FixedBitSet;
 use flow::Flow;
 use gpuwasm_cl::abi::{Instruction, SPACE_HEAP};
 use gpuwasm_cl::{CompiledCode, Control, Opcode};
@@ -65,6 +67,8 @@ struct Hot {
     stores: Stores,
     /// The `pc` of each instruction of the IR.
     pcs: Vec<u32>,
+    /// The positions of the accesses that are in bounds.
+    proven: FixedBitSet,
 }
 
 impl Hot {
@@ -104,12 +108,6 @@ impl Program {
         }
     }
 
-    /// Memory never shrinks.
-    fn is_always_in_bounds(&self, address: Operand, offset: u32, bytes: u8) -> bool {
-        let initial = self.initial_bytes()[SPACE_HEAP as usize];
-        matches!(address, Operand::Const(_, base) if base + u64::from(offset) + u64::from(bytes) <= initial)
-    }
-
     fn analyse_all(&self, functions: impl Iterator<Item = u32>, stores: Stores) -> BTreeMap<u32, Hot> {
         functions.filter_map(|index| Some((index, self.analyse(index, stores)?))).collect()
     }
@@ -120,7 +118,9 @@ impl Program {
         }
         let (ir, entry) = (self.lower(index)?, self.entry(index));
         let pcs = bytecode::encode(&ir).starts.iter().map(|start| entry + start).collect();
-        Some(Hot { flow: Flow::new(&ir, stores)?, ir, entry, stores, pcs })
+        let flow = Flow::new(&ir, stores)?;
+        let proven = proven::accesses(&ir, &flow, self.initial_bytes()[SPACE_HEAP as usize]);
+        Some(Hot { ir, flow, entry, stores, pcs, proven })
     }
 
     fn write(&self, hot: &BTreeMap<u32, Hot>, result: &mut HotCode) -> fmt::Result {

@@ -79,7 +79,7 @@ impl Program {
             let detour = result.code.len() as u32 - function.entry;
             let plan =
                 write::Plan { hot, function, calls, resume: &resume, steps: &steps, uniform: &uniform };
-            let arrivals = write::function(out, self, plan, misses, detour)?;
+            let arrivals = write::function(out, plan, misses, detour)?;
 
             result.code.extend_from_slice(self.function_code(calls.function));
             let (link, results) = (function.ir.signature.link_slot(), &function.ir.signature.results);

@@ -51,7 +51,7 @@ impl Writer<'_> {
             return Ok(format!("range_{cluster} + {distance}"));
         }
         let at = format!("AT({address}, {offset}u)");
-        if !self.program.is_always_in_bounds(address, offset, bytes) {
+        if !self.function.proven[self.position] {
             line!(self, "CHECK_ACCESS({}, {at}, {bytes})", self.pc())?;
         }
         Ok(at)

@@ -34,7 +34,7 @@ pub(super) fn function(
     resume: &resume::Plan,
     detour: u32,
 ) -> Result {
-    let bounds = bounds::Plan::new(function);
+    let bounds = bounds::Plan::new(function, |position| !function.proven[position]);
     let mut writer = Writer { out, program, function, calls, resume, position: 0, bounds, detour };
     writer.prologue()?;
     for (position, inst) in function.ir.body.iter().enumerate() {

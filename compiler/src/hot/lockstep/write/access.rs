@@ -61,12 +61,15 @@ impl Writer<'_> {
             let at = format!("((range_{range} + {aligned}) & ~3ul) + {}", distance as i64 - aligned as i64);
             return Ok(("same", at));
         }
+        let is_proven = self.plan.function.proven[self.position()];
         if !self.is_uniform(address) {
-            line!(self, "CHECK_ACCESSES({pc}, {address}_v, {offset}u, {bytes}, {way_out})")?;
+            if !is_proven {
+                line!(self, "CHECK_ACCESSES({pc}, {address}_v, {offset}u, {bytes}, {way_out})")?;
+            }
             return Ok(("each", format!("{address}_v + {offset}u")));
         }
         let at = format!("AT({address}, {offset}u)");
-        if !self.program.is_always_in_bounds(address, offset, bytes) {
+        if !is_proven {
             line!(self, "CHECK_ACCESS({pc}, {at}, {bytes}, {way_out})")?;
         }
         Ok(("same", at))

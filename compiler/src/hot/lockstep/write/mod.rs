@@ -7,7 +7,6 @@ mod resume;
 use super::steps::{Step, Steps};
 use super::uniform::{Analysis, State, Uniformity};
 use super::{GLOBALS, Misses};
-use crate::Program;
 use crate::hot::calls::{self, Route};
 use crate::hot::{Hot, bounds};
 use crate::ir::{Call, Kind, Operand, Var};
@@ -29,7 +28,6 @@ pub(super) struct Plan<'a> {
 
 struct Writer<'a> {
     out: &'a mut String,
-    program: &'a Program,
     plan: Plan<'a>,
     misses: &'a Misses,
     bounds: bounds::Plan,
@@ -46,23 +44,14 @@ struct Writer<'a> {
 /// Gives the resume points at which it can be entered.
 pub(super) fn function(
     out: &mut String,
-    program: &Program,
     plan: Plan,
     misses: &Misses,
     detour: u32,
 ) -> std::result::Result<Vec<u32>, std::fmt::Error> {
-    let (bounds, detour) = (bounds::Plan::new(plan.function), format!("DETOUR | {detour}"));
-    let mut writer = Writer {
-        out,
-        program,
-        plan,
-        misses,
-        bounds,
-        checked: HashMap::new(),
-        detour,
-        step: 0,
-        arrivals: Vec::new(),
-    };
+    // An access that needs no check still gains from its cluster's guess at alignment.
+    let (bounds, detour) = (bounds::Plan::new(plan.function, |_| true), format!("DETOUR | {detour}"));
+    let mut writer =
+        Writer { out, plan, misses, bounds, checked: HashMap::new(), detour, step: 0, arrivals: Vec::new() };
     writer.prologue()?;
     for (number, (step, _)) in plan.steps.list.iter().enumerate() {
         writer.step = number;
