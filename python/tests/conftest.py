@@ -1,5 +1,6 @@
 import functools
 import os
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -12,6 +13,8 @@ os.environ["GPUWASM_CACHE_DIR"] = str(ROOT / "target/tmp/cache")
 os.environ["PYTHONPATH"] = str(ROOT / "python")
 os.environ["GPUWASM_DEVICE"] = "sim"
 sys.path.insert(0, os.environ["PYTHONPATH"])
+# A shell starts background jobs with SIGINT ignored, and Python and its children would leave it so.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 import gpuwasm  # noqa: E402
 
