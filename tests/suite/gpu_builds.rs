@@ -53,6 +53,7 @@ fn build_as_cuda(name: &str, source: &str, most_registers: u32) {
 #[ignore = "needs NVRTC"]
 fn the_interpreter_builds_as_cuda() {
     build_as_cuda("the interpreter", &kernel_source(TARGET, Code::Interpreter { vectors: false }), 64);
+    build_as_cuda("with SIMD", &kernel_source(TARGET, Code::Interpreter { vectors: true }), 128);
 }
 
 #[test]
