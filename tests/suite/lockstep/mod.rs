@@ -111,3 +111,12 @@ fn auto_tries_lockstep_and_drops_a_wrong_guess() {
     let stats = run_with_stats(module.batch().invoke("apart"), with_each([1])).1;
     assert!(stats.lockstep_share == 0.0 && stats.compiled_share > 0.9, "{stats:?}");
 }
+
+#[test]
+fn a_function_with_too_many_branches_stays_out_of_lockstep() {
+    for (branches, suits) in [(200, true), (201, false)] {
+        let body = "(block (br_if 0 (local.get 0)) (local.set 0 (i32.const 1)))".repeat(branches);
+        let module = SIM.module(format!("(module (func (param i32) {body}))"));
+        assert_eq!(unstable::program(&module).suits_lockstep(0), suits);
+    }
+}

@@ -16,13 +16,16 @@ use super::{Hot, HotCode, Stores, calls, resume};
 use crate::Program;
 use crate::bytecode::{control, with_32};
 use crate::ir::Kind;
-use gpuwasm_cl::Control;
 use gpuwasm_cl::abi::Instruction;
+use gpuwasm_cl::{Control, Form, Opcode};
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::{self, Write};
 
 /// A function with more bytecode than this stays interpreted in lockstep.
 pub const MAX_LOCKSTEP_SIZE: usize = 5_000;
+/// The most conditional branches in a function. Each is a place where masks and vectors merge, and LLVM's
+/// register coalescer takes more than ten minutes over the 300 or so of `printf`.
+const MAX_BRANCHES: usize = 200;
 /// The most variables times instructions.
 const MAX_STATES: usize = 1 << 23;
 
@@ -49,8 +52,15 @@ impl Program {
     /// Whether a function can be compiled for lockstep.
     pub fn suits_lockstep(&self, function: u32) -> bool {
         let (code, vector) = (self.function_code(function), control(Control::Vector).op);
+        let is_branch = |inst: &&Instruction| {
+            matches!(
+                Opcode::all()[usize::from(inst.op)],
+                Opcode::Operator(_, Form::Branch | Form::BranchImmediate | Form::BranchUnless)
+            )
+        };
         !self.is_import(function)
             && code.len() <= MAX_LOCKSTEP_SIZE
+            && code.iter().filter(is_branch).count() <= MAX_BRANCHES
             && code.iter().all(|inst| inst.op != vector)
     }
 
