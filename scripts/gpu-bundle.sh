@@ -12,6 +12,8 @@ suite=$(cargo test --workspace --locked --test suite --no-run 2>&1 | sed -n 's/.
 strip -o "$bundle/target/release/gpuwasm" target/release/gpuwasm
 strip -o "$bundle/bench" target/release/gpuwasm-bench
 strip -o "$bundle/suite" "$suite"
+# Most of it is the text of the spec tests.
+gzip "$bundle/suite"
 
 cp -r wasm-samples "$bundle"
 cp -r tests/cases tests/corpus tests/guests "$bundle/tests"

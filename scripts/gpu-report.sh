@@ -8,9 +8,11 @@ budget=${BUDGET:-460}
 failures=0
 : >"$report"
 
-GPUWASM_CACHE_DIR=$(mktemp -d)
-trap 'rm -rf "$GPUWASM_CACHE_DIR"' EXIT
-export GPUWASM_CACHE_DIR GPUWASM_TEST_BUNDLE=$PWD RUST_BACKTRACE=0
+scratch=$(mktemp -d)
+trap 'rm -rf "$scratch"' EXIT
+suite=$scratch/suite
+gunzip --stdout suite.gz >"$suite" && chmod +x "$suite"
+export GPUWASM_CACHE_DIR=$scratch/cache GPUWASM_TEST_BUNDLE=$PWD RUST_BACKTRACE=0
 # The bundle's OpenCL loader, and NVRTC from the toolkit or from Python's packages.
 nvrtc=$(find /usr/local/cuda*/ /usr/local/lib/python3* /usr/lib/python3* /opt -name 'libnvrtc.so.1[23]' -print -quit 2>/dev/null)
 export LD_LIBRARY_PATH=${LD_LIBRARY_PATH:+$LD_LIBRARY_PATH:}$PWD/lib${nvrtc:+:$(dirname "$nvrtc")}
@@ -47,9 +49,9 @@ timeout $((budget / 2)) xargs -n 1 -P $((($(nproc) + 1) / 2)) bash -c "$prepare"
 
 # Every device gets the built-in check.
 step 70 $gpuwasm devices --test --device auto
-step 70 ./suite spec::interpreted
-step 90 ./suite --include-ignored cases:: floats:: resume::at_every endings::each_job paged::
-step 60 ./suite corpus::{zlib,bzip2_simd,lua,sqlite}::interpreted
+step 70 "$suite" spec::interpreted
+step 90 "$suite" --include-ignored cases:: floats:: resume::at_every endings::each_job paged::
+step 60 "$suite" corpus::{zlib,bzip2_simd,lua,sqlite}::interpreted
 if command -v compute-sanitizer >/dev/null; then
   step 30 compute-sanitizer --error-exitcode 1 $gpuwasm run target/samples/json.wasm 20 --lanes 40 --device cuda --tier interpret
 fi
