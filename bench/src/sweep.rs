@@ -8,7 +8,7 @@ use anyhow::{Result, ensure};
 use gpuwasm::{Module, Tier};
 
 const JOBS: [usize; 4] = [1024, 8192, 65536, 262_144];
-/// A run this long ends a sample's sweep.
+/// A run this long, ours or the straight kernel's, ends a sample's sweep.
 const ENOUGH_SECONDS: f64 = 2.0;
 /// The jobs whose outputs are compared with wasmtime's.
 const CHECKED: usize = 200;
@@ -29,7 +29,7 @@ pub fn sweep(names: &[&str]) -> Result<()> {
         for jobs in JOBS {
             let ((outputs, stats), seconds) = timed(|| run(&module, &workload, jobs))?;
             ensure!(outputs[..CHECKED] == expected, "the outputs of {name} differ from wasmtime's");
-            let mut of_straight = String::new();
+            let (mut of_straight, mut longest) = (String::new(), seconds);
             if let Some(kernel) = &mut kernel {
                 let (numbers, straight_seconds) = timed(|| kernel.run(jobs))?;
                 numbers
@@ -37,6 +37,7 @@ pub fn sweep(names: &[&str]) -> Result<()> {
                     .zip(&expected)
                     .try_for_each(|(&number, output)| straight::check(number, output))?;
                 of_straight = format!("{:.2}", straight_seconds / seconds);
+                longest = longest.max(straight_seconds);
             }
             let rate = jobs as f64 / seconds;
             println!(
@@ -46,7 +47,7 @@ pub fn sweep(names: &[&str]) -> Result<()> {
                 stats.active_share * 100.0,
                 seconds * 1e3 / stats.launches as f64
             );
-            if seconds > ENOUGH_SECONDS {
+            if longest > ENOUGH_SECONDS {
                 break;
             }
         }
