@@ -6,6 +6,9 @@ SAMPLES := $(patsubst wasm-samples/%.c,target/samples/%.wasm,$(wildcard wasm-sam
 DEBUGGED := $(patsubst wasm-samples/debugging/%.c,target/samples/%-g.wasm,$(wildcard wasm-samples/debugging/*.c))
 TOOLCHAINS := target/toolchains
 VENV := target/venv
+EMULATOR := target/emulator
+ON_EMULATOR := LD_LIBRARY_PATH=$(CURDIR)/$(EMULATOR) GPUWASM_DEVICE=cuda
+SUITE := scripts/run-suite.sh
 EXAMPLES := $(basename $(notdir $(wildcard host/examples/*.rs)))
 WITH_RUST := PATH="$(CURDIR)/$(TOOLCHAINS)/rust/bin:$$PATH"
 
@@ -18,7 +21,9 @@ built = $(1:%=target/corpus/%/case.json)
 WITH_SIMD := $(addprefix target/simd/,$(BENCHED) $(notdir $(SAMPLES:.wasm=)))
 
 # Tests that have a target of their own, which fetches what they need.
-APART := --skip gpu_builds --skip corpus:: --skip guests:: --skip by_hand
+APART := $(addprefix --skip ,gpu_builds corpus:: guests:: emulated:: by_hand hot_set blocks_and_rows)
+# The share of the suite that `make check` runs.
+SHARE := ::SIM spec::whole::INTERPRETED cases::plain cli:: wasi::
 
 # For `make differential`: the seeds of each configuration in tests/suite/support.rs.
 SEEDS ?= SIM=0..40000 SIM_PAGED=40000..50000 SIM_INTERLEAVED=50000..60000 INTERPRETED=60000..90000 \
@@ -28,8 +33,9 @@ SEEDS ?= SIM=0..40000 SIM_PAGED=40000..50000 SIM_INTERLEAVED=50000..60000 INTERP
 	COMPILED=1100000..1100060 LOCKSTEP=1110000..1110020
 ROUNDS ?= 30
 
-.PHONY: run test test-full test-slow-contiguous test-slow-interleaved test-corpus test-guests test-gpu-builds test-drivers
-.PHONY: test-python test-examples test-install bench-python lint-python lint-library
+.PHONY: run check test test-build test-units test-full test-slow test-emulated test-corpus test-guests
+.PHONY: test-gpu-builds test-drivers emulator bench-warps bench-build
+.PHONY: test-python test-examples test-install bench-python lint-workspace lint-python lint-library
 .PHONY: differential differential-wasmtime fuzz plant-faults
 .PHONY: bench gpu-bundle lint golden samples corpus corpus-quick corpus-bench tools
 
@@ -38,22 +44,45 @@ run:
 	-@scripts/install-tools.sh driver
 	cargo run --release --locked --quiet -- run wasm-samples/hello.wat --lanes 16
 
-test: samples corpus-quick
-	cargo test --workspace --locked
+check: lint-workspace lint-python test-units samples
+	$(SUITE) $(SHARE)
+
+test: test-units samples corpus-quick emulator $(VENV)/installed
+	$(SUITE)
 	$(MAKE) test-examples test-python
 
-# These two build with --tests, which keeps the features, and so the dependencies, of `cargo test`.
-test-examples: tools
-	cargo build --workspace --locked --examples --tests
+# All at once, since a build of fewer targets would change the features, and so rebuild the dependencies.
+test-build: tools
+	cargo build --workspace --locked --lib --bins --tests --examples
+
+test-units: test-build
+	cargo test --workspace --locked --lib --bins --test golden
+	cargo test --workspace --locked --doc
+
+test-examples: test-build
 	set -e; for example in $(EXAMPLES); do GPUWASM_CACHE_DIR=target/tmp/cache target/debug/examples/$$example; done
 
-test-python: samples $(VENV)/installed
-	cargo build --workspace --locked --lib --tests
+test-python: emulator samples $(VENV)/installed
 	ln -sf ../../target/debug/libgpuwasm_native.so python/gpuwasm/_native.abi3.so
 	$(VENV)/bin/pytest $(ONLY)
 
 test-install: samples $(VENV)/installed
 	$(VENV)/bin/pytest tests/install $(ONLY)
+
+# docs/emulator.md says how to use it.
+emulator: test-build $(EMULATOR)/installed
+
+$(EMULATOR)/installed: tests/emulator/requirements.txt
+	@scripts/install-tools.sh python
+	rm -rf $(@D) && python3 -m venv $(@D)/venv
+	$(@D)/venv/bin/pip install --quiet --requirement $<
+	cd $(@D) && ln -s venv/lib/*/site-packages/nvidia/*/bin/nvdisasm venv/lib/*/site-packages/nvidia/*/lib/libnvrtc*.so.12* .
+	cd $(@D) && for name in libcuda.so libcuda.so.1; do ln -s ../debug/libgpuwasm_emulator.so $$name; done
+	touch $@
+
+# The version that the bundle's kernels are built with.
+target/nvrtc-13: | $(EMULATOR)/installed
+	$(EMULATOR)/venv/bin/pip install --quiet --target $@ nvidia-cuda-nvrtc==13.0.88
 
 $(VENV)/installed: python/requirements-dev.txt
 	@scripts/install-tools.sh python
@@ -61,16 +90,14 @@ $(VENV)/installed: python/requirements-dev.txt
 	$(VENV)/bin/pip install --quiet --requirement $<
 	touch $@
 
-# Two processes, since a driver builds one kernel at a time in each.
 test-full: test lint-library
-	$(MAKE) -j2 test-slow-contiguous test-slow-interleaved test-gpu-builds
-	$(MAKE) test-corpus test-guests test-drivers test-install
+	$(MAKE) test-slow test-emulated test-gpu-builds test-corpus test-guests test-drivers test-install
 
-test-slow-contiguous:
-	cargo test --workspace --locked --test suite -- --ignored --skip interleaved $(APART)
+test-slow: samples
+	$(SUITE) --ignored $(APART)
 
-test-slow-interleaved:
-	cargo test --workspace --locked --test suite -- --ignored interleaved $(APART)
+test-emulated: samples corpus-quick emulator target/nvrtc-13 $(VENV)/installed
+	$(SUITE) --ignored emulated::
 
 test-corpus: corpus
 	cargo test --workspace --locked --test suite -- --ignored corpus::
@@ -79,14 +106,14 @@ test-guests: target/samples/huffman.wasm $(foreach language,rust go zig assembly
 	@scripts/install-tools.sh cxx
 	cargo test --workspace --locked --test suite -- --ignored guests::
 
-test-gpu-builds: samples $(DRIVERS)/installed
-	LD_LIBRARY_PATH=$(DRIVERS)/nvrtc/nvidia/cuda_nvrtc/lib \
-		cargo test --workspace --locked --test suite -- --ignored gpu_builds --show-output
+test-gpu-builds: samples $(EMULATOR)/installed
+	@scripts/install-tools.sh checker
+	LD_LIBRARY_PATH=$(CURDIR)/$(EMULATOR) SHOW_OUTPUT=1 $(SUITE) --ignored gpu_builds
 
 test-drivers: samples $(DRIVERS)/installed
 	set -e; for driver in pocl7 intel; do \
 		OCL_ICD_VENDORS=$(DRIVERS)/$$driver/etc/OpenCL/vendors cargo test --workspace --locked --test suite -- \
-			spec::interpreted floats:: resume::at_every endings::each_job cli::devices_test; \
+			spec::whole::INTERPRETED floats:: resume::at_every endings::each_job cli::devices_test; \
 	done
 
 differential: tools
@@ -108,12 +135,18 @@ $(DRIVERS)/installed:
 	scripts/other-drivers.sh $(DRIVERS)
 	touch $@
 
-gpu-bundle: samples corpus-quick
+gpu-bundle: bench-build samples corpus-quick emulator target/nvrtc-13
 	scripts/gpu-bundle.sh target/gpu-bundle
 
-bench: samples corpus-bench $(call built,esbuild) $(WITH_SIMD)
+bench-build:
 	cargo build --release --locked --package gpuwasm
-	RUST_LIB_BACKTRACE=0 cargo run --release --locked --manifest-path bench/Cargo.toml --target-dir target -- $(ONLY)
+	cargo build --release --locked --manifest-path bench/Cargo.toml --target-dir target
+
+bench-warps: bench-build samples emulator
+	$(ON_EMULATOR) SASS_LOG=target/bench-warps.log target/release/gpuwasm-bench --warps $(ONLY)
+
+bench: bench-build samples corpus-bench $(call built,esbuild) $(WITH_SIMD)
+	RUST_LIB_BACKTRACE=0 target/release/gpuwasm-bench $(ONLY)
 	$(if $(ONLY),,$(MAKE) bench-python)
 
 bench-python: samples $(VENV)/installed
@@ -123,11 +156,13 @@ bench-python: samples $(VENV)/installed
 	cp target/release/libgpuwasm_native.so target/release/python/gpuwasm/_native.abi3.so
 	PYTHONPATH=$(CURDIR)/target/release/python $(VENV)/bin/python bench/python/speed.py $(ONLY)
 
-lint: lint-python
-	cargo fmt --all --check
+lint: lint-workspace lint-python
 	cargo fmt --manifest-path bench/Cargo.toml --check
-	cargo clippy --workspace --all-targets --locked -- -D warnings
 	cargo clippy --manifest-path bench/Cargo.toml --target-dir target --locked -- -D warnings
+
+lint-workspace:
+	cargo fmt --all --check
+	cargo clippy --workspace --all-targets --locked -- -D warnings
 
 # The library without the command, as another crate gets it.
 lint-library:

@@ -1,61 +1,134 @@
 #!/usr/bin/env bash
-# gpu-report.sh [REPORT]: checks and measures this machine's best device, from inside the bundle.
-# It goes on after a failure and ends within BUDGET seconds, so a step that is slow may leave no time
-# for the last. GPUWASM_DEVICE chooses another device.
+# Checks and measures this machine's GPU, from inside the bundle.
+#   gpu-report.sh [REPORT]                   whether it works, then figures, then whether it is right
+#   gpu-report.sh --sweep [REPORT]           throughput with each setting changed in turn
+#   gpu-report.sh --profile GUEST [REPORT]   Nsight Compute's account of a guest, such as zlib:16384
+# It prints its report as it goes, goes on after a failure, and ends within BUDGET seconds.
+# DEVICES lists other devices to try, and GUESTS other guests.
 set -u
-report=$(realpath "${1:-gpu-report.txt}")
-cd "$(dirname "$0")" || exit
+read -ra guests <<<"${GUESTS:-pbkdf2:1000 nbody:100 json:400 zlib:16384 lua:1000}"
+read -ra devices <<<"${DEVICES:-cuda opencl}"
 budget=${BUDGET:-460}
-failures=0
-: >"$report"
+case ${1:-} in
+  --guests) echo "${guests[*]}" && exit ;;
+  --sweep) plan=sweep && shift ;;
+  --profile) plan=profile guests=("${2:?a guest must follow --profile}") && shift 2 ;;
+  *) plan=first_run ;;
+esac
+report=$(realpath "${1:-gpu-report.txt}")
+: >"$report" || exit
 
+# It works in a copy, since a cache must be the user's own and the bundle may be read-only.
+umask 077
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
-suite=$scratch/suite
-gunzip --stdout suite.gz >"$suite" && chmod +x "$suite"
-export GPUWASM_CACHE_DIR=$scratch/cache GPUWASM_TEST_BUNDLE=$PWD RUST_BACKTRACE=0
-# The bundle's OpenCL loader, and NVRTC from the toolkit or from Python's packages.
-nvrtc=$(find /usr/local/cuda*/ /usr/local/lib/python3* /usr/lib/python3* /opt -name 'libnvrtc.so.1[23]' -print -quit 2>/dev/null)
-export LD_LIBRARY_PATH=${LD_LIBRARY_PATH:+$LD_LIBRARY_PATH:}$PWD/lib${nvrtc:+:$(dirname "$nvrtc")}
-gpuwasm=target/release/gpuwasm
+cp -r "$(dirname "$0")/." "$scratch" && cd "$scratch" && chmod -R u+rwX,go-rwx . || exit
+gunzip suite.gz && chmod +x suite bench run-suite.sh target/release/gpuwasm
+mkdir target/tmp && ln -s ../bench-cache target/tmp/cache
+export GPUWASM_CACHE_DIR=$PWD/target/bench-cache GPUWASM_TEST_BUNDLE=$PWD SUITE=$PWD/suite RUST_BACKTRACE=0
+# The bundle has an OpenCL loader.
+export LD_LIBRARY_PATH=${LD_LIBRARY_PATH:+$LD_LIBRARY_PATH:}$PWD/lib PATH=$PWD/target/release:$PATH:/usr/local/cuda/bin
 
-# step SECONDS COMMAND...
+say() { printf '%s\n' "$*" | tee -a "$report"; }
+
+# step SECONDS COMMAND...: no step runs past `deadline`.
 step() {
-  local left=$((budget - SECONDS)) started=$SECONDS verdict=ok
+  local left=$((deadline - SECONDS)) started=$SECONDS status=1 verdict="NOT RUN: no time was left"
   local limit=$(($1 < left ? $1 : left))
   shift
-  printf '\n$ %s\n' "$*" | tee -a "$report"
-  if [ "$limit" -le 0 ]; then
-    verdict="NOT RUN: no time was left"
-  else
-    timeout --kill-after=3 "$limit" "$@" >>"$report" 2>&1 </dev/null || verdict="FAILED with $? (124: time ran out)"
+  say $'\n'"\$ $*"
+  if [ "$limit" -gt 0 ]; then
+    timeout --kill-after=3 "$limit" "$@" 2>&1 </dev/null | tee -a "$report"
+    status=${PIPESTATUS[0]}
+    case $status in
+      0) verdict=ok ;;
+      124 | 137) verdict="FAILED: time ran out" ;;
+      *) verdict="FAILED with $status" ;;
+    esac
   fi
-  [ "$verdict" = ok ] || failures=$((failures + 1))
-  echo "[$verdict, $((SECONDS - started)) s]" | tee -a "$report"
+  say "[$verdict, $((SECONDS - started)) s]"
+  [ "$status" = 0 ] || echo "$*" >>failures
+  return "$status"
 }
 
-command -v nvidia-smi >/dev/null && step 10 nvidia-smi
-step 20 $gpuwasm devices
-device=${GPUWASM_DEVICE:-$($gpuwasm devices | awk 'NR == 1 { print $1 }')}
-export GPUWASM_DEVICE=$device GPUWASM_TEST_DEVICE=$device
-echo "Chose $device" | tee -a "$report"
+# The devices are tested side by side, so that a slow compiler on one costs the other nothing.
+find_working_devices() {
+  deadline=$((budget * 60 / 460))
+  command -v nvidia-smi >/dev/null && step 10 nvidia-smi
+  step 20 gpuwasm devices
+  local device
+  for device in "${devices[@]}"; do
+    (report=$device.log && step "$deadline" gpuwasm devices --test --device "$device" && touch "$device.works") >/dev/null &
+  done
+  wait
+  working=()
+  for device in "${devices[@]}"; do
+    tee -a "$report" <"$device.log"
+    [ ! -e "$device.works" ] || working+=("$device")
+  done
+}
 
-# A cold start, then a warm one.
-for _ in cold warm; do step 40 $gpuwasm run wasm-samples/hello.wat --lanes 2 --stats; done
+use() {
+  say $'\n'"==== $2, on $1"
+  export GPUWASM_DEVICE=$1 GPUWASM_TEST_DEVICE=$1
+}
 
-# Every device gets the built-in check.
-step 70 $gpuwasm devices --test --device auto
-step 70 "$suite" spec::interpreted
-step 90 "$suite" --include-ignored cases:: floats:: resume::at_every endings::each_job paged::
-step 60 "$suite" corpus::{zlib,bzip2_simd,lua,sqlite}::interpreted
-if command -v compute-sanitizer >/dev/null; then
-  step 30 compute-sanitizer --error-exitcode 1 $gpuwasm run target/samples/json.wasm 20 --lanes 40 --device cuda --tier interpret
-fi
+figures() {
+  local each=$((budget * 46 / 460)) guest
+  for guest in "${guests[@]}"; do ALLOWANCE=$((each * 2 / 3)) step "$each" ./bench --figures "$guest"; done
+}
 
-step 20 ./bench hypercalls
-# Each step builds its guests' kernels side by side, and then times them in turn.
-step 120 ./bench --sweep pbkdf2 nbody montecarlo mandelbrot align edges
-step 120 ./bench --sweep json queens sort tree
+# shellcheck disable=SC2317 # `step` calls it.
+zlib_over_files() {
+  mkdir -p files && split -n 32 target/corpus/zlib/stdin files/
+  printf '%s\n' files/?? >files.txt
+  local batch=(gpuwasm batch target/corpus/zlib/zlib.wasm --stdin-files files.txt)
+  "${batch[@]}" --device sim --stdout-file '{}.expected' && "${batch[@]}" --stats --stdout-file '{}.z' || return
+  for file in files/??; do cmp "$file.expected" "$file.z" || return; done
+}
+export -f zlib_over_files
 
-echo "$failures step(s) failed or did not run. The report is $report" | tee -a "$report"
-[ "$failures" = 0 ]
+checks() {
+  step 20 gpuwasm run target/samples/hello.wasm --lanes 16 --stats
+  step 30 bash -c zlib_over_files
+  PROCESSES=${PROCESSES:-12} step $((budget * 90 / 460)) ./run-suite.sh --include-ignored --exact \
+    spec::whole::INTERPRETED_WARPS cases::{plain,many_lanes_memory}::{INTERPRETED,COMPILED}{,_PAGED}_WARPS \
+    corpus::on_short_inputs::INTERPRETED{,_PAGED}_WARPS floats::a_nan_is_canonical_wherever_it_is_seen
+  [[ $GPUWASM_DEVICE = cuda* ]] && command -v compute-sanitizer >/dev/null || return
+  for layout in interleaved paged; do
+    step 25 compute-sanitizer --error-exitcode 1 gpuwasm run target/samples/json.wasm 20 --lanes 40 --layout $layout
+  done
+}
+
+first_run() {
+  find_working_devices
+  deadline=$((budget * 300 / 460))
+  for device in "${working[@]}"; do use "$device" Figures && figures; done
+  deadline=$budget
+  for device in "${working[@]}"; do use "$device" Checks && checks; done
+}
+
+sweep() {
+  deadline=$budget
+  use "${devices[0]}" Settings
+  for guest in "${guests[@]:0:3}"; do step $((budget / 3)) ./bench --sweep "$guest"; done
+}
+
+# The launches of data_init and the first two of wasm_entry only start the jobs.
+profile() {
+  deadline=$budget
+  use cuda Profile
+  # Active lanes, spills, and sectors for each request.
+  local metrics=(smsp__thread_inst_executed_per_inst_executed.ratio smsp__inst_executed_op_local_{ld,st}.sum
+    l1tex__average_t_sectors_per_request_pipe_lsu_mem_global_op_{ld,st}.ratio)
+  JOBS=${JOBS:-65536} ALLOWANCE=1 step "$budget" ncu --clock-control none --kernel-name wasm_entry \
+    --launch-skip 2 --launch-count 2 --kill yes --section LaunchStats --section Occupancy \
+    --section SpeedOfLight --section WarpStateStats --section MemoryWorkloadAnalysis --metrics \
+    "$(IFS=, && echo "${metrics[*]}")" \
+    ./bench --figures "${guests[0]}"
+}
+
+touch failures
+"$plan"
+say $'\n'"$(wc -l <failures) step(s) failed or did not run, in $SECONDS s. The report is $report"
+[ ! -s failures ]

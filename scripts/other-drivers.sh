@@ -2,8 +2,6 @@
 # other-drivers.sh DIR: installs into DIR what the tests of other drivers need, unless it is there.
 set -euo pipefail
 dir=$1
-"$(dirname "$0")/install-tools.sh" checker
-[ -d "$dir/nvrtc" ] || python3 -m pip install --quiet --target "$dir/nvrtc" 'nvidia-cuda-nvrtc-cu12==12.9.*'
 command -v micromamba >/dev/null || { echo "Please install micromamba, for PoCL 7 and Intel's runtime." >&2 && exit 1; }
 [ -d "$dir/pocl7" ] || micromamba create --yes --quiet --prefix "$dir/pocl7" --channel conda-forge 'pocl-cpu=7.*'
 [ -d "$dir/intel" ] || micromamba create --yes --quiet --prefix "$dir/intel" --channel conda-forge intel-opencl-rt

@@ -3,14 +3,14 @@
 //!
 //! Its arguments name samples or programs, or give the paths of other modules; `tables`, `uniform`,
 //! `programs`, `start-up`, `batches` and `hypercalls` name parts of the whole, which is what it does with none.
-//! `--sweep` before guests measures what matters on a GPU instead.
+//! A guest such as `nbody:100` has jobs of that size. `--figures GUEST`, `--sweep GUEST`, `--prepare GUEST...`
+//! and `--warps [GUEST...]` are for GPUs, and each has its file in `gpu/`.
 
 mod batches;
 mod chart;
+mod gpu;
 mod peer;
 mod start_up;
-mod straight;
-mod sweep;
 mod throughput;
 mod workload;
 
@@ -28,9 +28,17 @@ const BINARY: &str = "target/release/gpuwasm";
 fn main() -> Result<()> {
     let words: Vec<_> = std::env::args().skip(1).collect();
     let words: Vec<_> = words.iter().map(String::as_str).collect();
-    if let [peer::ONE_JOB, module, index] = words[..] {
-        return peer::one_job(module, index.parse()?);
+    match words[..] {
+        [peer::ONE_JOB, module, index] => peer::one_job(module, index.parse()?),
+        ["--figures", guest] => gpu::figures::report(guest),
+        ["--sweep", guest] => gpu::sweep::report(guest),
+        ["--prepare", ref guests @ ..] => gpu::prepare::fill_cache(guests),
+        ["--warps", ref guests @ ..] => gpu::warps::report(guests),
+        _ => beside_wasmtime(&words),
     }
+}
+
+fn beside_wasmtime(words: &[&str]) -> Result<()> {
     let cores = rayon::current_num_threads();
     println!("Throughput ÷ wasmtime on {cores} cores; {}\n", engine(Tier::Auto)?.device());
     match words[..] {
@@ -39,7 +47,6 @@ fn main() -> Result<()> {
             start_up::report()?;
             batches::report()
         }
-        ["--sweep", ref names @ ..] => sweep::sweep(names),
         ["start-up"] => start_up::report(),
         ["batches"] => batches::report(),
         ["hypercalls"] => batches::hypercalls(),

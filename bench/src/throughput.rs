@@ -4,7 +4,7 @@ use crate::peer::Peer;
 use crate::workload::Workload;
 use crate::{engine, timed};
 use anyhow::{Result, ensure};
-use gpuwasm::{Module, Stats, Tier};
+use gpuwasm::{Batch, Module, Stats, Tier};
 
 /// Each side is timed this often, in turn, and its best time counts.
 const ROUNDS: usize = 3;
@@ -67,8 +67,8 @@ fn enough(jobs: f64) -> usize {
 }
 
 /// Each job's stdout.
-pub fn run(module: &Module, workload: &Workload, jobs: usize) -> Result<(Vec<Vec<u8>>, Stats)> {
-    let mut outcomes = module.batch().run((0..jobs).map(|index| workload.job(index)));
+pub fn run(batch: Batch, workload: &Workload, jobs: usize) -> Result<(Vec<Vec<u8>>, Stats)> {
+    let mut outcomes = batch.run((0..jobs).map(|index| workload.job(index)));
     let mut outputs = Vec::new();
     for outcome in &mut outcomes {
         let outcome = outcome?;
@@ -84,8 +84,8 @@ fn warm_module(workload: &Workload, tier: Tier, jobs: usize) -> Result<Module> {
         // Dropping a module waits for its build.
         let module = Module::from_file(&engine(tier)?, &workload.path)?;
         // This run loads whichever kernels so many jobs use.
-        run(&module, workload, jobs)?;
-        if run(&module, workload, jobs)?.1.build_seconds < 1e-3 {
+        run(module.batch(), workload, jobs)?;
+        if run(module.batch(), workload, jobs)?.1.build_seconds < 1e-3 {
             return Ok(module);
         }
     }
@@ -99,7 +99,7 @@ pub fn ratio(peer: &Peer, tier: Tier, jobs: f64) -> Result<(f64, Stats)> {
         let (mut theirs, mut ours, mut last) = (f64::INFINITY, f64::INFINITY, Stats::default());
         for _ in 0..ROUNDS {
             let (expected, peer_seconds) = timed(|| peer.run(jobs))?;
-            let ((outputs, stats), seconds) = timed(|| run(&module, workload, jobs))?;
+            let ((outputs, stats), seconds) = timed(|| run(module.batch(), workload, jobs))?;
             ensure!(outputs == expected, "the outputs of {} differ from wasmtime's", workload.name);
             if stats.build_seconds >= 1e-3 {
                 continue 'warming;

@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result};
 use std::fs;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 pub const UNIFORM: [&str; 6] = ["pbkdf2", "montecarlo", "nbody", "edges", "align", "mandelbrot"];
 pub const DIVERGENT: [&str; 4] = ["sort", "tree", "json", "queens"];
@@ -16,33 +16,39 @@ pub struct Workload {
     pub name: String,
     pub path: PathBuf,
     pub args: Vec<String>,
+    /// For a sample, its argument. For Lua, the script's variable `size`. For another program, bytes of input.
+    pub size: Option<usize>,
     inputs: Vec<Vec<u8>>,
 }
 
 impl Workload {
-    /// A sample, a program, or the path of any module.
-    pub fn new(name: &str) -> Result<Self> {
-        if name.contains('.') {
-            return Ok(Self::from_path(name, &[]));
+    /// A sample or a program, each perhaps with `:SIZE` after it, or the path of any module.
+    pub fn new(guest: &str) -> Result<Self> {
+        if guest.contains('.') {
+            return Ok(Self::from_path(guest, &[]));
         }
-        let mut workload =
-            Self { name: name.into(), ..Self::from_path(&format!("target/samples/{name}.wasm"), &[]) };
+        let (name, size) = guest.split_once(':').map_or((guest, None), |(name, size)| (name, Some(size)));
+        let mut workload = Self {
+            name: name.into(),
+            size: size.map(str::parse).transpose().context("a size must follow the colon")?,
+            ..Self::from_path(&format!("target/samples/{name}.wasm"), size.as_slice())
+        };
         if PROGRAMS.contains(&name) {
             let dir = PathBuf::from("target/corpus").join(name);
             let case: serde_json::Value = serde_json::from_slice(&fs::read(dir.join("case.json"))?)?;
             workload.path = dir.join(name).with_extension("wasm");
             workload.args = serde_json::from_value(case["args"].clone())?;
-            let count =
-                fs::read_dir(dir.join("inputs")).context("`make corpus-bench` makes the inputs")?.count();
-            let inputs = (0..count).map(|number| fs::read(dir.join(format!("inputs/{number}"))));
-            workload.inputs = inputs.collect::<Result<_, _>>()?;
+            workload.inputs = match size {
+                Some(_) => vec![fs::read(dir.join("stdin"))?],
+                None => whole_inputs(&dir)?,
+            };
         }
         Ok(workload)
     }
 
     pub fn from_path(path: &str, args: &[&str]) -> Self {
         let args = args.iter().map(ToString::to_string).collect();
-        Self { name: path.into(), path: path.into(), args, inputs: Vec::new() }
+        Self { name: path.into(), path: path.into(), args, size: None, inputs: Vec::new() }
     }
 
     /// The same jobs for the same source built with `-msimd128`, unless it was given by its path.
@@ -54,6 +60,9 @@ impl Workload {
     /// Samples make their input from the job's index. A program's inputs come round again, with
     /// a last line that differs and that Lua and SQL take for a comment.
     pub fn stdin(&self, index: usize) -> Vec<u8> {
+        if let (Some(size), [whole]) = (self.size, &self.inputs[..]) {
+            return self.sized_stdin(whole, size, index);
+        }
         match index.checked_rem(self.inputs.len()) {
             Some(number) => [&self.inputs[number], format!("\n-- {index}\n").as_bytes()].concat(),
             None if self.name == TINY => format!("{}\n", index + 2).into(),
@@ -61,7 +70,23 @@ impl Workload {
         }
     }
 
+    /// Lua's script with another first line, or a part of the text that starts elsewhere for each job.
+    fn sized_stdin(&self, whole: &[u8], size: usize, index: usize) -> Vec<u8> {
+        if self.name == "lua" {
+            let script = whole.splitn(2, |&byte| byte == b'\n').last().unwrap_or_default();
+            return [format!("local seed, size = {}, {size}\n", index + 1).as_bytes(), script].concat();
+        }
+        let size = size.min(whole.len());
+        let start = index * 7919 % (whole.len() - size + 1);
+        [&whole[start..][..size], format!("\n{index}\n").as_bytes()].concat()
+    }
+
     pub fn job(&self, index: usize) -> gpuwasm::Job {
         gpuwasm::Job::new().args(&self.args).env("GPUWASM_INDEX", index.to_string()).stdin(self.stdin(index))
     }
+}
+
+fn whole_inputs(dir: &Path) -> Result<Vec<Vec<u8>>> {
+    let count = fs::read_dir(dir.join("inputs")).context("`make corpus-bench` makes the inputs")?.count();
+    (0..count).map(|number| Ok(fs::read(dir.join(format!("inputs/{number}")))?)).collect()
 }

@@ -10,19 +10,6 @@ typedef struct {
   u32 work;
 } Tally;
 
-#if COMPILED
-/* Gives the fuel that it spent. With so little the interpreter leaves at its first jump, before
- * it could stray from the copy. */
-INLINE s64 take_detour(Vm *vm) {
-  const s64 none = -((s64)1 << 40);
-  vm->code += vm->detour;
-  s64 spent = none - interpret(vm, none);
-  vm->code -= vm->detour;
-  vm->detour = 0;
-  return spent;
-}
-#endif
-
 #if COMPILED && !LOCKSTEP
 NOINLINE s64 run_compiled(Vm *vm, s64 fuel) {
   GLOBAL const Instruction *ip = vm->code + vm->pc;
@@ -30,14 +17,21 @@ NOINLINE s64 run_compiled(Vm *vm, s64 fuel) {
     fuel = call_compiled(vm, fuel, vm->sp, ip->x, ip->y);
     ip = vm->code + vm->pc;
   } while (ip->op == OP_Compiled && fuel >= 0 && !vm->stopped && !vm->detour && !VOTE_DUE);
-  return UNLIKELY(vm->detour) ? fuel - take_detour(vm) : fuel;
+  return fuel;
 }
 #endif
 
-/* The profile is a tally of where the interpreter is each time it has spent a period of fuel. */
+/* Gives the fuel that it spent. The profile is a tally of where the interpreter is each time it has
+ * spent a period of fuel.
+ *
+ * A detour counts as compiled code. It gets so little fuel that the interpreter leaves at its first
+ * jump, before it could stray from the copy. */
 INLINE s64 run_interpreted(Vm *vm, Tally *tally, s64 fuel) {
-  s64 allowed = MIN(fuel, tally->until_sample);
-  s64 spent = allowed - interpret(vm, allowed);
+  const u32 detour = COMPILED ? vm->detour : 0;
+  s64 allowed = detour ? -((s64)1 << 40) : MIN(fuel, tally->until_sample);
+  s64 spent = allowed - interpret(vm, vm->code + detour, allowed);
+  vm->detour = 0;
+  if (detour) return spent;
   tally->interpreted += spent;
   tally->until_sample -= spent;
   if (tally->until_sample < 0) {
@@ -51,7 +45,7 @@ INLINE s64 run_interpreted(Vm *vm, Tally *tally, s64 fuel) {
 INLINE void call_import(Vm *vm, GLOBAL const Instruction *ip, Slots frame, s64 fuel) {
   int is_new = !vm->lane->request_posted && vm->lane->fuel + fuel <= LAUNCH(vm)->max_fuel;
   if (is_new && replay(vm, ip, frame)) vm->pc++;
-  else if (!vm->stopped && !vm->contended) post_request(vm, ip, frame);
+  else if (!vm->stopped && !vm->wanted_bytes) post_request(vm, ip, frame);
 }
 
 /* Runs one step of a rare instruction, and gives the fuel that it cost. */
@@ -70,47 +64,54 @@ NOINLINE u32 rare_step(Vm *vm, s64 fuel) {
   return step.fuel;
 }
 
+/* Gives the work that is not yet in the tally, and adds it. */
+INLINE u32 count_work(Vm *vm, Tally *tally, u32 work) {
+  work += vm->toil;
+  vm->toil = 0;
+  tally->work += work;
+  return work;
+}
+
 /* Runs the lane in one tier for about `slice` at most, and gives the work that it did. */
 INLINE u32 take_turn(Vm *vm, Tally *tally, u32 slice) {
-  s64 spent, weight = INTERPRETER_WEIGHT;
+  s64 spent = 0, weight = INTERPRETER_WEIGHT;
   u32 op = vm->code[vm->pc].op;
   if (IS_RARE(op)) {
     spent = rare_step(vm, tally->fuel);
     tally->interpreted += spent;
-#if COMPILED && !LOCKSTEP
-  } else if (op == OP_Compiled) {
-    weight = 1;
-    spent = slice - run_compiled(vm, slice);
-#endif
   } else {
-    spent = run_interpreted(vm, tally, slice / INTERPRETER_WEIGHT);
+#if COMPILED && !LOCKSTEP
+    if (op == OP_Compiled) {
+      weight = 1;
+      spent = slice - run_compiled(vm, slice);
+    }
+    if (op != OP_Compiled || vm->detour)
+#endif
+      spent += run_interpreted(vm, tally, slice / INTERPRETER_WEIGHT);
   }
-  if (PAGED && vm->store_bytes) make_writable(vm, vm->store_address, vm->store_bytes);
   tally->fuel += spent;
   /* A jump forward gives back fuel that a later one charges, so `spent` can be negative. */
-  u32 work = (u32)(MAX(spent, 1) * weight) + vm->toil;
-  vm->toil = vm->contended = vm->store_bytes = 0;
-  tally->work += work;
-  return work;
+  return count_work(vm, tally, (u32)(MAX(spent, 1) * weight));
 }
 
 #if WARP == 1 && !LOCKSTEP
 
 INLINE u32 run_slice(Vm *vm, Tally *tally, u32 slice, Ballot ballot) {
-  while (!vm->stopped && tally->work < slice) take_turn(vm, tally, slice - tally->work);
+  while (!vm->stopped && tally->work < slice) {
+    take_turn(vm, tally, slice - tally->work);
+    if (claim_wanted_blocks(vm, ballot)) count_work(vm, tally, 0);
+  }
   return tally->work;
 }
 
 #elif WARP > 1
 
-#define PC_MASK ((1u << PC_BITS) - 1)
-#define CONTINUATION(rank) ((rank) / WARP & (((u64)1 << (SP_BITS + PC_BITS)) - 1))
+#define PRIORITY_IN(rank) ((rank) / WARP & (((u64)1 << (SP_BITS + PC_BITS)) - 1))
 
-/* The greatest rank goes next: a favoured lane, then the deepest frame, then the earliest code.
- * Lanes that have gone ahead so wait where the others will come by. No two ranks are equal. */
+/* The greatest rank goes next: a favoured lane, then the highest priority. No two ranks are equal. */
 INLINE u64 rank_of(Vm *vm, u64 favoured) {
   if (vm->stopped) return 0;
-  return ((favoured << SP_BITS | vm->sp) << PC_BITS | (PC_MASK - vm->pc)) * WARP + WORK_ITEM % WARP;
+  return (favoured << (SP_BITS + PC_BITS) | PRIORITY(vm->sp, vm->pc)) * WARP + LANE_IN_WARP;
 }
 
 /* In each turn, the lanes at one continuation run and the others wait. The slice is charged for
@@ -122,12 +123,18 @@ INLINE u32 run_slice(Vm *vm, Tally *tally, u32 slice, Ballot ballot) {
   do {
     u64 rank = rank_of(vm, favoured);
     first = warp_max(ballot, rank);
-    int chosen = rank && CONTINUATION(rank) == CONTINUATION(first);
+    int chosen = rank && PRIORITY_IN(rank) == PRIORITY_IN(first);
     /* The next continuation, else 1 if several lanes are at the first, else 0. */
     u64 second = warp_max(ballot, chosen ? rank != first : rank);
     vm->in_company = second != 0;
-    vm->meet = second > 1 ? PC_MASK - (u32)(second / WARP & PC_MASK) : 0;
-    used += (u32)warp_max(ballot, chosen ? take_turn(vm, tally, slice - used) : 0);
+    vm->meet = second > 1 ? PC_MASK - (u32)(PRIORITY_IN(second) & PC_MASK) : 0;
+#if SEES_LANES_ALONGSIDE
+    vm->turn_lanes = LANES_WHERE(chosen);
+    vm->waiting_priority = PRIORITY_IN(second);
+#endif
+    u32 work = chosen ? take_turn(vm, tally, slice - used) : 0;
+    if (claim_wanted_blocks(vm, ballot)) work += count_work(vm, tally, 0);
+    used += warp_max32(ballot, work);
   } while (first && used < slice);
   return used;
 }

@@ -4,38 +4,65 @@
  * them. Each is a place to stop. Rare instructions are left to the dispatcher, so that their
  * registers are not needed on top of these. */
 
-#define GET(T, field) T##_from(SLOT(frame, ip->field))
-#define IMMEDIATE64 ((u64)ip->y << 32 | ip->x)
-#define IMMEDIATE32 ((u64)(s64)(s32)((u32)ip->to << 16 | ip->b))
+/* The instruction at `ip`. A GPU fetches it in one load, and a CPU each field as it is needed. */
+#ifdef __CUDACC__
+INLINE uint4 fetch(const Instruction *ip) {
+  uint4 words;
+  asm("ld.global.nc.v4.u32 {%0, %1, %2, %3}, [%4];"
+      : "=r"(words.x), "=r"(words.y), "=r"(words.z), "=r"(words.w) : "l"(ip));
+  return words;
+}
+
+/* The empty `asm` keeps the compiler from moving work that several cases share ahead of the switch,
+ * where every instruction would pay for it. */
+INLINE Instruction decode(uint4 words) {
+  asm volatile("" : "+r"(words.x), "+r"(words.y), "+r"(words.z), "+r"(words.w));
+  return {(u16)words.x, (u16)(words.x >> 16), (u16)words.y, (u16)(words.y >> 16), words.z, words.w};
+}
+
+#define FETCH const uint4 fetched = fetch(ip)
+#define NOW decode(fetched)
+#else
+#define FETCH
+#define NOW (*ip)
+#endif
+
+#define GET(T, field) T##_from(SLOT(frame, NOW.field))
+#define IMMEDIATE64 ((u64)NOW.y << 32 | NOW.x)
+#define IMMEDIATE32 ((u64)(s64)(s32)((u32)NOW.to << 16 | NOW.b))
 #define NEXT { ip++; continue; }
 #define TRAP(code, address) { trap(vm, code, address); goto leave; }
 
-/* Lanes of a warp may have parted at any jump, taken or not, so the dispatcher must vote. */
+/* Lanes of a warp may have parted at any jump, taken or not, so the dispatcher must vote. Where they
+ * can see that they have not, and that it would only choose them again, they go on. */
 #define VOTE_DUE (WARP > 1 && vm->in_company)
+#if SEES_LANES_ALONGSIDE
+#define AFTER_JUMP goto jumped;
+#else
+#define AFTER_JUMP { if (VOTE_DUE) goto leave; continue; }
+#endif
 #define JUMP(target, cost) { \
     GLOBAL const Instruction *origin = ip; \
     fuel -= (cost); \
     ip = (target); \
     if (UNLIKELY(fuel < 0)) { vm->origin = (u32)(origin - code); goto leave; } \
-    if (VOTE_DUE) goto leave; \
-    continue; \
+    AFTER_JUMP \
   }
-#define BRANCH JUMP(ip + (s32)ip->x, (s32)ip->y)
+#define BRANCH JUMP(ip + (s32)NOW.x, (s32)NOW.y)
 #define BRANCH_IF(condition) { \
     if (condition) BRANCH \
     ip++; \
-    if (VOTE_DUE) goto leave; \
-    continue; \
+    AFTER_JUMP \
   }
 #define CALL(entry) { \
-    SLOT(frame, ip->b) = LINK(ip + 1 - code, CURRENT_SP); \
-    frame = &SLOT(frame, ip->a); \
-    JUMP(code + (entry), (s32)ip->y) \
+    SLOT(frame, NOW.b) = LINK(ip + 1 - code, CURRENT_SP); \
+    frame = &SLOT(frame, NOW.a); \
+    JUMP(code + (entry), (s32)NOW.y) \
   }
 #define CURRENT_SP ((u32)((u64)(frame - stack) / INTERLEAVE))
 #define UNTRACEABLE(slots, first) (UNLIKELY(traced) && !trace_frame(vm, (u32)(ip - code), CURRENT_SP, slots, first))
 
-#define RESULT(T, value) { SLOT(frame, ip->to) = T##_bits(value); NEXT }
+#define RESULT(T, value) { SLOT(frame, NOW.to) = T##_bits(value); NEXT }
 #define GIVE(name, T, ...) RESULT(T, name(__VA_ARGS__))
 #define GIVE_CANONICAL(name, T, ...) RESULT(T, canonical_##T(name(__VA_ARGS__)))
 #define GIVE_CHECKED(name, T, ...) { \
@@ -54,24 +81,24 @@
 
 #define CASE_ACCESS(number, bytes, base, access) \
   case number: \
-    address = (u64)(i32)(base) + ip->x; \
+    address = (u64)(i32)(base) + NOW.x; \
     if (OUT_OF_BOUNDS(address, bytes, heap_bytes)) goto out_of_bounds; \
     access
 #define CASE_LOAD(number, name, T, bytes, base) \
   CASE_ACCESS(number, bytes, base, RESULT(T, name(heap, address)))
 #define CASE_STORE(number, name, bytes, base, value) \
   CASE_ACCESS(number, bytes, base, { \
-    if (UNLIKELY(!may_store(heap, address, bytes))) { vm->store_bytes = bytes; goto not_writable; } \
+    if (UNLIKELY(!may_store(heap, address, bytes))) { vm->wanted_bytes = bytes; goto not_writable; } \
     name(heap, address, value); \
     NEXT \
   })
-#define CASE_Load(number, name, T, bytes) CASE_LOAD(number, name, T, bytes, GET(i32, a) + ip->y)
+#define CASE_Load(number, name, T, bytes) CASE_LOAD(number, name, T, bytes, GET(i32, a) + NOW.y)
 #define CASE_LoadIndexed(number, name, T, bytes) CASE_LOAD(number, name, T, bytes, GET(i32, a) + GET(i32, b))
-#define CASE_LoadAbsolute(number, name, T, bytes) CASE_LOAD(number, name, T, bytes, ip->y)
-#define CASE_Store(number, name, T, bytes) CASE_STORE(number, name, bytes, GET(i32, a) + ip->y, GET(T, b))
+#define CASE_LoadAbsolute(number, name, T, bytes) CASE_LOAD(number, name, T, bytes, NOW.y)
+#define CASE_Store(number, name, T, bytes) CASE_STORE(number, name, bytes, GET(i32, a) + NOW.y, GET(T, b))
 #define CASE_StoreImmediate(number, name, T, bytes) \
-  CASE_STORE(number, name, bytes, GET(i32, a) + ip->y, T##_from(IMMEDIATE32))
-#define CASE_StoreAbsolute(number, name, T, bytes) CASE_STORE(number, name, bytes, ip->y, GET(T, b))
+  CASE_STORE(number, name, bytes, GET(i32, a) + NOW.y, T##_from(IMMEDIATE32))
+#define CASE_StoreAbsolute(number, name, T, bytes) CASE_STORE(number, name, bytes, NOW.y, GET(T, b))
 
 #if VECTORS
 #define VECTOR_IN(T, slot) VECTOR_IN_##T(ip->slot)
@@ -92,18 +119,28 @@ NOINLINE void vector_step(GLOBAL const Instruction *ip, Slots frame) {
 
 /* Runs the lane until it stops, overdraws `fuel`, reaches compiled code or a rare instruction,
  * or must vote. Gives the fuel that is left. */
-NOINLINE s64 interpret(Vm *vm, s64 fuel) {
-  GLOBAL const Instruction *const code = vm->code;
-  const Slots stack = vm->stack;
+#ifdef __CUDACC__
+/* In a function of its own, each access to memory would take two more instructions. */
+INLINE
+#else
+NOINLINE
+#endif
+s64 interpret(Vm *vm, GLOBAL const Instruction *code, s64 fuel) {
+  const Slots stack = in_global(vm->stack);
   const Heap heap = vm->heap;
   const u64 heap_bytes = vm->heap_bytes;
   GLOBAL const Instruction *ip = code + vm->pc;
   Slots frame = &SLOT(stack, vm->sp);
   const u32 traced = IS_TRACED(vm);
   u64 address;
+#if SEES_LANES_ALONGSIDE
+  const u32 turn_lanes = vm->turn_lanes;
+  const u64 waiting_priority = vm->waiting_priority;
+#endif
 
   for (;;) {
-    switch (ip->op) {
+    FETCH;
+    switch (NOW.op) {
       OPERATOR_CASES
 
     case OP_Nop: NEXT
@@ -114,8 +151,8 @@ NOINLINE s64 interpret(Vm *vm, s64 fuel) {
       i64 first = GET(i64, a), second = GET(i64, b);
       RESULT(i64, GET(i32, x) ? first : second)
     }
-    case OP_GlobalGet: RESULT(i64, SLOT(stack, ip->x))
-    case OP_GlobalSet: SLOT(stack, ip->x) = GET(i64, a); NEXT
+    case OP_GlobalGet: RESULT(i64, SLOT(stack, NOW.x))
+    case OP_GlobalSet: SLOT(stack, NOW.x) = GET(i64, a); NEXT
     case OP_MemorySize: RESULT(i64, heap_bytes / PAGE_BYTES)
 
 #if VECTORS
@@ -123,11 +160,11 @@ NOINLINE s64 interpret(Vm *vm, s64 fuel) {
 #endif
 
     case OP_BrIfGlobal: BRANCH_IF((u32)SLOT(stack, (u32)IMMEDIATE32))
-    case OP_BrTable: ip += 1 + MIN(GET(i32, a), ip->x); BRANCH
+    case OP_BrTable: ip += 1 + MIN(GET(i32, a), NOW.x); JUMP(ip + (s32)ip->x, (s32)ip->y)
     case OP_Br: BRANCH
-    case OP_Call: CALL(ip->x)
+    case OP_Call: CALL(NOW.x)
     case OP_CallIndirect: {
-      u32 entry = indirect_target(vm, ip->x & 0xff, ip->x >> 8, GET(i32, to));
+      u32 entry = indirect_target(vm, NOW.x & 0xff, NOW.x >> 8, GET(i32, to));
       if (UNLIKELY(!entry)) goto leave;
       CALL(entry)
     }
@@ -138,33 +175,38 @@ NOINLINE s64 interpret(Vm *vm, s64 fuel) {
         entry = indirect_target(vm, call->x & 0xff, call->x >> 8, (u32)SLOT(frame, call->to));
       if (UNLIKELY(!entry)) goto leave;
       u64 link = GET(i64, b);
-      ROLLED for (u32 i = 0; i < ip->a; i++) SLOT(frame, i) = SLOT(frame, call->a + i);
+      ROLLED for (u32 i = 0; i < NOW.a; i++) SLOT(frame, i) = SLOT(frame, call->a + i);
       SLOT(frame, call->b - call->a) = link;
       JUMP(code + entry, (s32)call->y)
     }
     case OP_Enter: {
-      if (!frame_fits(vm, CURRENT_SP, ip->x)) goto leave;
-      if (UNTRACEABLE(ip->a - 1, SLOT(frame, 0))) goto leave;
-      Slots locals = &SLOT(frame, ip->a);
-      ROLLED for (u32 i = 0, count = ip->b; i < count; i++) SLOT(locals, i) = 0;
+      if (!frame_fits(vm, CURRENT_SP, NOW.x)) goto leave;
+      if (UNTRACEABLE(NOW.a - 1, SLOT(frame, 0))) goto leave;
+      Slots locals = &SLOT(frame, NOW.a);
+      ROLLED for (u32 i = 0, count = NOW.b; i < count; i++) SLOT(locals, i) = 0;
       NEXT
     }
     case OP_Return: {
-      if (UNTRACEABLE(ip->b, GET(i64, a))) goto leave;
+      if (UNTRACEABLE(NOW.b, GET(i64, a))) goto leave;
       u64 link = GET(i64, b);
       SLOT(frame, 0) = GET(i64, a);
       frame = &SLOT(stack, LINK_SP(link));
-      JUMP(code + LINK_PC(link), (s32)ip->y)
+      JUMP(code + LINK_PC(link), (s32)NOW.y)
     }
 
     RARE_CASES
     case OP_Compiled: goto leave;
     default: __builtin_unreachable();
     }
+#if SEES_LANES_ALONGSIDE
+  jumped:
+    if (!all_agree(turn_lanes, (u32)(u64)ip)) goto leave;
+    if (waiting_priority && PRIORITY(CURRENT_SP, (u32)(ip - code)) <= waiting_priority) goto leave;
+#endif
   }
 
 not_writable:
-  vm->store_address = (u32)address;
+  vm->wanted_address = (u32)address;
   goto leave;
 out_of_bounds:
   trap(vm, TRAP_MemoryBounds, address);

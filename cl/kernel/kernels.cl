@@ -11,10 +11,8 @@ KERNEL(wasm_entry, BUFFERS) {
   DECLARE_BALLOT(ballot);
   Vm vm;
   OPEN_LANE(&vm, WORK_ITEM);
-  for (u32 contended = 1; contended;) {
-    contended = exchange(&vm);
-    if (PAGED) contended = (u32)warp_max(ballot, contended);
-  }
+  do exchange(&vm);
+  while (claim_wanted_blocks(&vm, ballot));
   Tally tally = begin_slice(&vm);
   end_slice(&vm, &tally, run_slice(&vm, &tally, vm.lane->slice, ballot));
 }

@@ -52,7 +52,7 @@ INLINE GLOBAL u8 *to_read(Heap heap, u64 at) {
   return heap.zeroes + (u64)ENTRY(heap, at) * 2 + at % BLOCK_BYTES;
 }
 
-/* Whether a store that is in bounds can go ahead. If not, `make_writable` must come first. */
+/* Whether a store that is in bounds can go ahead. If not, the lane must claim its blocks first. */
 INLINE int may_store(Heap heap, u64 at, u32 bytes) {
   return is_written(heap, at) && (at % BLOCK_BYTES + bytes <= BLOCK_BYTES || is_written(heap, at + bytes - 1));
 }

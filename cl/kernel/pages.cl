@@ -16,32 +16,70 @@ INLINE void copy_initial(Vm *vm, u32 space, u64 at, u32 bytes) {
 
 #if PAGED
 
-#define NO_FRAME 0u
-#define FRAME_IS_COMING 1u
-#define FIRST_FRAME 2u
-
-/* The lanes of a row share a frame for each block, so that their accesses coalesce. It is the
- * row's for good, and serves its next jobs too. Whoever comes first takes it from the pool. The
- * others cannot wait for that in a loop, since a warp may run only one of its paths. */
-INLINE u32 frame_for(Vm *vm, u64 at) {
-  GLOBAL Word *shared = vm->frames + at / BLOCK_BYTES;
-  u32 frame = ATOMIC_REPLACE(shared, NO_FRAME, FRAME_IS_COMING);
-  if (frame == FRAME_IS_COMING) vm->contended = 1;
-  if (frame != NO_FRAME) return frame;
-  u32 taken = ATOMIC_INCREMENT((GLOBAL Word *)(vm->mailbox + LAUNCH(vm)->frames_taken));
-  if (taken < LAUNCH(vm)->frames) frame = FIRST_FRAME + taken;
-  else stop(vm, HYPERCALL_POOL, 0, 0);
-  ATOMIC_REPLACE(shared, FRAME_IS_COMING, frame);
-  return frame;
+/* Whether a range that is in bounds can be written now. If not, the lane must leave its instruction
+ * undone, and try it again after `claim_wanted_blocks`. */
+NOINLINE int make_writable(Vm *vm, u64 start, u32 bytes) {
+  ROLLED for (u64 at = start; at < start + bytes; at += BLOCK_BYTES - at % BLOCK_BYTES) {
+    if (is_written(vm->heap, at)) continue;
+    vm->wanted_address = (u32)at;
+    vm->wanted_bytes = (u32)(start + bytes - at);
+    return 0;
+  }
+  return 1;
 }
 
-INLINE int claim_block(Vm *vm, u64 at) {
-  if (is_written(vm->heap, at)) return 1;
-  u32 frame = frame_for(vm, at);
-  if (frame < FIRST_FRAME) return 0;
-  ENTRY(vm->heap, at) = (frame - FIRST_FRAME) * 2 + 1;
-  copy_initial(vm, SPACE_HEAP, at, BLOCK_BYTES);
-  return 1;
+/* One more than the number of the row's frame for a block, or 0 if the pool is empty. The lanes of a
+ * row share it, so that their accesses coalesce. It is the row's for good, and serves its next jobs too. */
+INLINE u32 frame_for(Vm *vm, u32 block) {
+  if (!vm->frames[block]) {
+    u32 taken = ATOMIC_INCREMENT((GLOBAL Word *)(vm->mailbox + LAUNCH(vm)->frames_taken));
+    if (taken < LAUNCH(vm)->frames) vm->frames[block] = taken + 1;
+  }
+  return vm->frames[block];
+}
+
+NOINLINE void own_block(Vm *vm, u64 at, u32 frame) {
+  ENTRY(vm->heap, at) = frame * 2 + 1;
+  GLOBAL const Word *from = in_global(MODULE_DATA(vm, Word, initial_content(vm, SPACE_HEAP, at)));
+  const Space to = in_global(to_write(vm->heap, at));
+  ROLLED for (u32 i = 0; i < BLOCK_BYTES / 4; i += 4) {
+    u32 a = from[i], b = from[i + 1], c = from[i + 2], d = from[i + 3];
+    GLOBAL Word *words = &WORD(to, i);
+    WORD(words, 0) = a, WORD(words, 1) = b, WORD(words, 2) = c, WORD(words, 3) = d;
+  }
+  vm->toil += BLOCK_BYTES * WORK_PER_BYTE;
+}
+
+/* The lane's vote for the first block that it wants and does not own, or 0. No two are equal. */
+INLINE u32 wanted_block_vote(Vm *vm) {
+  u32 bytes = vm->wanted_bytes;
+  vm->wanted_bytes = 0;
+  if (!bytes || make_writable(vm, vm->wanted_address, bytes)) return 0;
+  return (vm->wanted_address / BLOCK_BYTES + 1) * WARP + LANE_IN_WARP;
+}
+
+/* Gives each lane the range that it wants, or stops it to ask for a larger pool. Says whether any lane
+ * got a block. Every lane of the warp must call it.
+ *
+ * All lanes that can run take a block when the first one wants it. The frame has room for them anyway,
+ * and copying costs a warp as much for one lane as for all. They would else each copy it alone, and
+ * fall out of step with the others while they do. */
+INLINE int claim_wanted_blocks(Vm *vm, Ballot ballot) {
+  int has_claimed = 0;
+  ROLLED for (;;) {
+    const u32 vote = wanted_block_vote(vm), winner = warp_max32(ballot, vote);
+    if (!winner) return has_claimed;
+    const u32 block = winner / WARP - 1, frame = warp_max32(ballot, vote == winner ? frame_for(vm, block) : 0);
+    const u64 at = (u64)block * BLOCK_BYTES;
+    const int wants_it = vote / WARP == winner / WARP;
+    if (frame && (wants_it || (!vm->stopped && at < vm->heap_bytes && !is_written(vm->heap, at)))) {
+      own_block(vm, at, frame - 1);
+    } else if (wants_it) {
+      stop(vm, HYPERCALL_POOL, 0, 0);
+      vm->wanted_bytes = 0;
+    }
+    has_claimed |= frame != 0;
+  }
 }
 
 INLINE void restore_block(Vm *vm, u64 at, u64 end) {
@@ -53,7 +91,12 @@ INLINE u64 skip_unwritten(Heap heap, u64 at) { return is_written(heap, at) ? at 
 
 #else
 
-INLINE int claim_block(Vm *vm, u64 at) { return MARK(vm->heap, at) = 1; }
+NOINLINE int make_writable(Vm *vm, u64 start, u32 bytes) {
+  ROLLED for (u64 at = start; at < start + bytes; at += BLOCK_BYTES - at % BLOCK_BYTES) MARK(vm->heap, at) = 1;
+  return 1;
+}
+
+INLINE int claim_wanted_blocks(Vm *vm, Ballot ballot) { return 0; }
 
 INLINE void restore_block(Vm *vm, u64 at, u64 end) {
   copy_initial(vm, SPACE_HEAP, at, BLOCK_BYTES);
@@ -68,12 +111,3 @@ INLINE u64 skip_unwritten(Heap heap, u64 at) {
 }
 
 #endif
-
-/* Whether a range that is in bounds can be written now. If not, the lane has stopped to ask for
- * more frames, or is contended; either way it must try again. */
-NOINLINE int make_writable(Vm *vm, u64 start, u32 bytes) {
-  if (!bytes) return 1;
-  ROLLED for (u64 at = start - start % BLOCK_BYTES; at < start + bytes; at += BLOCK_BYTES)
-    if (!claim_block(vm, at)) return 0;
-  return 1;
-}

@@ -16,8 +16,19 @@
 
 #define GLOBAL
 #define restrict __restrict__
-#define KERNEL(name, ...) extern "C" __global__ void __launch_bounds__(WARP) name(__VA_ARGS__)
-#define WORK_ITEM (blockIdx.x * WARP + threadIdx.x)
+/* Asking for as many blocks of one warp as a multiprocessor can hold caps each lane's registers: at 64
+ * for 32 blocks. Without a cap, hot code takes up to four times as many. */
+#if defined(RESIDENT_WARPS)
+#elif __CUDA_ARCH__ == 750 || __CUDA_ARCH__ == 860 || __CUDA_ARCH__ == 870
+#define RESIDENT_WARPS 16
+#elif __CUDA_ARCH__ == 890 || __CUDA_ARCH__ > 1030
+#define RESIDENT_WARPS 24
+#else
+#define RESIDENT_WARPS 32
+#endif
+#define KERNEL(name, ...) \
+  extern "C" __global__ void __launch_bounds__(WARP * BLOCK_WARPS, RESIDENT_WARPS / BLOCK_WARPS) name(__VA_ARGS__)
+#define WORK_ITEM (blockIdx.x * (WARP * BLOCK_WARPS) + threadIdx.x)
 
 #else
 
@@ -129,7 +140,7 @@ INLINE u64 wide_product(u32 a, u32 b) {
   return product;
 }
 
-INLINE u8 *in_global(u8 *pointer) {
+template <class T> INLINE T *in_global(T *pointer) {
   __builtin_assume(__isGlobal(pointer));
   return pointer;
 }
@@ -138,63 +149,11 @@ INLINE u8 *in_global(u8 *pointer) {
 #define in_global(pointer) (pointer)
 #endif
 
-/* Each gives the word's old value. */
+/* Gives the word's old value. */
 #ifdef __OPENCL_C_VERSION__
 #define ATOMIC_INCREMENT(word) atomic_inc((volatile __global u32 *)(word))
-#define ATOMIC_REPLACE(word, old, value) atomic_cmpxchg((volatile __global u32 *)(word), old, value)
 #elif defined(__CUDACC__)
 #define ATOMIC_INCREMENT(word) atomicAdd((u32 *)(word), 1u)
-#define ATOMIC_REPLACE(word, old, value) atomicCAS((u32 *)(word), old, value)
 #else
 #define ATOMIC_INCREMENT(word) __sync_fetch_and_add(word, 1u)
-#define ATOMIC_REPLACE(word, old, value) __sync_val_compare_and_swap(word, old, value)
-#endif
-
-/* Whether `condition` holds for any lane that runs this instruction together with ours. Only CUDA
- * can ask that of a part of a warp. */
-#ifdef __CUDACC__
-#define ANY_ALONGSIDE(condition) __any_sync(__activemask(), condition)
-#else
-#define ANY_ALONGSIDE(condition) (condition)
-#endif
-
-/* `warp_max` gives the greatest `value` in the warp, and every lane must call it. */
-#if WARP > 1 && defined(__CUDACC__)
-
-typedef int Ballot;
-#define DECLARE_BALLOT(name) const Ballot name = 0
-
-INLINE u64 warp_max(Ballot, u64 value) {
-  for (u32 distance = WARP / 2; distance; distance /= 2) {
-    u64 theirs = __shfl_xor_sync(~0u, value, distance);
-    value = MAX(value, theirs);
-  }
-  return value;
-}
-
-#elif WARP > 1
-
-/* OpenCL 1.2 has no warp vote. A warp is a work-group, and votes through local memory. */
-typedef __local u64 *Ballot;
-#define DECLARE_BALLOT(name) __local u64 name[WARP + 1]
-
-INLINE u64 warp_max(Ballot ballot, u64 value) {
-  ballot[get_local_id(0)] = value;
-  barrier(CLK_LOCAL_MEM_FENCE);
-  if (get_local_id(0) == 0) {
-    u64 best = 0;
-    ROLLED for (u32 lane = 0; lane < WARP; lane++) best = MAX(best, ballot[lane]);
-    ballot[WARP] = best;
-  }
-  barrier(CLK_LOCAL_MEM_FENCE);
-  return ballot[WARP];
-}
-
-#else
-
-typedef int Ballot;
-#define DECLARE_BALLOT(name) const Ballot name = 0
-
-INLINE u64 warp_max(Ballot ballot, u64 value) { return value; }
-
 #endif

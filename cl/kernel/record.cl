@@ -29,7 +29,7 @@ INLINE void open_lane(Vm *vm, BUFFERS, u32 record) {
   vm->sp = lane->sp;
   vm->stopped = !(lane->flags & FLAG_RUN);
   vm->fuel = 0;
-  vm->detour = vm->toil = vm->contended = vm->store_address = vm->store_bytes = 0;
+  vm->detour = vm->toil = vm->wanted_address = vm->wanted_bytes = 0;
   vm->origin = vm->in_company = vm->meet = 0;
 }
 

@@ -45,11 +45,9 @@ INLINE int carry_out(Vm *vm, GLOBAL const Transfer *transfer) {
   return 1;
 }
 
-/* Goes on with the lane's transfers, and says whether a neighbour held it up. */
-NOINLINE u32 exchange(Vm *vm) {
+/* Goes on with the lane's transfers, until one cannot be done now. */
+NOINLINE void exchange(Vm *vm) {
   GLOBAL Lane *lane = vm->lane;
-  vm->contended = 0;
   ROLLED while (lane->transfers_done < lane->transfer_count && carry_out(vm, TRANSFERS(vm) + lane->transfers_done))
     lane->transfers_done++;
-  return vm->contended;
 }

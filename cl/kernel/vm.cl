@@ -28,17 +28,25 @@ typedef struct {
   u32 detour;
   /* Work that no fuel stands for, since it depends on the layout or on the lane's last job. */
   u32 toil;
-  /* Set when a neighbour is fetching a frame that the lane needs, so that it must try again. */
-  u32 contended;
-  /* The store for which the interpreter has left, or 0 bytes. */
-  u32 store_address;
-  u32 store_bytes;
+  /* A range that the lane must own before it tries its instruction again, or 0 bytes. See `pages.cl`. */
+  u32 wanted_address;
+  u32 wanted_bytes;
   /* The instruction at which the interpreter last ran out of fuel. */
   u32 origin;
   /* Whether other lanes of the warp can run, and a pc at which some of them wait, or 0. */
   u32 in_company;
   u32 meet;
+#if SEES_LANES_ALONGSIDE
+  /* The mask of the lanes that have this turn, and the highest priority among those that wait. */
+  u32 turn_lanes;
+  u64 waiting_priority;
+#endif
 } Vm;
+
+/* Of the lanes of a warp, those in the deepest frame run first, and of those the ones at the earliest
+ * code. Lanes that have gone ahead so wait where the others will come by. */
+#define PC_MASK ((1u << PC_BITS) - 1)
+#define PRIORITY(sp, pc) ((u64)(sp) << PC_BITS | (PC_MASK - (pc)))
 
 #define LAUNCH(vm) ((GLOBAL const Launch *)(vm)->mailbox)
 #define OUTBOX(vm) ((vm)->mailbox + LAUNCH(vm)->outbox)

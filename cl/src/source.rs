@@ -16,6 +16,10 @@ pub struct Target {
     pub paged: bool,
     /// Whether a warp is one work-item, which runs it as vectors, and not a work-group.
     pub lockstep: bool,
+    /// For CUDA alone: the warps of a block.
+    pub block_warps: u32,
+    /// For CUDA alone: the warps that a multiprocessor must have registers for. `None` is all that it can hold.
+    pub resident_warps: Option<u32>,
 }
 
 impl Target {
@@ -24,12 +28,13 @@ impl Target {
 
     /// A CPU that runs one lane at a time.
     pub const fn scalar(interleave: u32) -> Self {
-        Self { interleave, warp: 1, unaligned: true, paged: false, lockstep: false }
+        let (paged, lockstep) = (false, false);
+        Self { interleave, warp: 1, unaligned: true, paged, lockstep, block_warps: 1, resident_warps: None }
     }
 
     /// A device that runs warps.
     pub const fn warps(interleave: u32) -> Self {
-        Self { interleave, warp: Self::WIDTH, unaligned: false, paged: false, lockstep: false }
+        Self { warp: Self::WIDTH, unaligned: false, ..Self::scalar(interleave) }
     }
 
     /// A CPU whose vectors hold `width` words: 8 or 16.
@@ -39,7 +44,12 @@ impl Target {
 
     /// How many records of a mailbox each work-item takes, and how many work-items make a group.
     pub const fn work_sizes(self) -> (u32, u32) {
-        if self.lockstep { (self.warp, 1) } else { (1, self.warp) }
+        if self.lockstep { (self.warp, 1) } else { (1, self.warp * self.block_warps) }
+    }
+
+    /// Whether the lanes of a warp part and rejoin within compiled code, where the dispatcher cannot count them.
+    pub const fn hides_divergence(self) -> bool {
+        self.warp > 1 && !self.lockstep
     }
 
     /// The same with paged heaps.
@@ -88,11 +98,12 @@ pub fn kernel_source(target: Target, code: Code) -> String {
 
 /// The start of every kernel's source, which hides the differences between the dialects.
 pub fn prelude(target: Target) -> String {
-    let Target { interleave, unaligned, paged, lockstep, .. } = target;
-    let (warp, lockstep) = (target.work_sizes().1, if lockstep { target.warp } else { 0 });
+    let Target { interleave, unaligned, paged, block_warps, .. } = target;
+    let (warp, lockstep) = if target.lockstep { (1, target.warp) } else { (target.warp, 0) };
     let [unaligned, paged] = [unaligned, paged].map(u8::from);
     format!("#define INTERLEAVE {interleave}u\n#define WARP {warp}\n#define UNALIGNED {unaligned}\n")
-        + &format!("#define PAGED {paged}\n#define LOCKSTEP {lockstep}\n")
+        + &format!("#define PAGED {paged}\n#define LOCKSTEP {lockstep}\n#define BLOCK_WARPS {block_warps}\n")
+        + &target.resident_warps.map_or(String::new(), |warps| format!("#define RESIDENT_WARPS {warps}\n"))
         + files!("prelude.cl")
 }
 
@@ -107,7 +118,7 @@ fn write_source(out: &mut String, target: Target, code: Code) -> Result {
     header::definitions(out)?;
     header::operator_cases(out, |number| compiled.is_none_or(|code| code.opcodes[number]))?;
     header::vector_cases(out, vector_ops)?;
-    out.push_str(files!("scalars.cl", "numeric.cl"));
+    out.push_str(files!("votes.cl", "scalars.cl", "numeric.cl"));
     if !vector_ops.is_empty() {
         out.push_str(files!("vector.cl"));
     }

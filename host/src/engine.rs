@@ -1,7 +1,7 @@
 //! An open device, and the choices that hold for everything that runs on it.
 
 use crate::cache::{Cache, cache_dir};
-use crate::device::{self, Device, DeviceChoice, DeviceInfo, DeviceKind, Handle, Queue};
+use crate::device::{self, Device, DeviceChoice, DeviceInfo, DeviceKind, Handle, Opened, Queue};
 use crate::lock;
 use crate::timeline::Builds;
 use anyhow::{Context, Result};
@@ -54,6 +54,7 @@ pub struct Engine(pub(crate) Arc<Shared>);
 
 pub(crate) struct Shared {
     pub device: Arc<dyn Device>,
+    fallback_notice: Option<String>,
     pub tier: Tier,
     pub layout: Layout,
     pub target: Target,
@@ -82,6 +83,12 @@ impl Engine {
     /// The device that was chosen.
     pub fn device(&self) -> &DeviceInfo {
         self.0.device.info()
+    }
+
+    /// One line for the user, if the device is slower than they may expect: why a GPU was passed over
+    /// for the CPU and what would mend that, or that there is no driver at all.
+    pub fn fallback_notice(&self) -> Option<&str> {
+        self.0.fallback_notice.as_deref()
     }
 
     pub(crate) fn cache(&self) -> Option<Cache> {
@@ -135,6 +142,8 @@ pub struct EngineBuilder {
     helper: Option<(PathBuf, Vec<OsString>)>,
     threads: Option<usize>,
     pub(crate) as_gpu: bool,
+    /// In place of the one that the device and the layout call for.
+    pub(crate) target: Option<Target>,
 }
 
 impl EngineBuilder {
@@ -194,7 +203,7 @@ impl EngineBuilder {
         Ok(self.build_on(device::open(choice, threads, as_gpu)?, threads))
     }
 
-    pub(crate) fn build_on(self, device: Arc<dyn Device>, threads: usize) -> Engine {
+    pub(crate) fn build_on(self, Opened { device, fallback_notice }: Opened, threads: usize) -> Engine {
         tracing::info!("using {}", device.info());
         let kind = device.info().kind;
         let (tier, cache) = if kind == DeviceKind::Simulator {
@@ -207,9 +216,10 @@ impl EngineBuilder {
             )
         };
         let lanes = device.info().vector_lanes.filter(|_| self.layout == Layout::Lockstep);
-        let target = lanes.map_or(target(kind, self.layout), Target::lockstep);
+        let target = self.target.or(lanes.map(Target::lockstep)).unwrap_or(target(kind, self.layout));
         Engine(Arc::new(Shared {
             device,
+            fallback_notice,
             tier,
             layout: self.layout,
             target,

@@ -62,6 +62,9 @@ pub use anyhow::{Error, Result};
 pub use batch::Batch;
 pub use cache::{cache_dir, clear_cache};
 pub use check::{Footprint, Problem};
+#[cfg(feature = "embedded-cli")]
+#[doc(hidden)]
+pub use device::nvrtc::set_python_path;
 pub use device::{DeviceChoice, DeviceInfo, DeviceKind, devices, driver_advice};
 pub use engine::{Engine, EngineBuilder, Layout, Tier};
 pub use host_function::{Address, Caller, IntoHostFunction};

@@ -16,6 +16,8 @@ pub struct Profile {
     /// Where some lanes of a warp ran while others waited, and the share of all lanes' time, from 0
     /// to 1, that was lost there. `None` if lanes did not run in warps.
     pub divergence: Option<Vec<(Frame, f64)>>,
+    /// Whether compiled code ran in a GPU's warps. Lanes also wait within that, which is not measured.
+    pub has_unmeasured_divergence: bool,
     /// The imports that were called.
     pub hypercalls: Vec<Hypercalls>,
 }

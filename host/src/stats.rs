@@ -30,7 +30,8 @@ pub struct Stats {
     pub compiled_share: f64,
     /// The part of that fuel that lanes used while they were in lockstep.
     pub lockstep_share: f64,
-    /// Of the work that warps had room for while they ran, the part that their jobs did.
+    /// Of the work that warps had room for while they ran, the part that their jobs did. It is NaN, and
+    /// `null` in JSON, once a GPU's warps have run compiled code, in which lanes part and rejoin unseen.
     pub active_share: f64,
     /// Since the run began.
     pub wall_seconds: f64,

@@ -73,9 +73,7 @@ class Engine:
         claim_devices()
         self._native = _native.Engine(device, tier, threads, cache_dir, PROGRAM)
         self.device = Device(*self._native.device())
-        asked = device or os.environ.get("GPUWASM_DEVICE", "")
-        if self.device.id == "sim" and asked.lower() != "sim":
-            notice = "no usable OpenCL or CUDA device, so the simulator (sim) interprets on host threads"
+        if notice := self._native.fallback_notice():
             warnings.warn(notice, RuntimeWarning, stacklevel=2)
 
     def __repr__(self) -> str:

@@ -83,6 +83,10 @@ impl Engine {
         device(self.0.device())
     }
 
+    fn fallback_notice(&self) -> Option<&str> {
+        self.0.fallback_notice()
+    }
+
     fn load_file(&self, py: Python, path: PathBuf) -> PyResult<Module> {
         py.detach(|| gpuwasm::Module::from_file(&self.0, &path)).map(Module).map_err(|error| {
             match error.downcast_ref().and_then(std::io::Error::raw_os_error) {
@@ -126,6 +130,9 @@ fn command(py: Python, words: Vec<OsString>, program: Program) -> u8 {
 #[pymodule]
 fn _native(module: &Bound<PyModule>) -> PyResult<()> {
     let py = module.py();
+    let entries: Vec<Bound<PyAny>> = py.import("sys")?.getattr("path")?.extract()?;
+    // `sys.path` may hold other objects too, which imports ignore.
+    gpuwasm::set_python_path(entries.iter().filter_map(|entry| entry.extract().ok()).collect());
     module.add("VERSION", env!("CARGO_PKG_VERSION"))?;
     module.add("Error", py.get_type::<Error>())?;
     module.add("DeviceError", py.get_type::<DeviceError>())?;

@@ -81,3 +81,17 @@ def test_the_simulator_is_not_picked_silently(tmp_path):
     bare = dict(os.environ, GPUWASM_DEVICE="", OCL_ICD_VENDORS=str(tmp_path), CUDA_VISIBLE_DEVICES="")
     finished = python("-c", "import gpuwasm; print(gpuwasm.Engine().device.id)", env=bare)
     assert finished.stdout == "sim\n" and "RuntimeWarning: no usable OpenCL" in finished.stderr
+
+
+def test_nvrtc_is_found_among_this_pythons_packages_or_a_warning_says_so(tmp_path):
+    emulator = GUEST.parents[3] / "target/emulator"
+    (tmp_path / "libcuda.so.1").symlink_to((emulator / "libcuda.so.1").resolve(strict=True))
+    (packages,) = emulator.glob("venv/lib/*/site-packages")
+    driver_only = {"LD_LIBRARY_PATH": str(tmp_path), "PATH": "/usr/bin", "GPUWASM_DEVICE": ""}
+    unset = dict.fromkeys(["VIRTUAL_ENV", "CONDA_PREFIX", "CUDA_HOME", "CUDA_PATH"], "")
+    script = "import sys; sys.path += sys.argv[1:]; import gpuwasm; print(gpuwasm.Engine().device.id)"
+    found = python("-c", script, str(packages), env=os.environ | driver_only | unset)
+    assert (found.stdout, found.stderr) == ("cuda:0\n", "")
+    missing = python("-c", script, env=os.environ | driver_only | unset)
+    assert missing.stdout == "opencl:0\n"
+    assert "RuntimeWarning: jobs run on the CPU" in missing.stderr and "pip install" in missing.stderr

@@ -1,4 +1,4 @@
-;; Ways for a job to end, or not to.
+;; Ways for a job to end, or not to, and other small functions. They share a module to share its builds.
 (module
   (import "wasi_snapshot_preview1" "fd_write" (func $write (param i32 i32 i32 i32) (result i32)))
   (import "wasi_snapshot_preview1" "proc_exit" (func $exit (param i32)))
@@ -58,4 +58,33 @@
         (i32.eq (i32.load (local.get $at)) (local.get $page))
         (i32.eq (i32.load offset=65532 (local.get $at)) (local.get $pages)))))
       (br_if $check (local.get $page)))
-    (local.get $marked)))
+    (local.get $marked))
+
+  ;; With 0 it spins, in a deeper frame than the others, which count down.
+  (func (export "spin_or_count") (param $n i32)
+    (if (i32.eqz (local.get $n)) (then (call $spin)))
+    (loop $again (br_if $again (local.tee $n (i32.sub (local.get $n) (i32.const 1))))))
+
+  ;; Compiled code checks these accesses at once.
+  (func (export "nearby_accesses") (param $p i32) (param $far i32) (result i32)
+    (loop $once
+      (i32.store (i32.add (local.get $p) (i32.const 4)) (i32.const 1))
+      (i32.store offset=8 (local.get $p) (i32.const 2))
+      (br_if 1 (i32.load offset=4 (local.get $p)) (i32.eqz (local.get $far)))
+      (i32.store offset=12 (local.get $p) (i32.load (i32.sub (local.get $p) (i32.const 4))))
+      (drop))
+    (i32.const 3))
+  (func (export "peek") (param i32) (result i32) (i32.load (local.get 0)))
+
+  ;; Odd and even lanes take a short way each through every iteration of a long loop.
+  (func (export "part_and_rejoin") (param $x i32) (result i32) (local $i i32) (local $j i32) (local $sum i32)
+    (loop $outer
+      (if (i32.and (local.get $x) (i32.const 1))
+        (then (local.set $sum (i32.add (local.get $sum) (local.get $x))))
+        (else (local.set $sum (i32.xor (local.get $sum) (local.get $i)))))
+      (local.set $j (i32.const 40))
+      (loop $inner
+        (local.set $sum (i32.add (i32.mul (local.get $sum) (i32.const 31)) (local.get $j)))
+        (br_if $inner (local.tee $j (i32.sub (local.get $j) (i32.const 1)))))
+      (br_if $outer (i32.lt_u (local.tee $i (i32.add (local.get $i) (i32.const 1))) (i32.const 500))))
+    (local.get $sum)))

@@ -25,47 +25,31 @@ fn check(config: Config, name: &str, lanes: usize) -> Stats {
     stats
 }
 
-/// The configurations that are quick to build and to run, and the others.
-const QUICK: &[Config] = &[SIM, INTERPRETED, COMPILED];
-const SLOW: &[Config] =
-    &[SIM_INTERLEAVED, SIM_PAGED, INTERPRETED_WARPS, INTERPRETED_PAGED_WARPS, COMPILED_WARPS, LOCKSTEP];
+test_in!(plain: SIM, SIM_INTERLEAVED, SIM_PAGED, INTERPRETED, INTERPRETED_WARPS, INTERPRETED_PAGED_WARPS, COMPILED,
+    #[ignore = "slow"] COMPILED_WARPS, #[ignore = "slow"] COMPILED_PAGED_WARPS, #[ignore = "slow"] LOCKSTEP);
 
-#[test]
-fn in_every_tier() {
-    plain_cases(&[&INTERPRETERS[..], &[COMPILED]].concat());
-    cases_with_conditions(QUICK);
+macro_rules! test_with_conditions {
+    ($($check:ident),*) => {$(
+        test_in!($check: SIM, INTERPRETED, COMPILED, #[ignore = "slow"] SIM_INTERLEAVED, #[ignore = "slow"] SIM_PAGED,
+            #[ignore = "slow"] INTERPRETED_WARPS, #[ignore = "slow"] INTERPRETED_PAGED_WARPS,
+            #[ignore = "slow"] COMPILED_WARPS, #[ignore = "slow"] COMPILED_PAGED_WARPS, #[ignore = "slow"] LOCKSTEP);
+    )*};
 }
-
-#[test]
-#[ignore = "slow"]
-fn interleaved_and_in_lockstep() {
-    plain_cases(&[COMPILED_WARPS, LOCKSTEP]);
-    cases_with_conditions(SLOW);
-}
+test_with_conditions!(long_loop_without_hypercalls, many_lanes_memory, closed_stdout);
 
 #[test]
 fn offsets_in_interleaved_words() {
     check(COMPILED_WARPS, "unaligned_offsets", 5);
 }
 
-fn plain_cases(configs: &[Config]) {
+fn plain(config: Config) {
     let files = std::fs::read_dir(root().join("tests/cases")).unwrap().map(|entry| entry.unwrap().path());
     let (special, plain): (Vec<_>, Vec<_>) =
         files.partition(|path| std::fs::read_to_string(path).unwrap().contains(";; harness:"));
     assert_eq!(special.len(), 3, "each case with conditions has a function of its own below");
     assert!(plain.len() >= 8);
     for path in plain {
-        for &config in configs {
-            check(config, path.file_stem().unwrap().to_str().unwrap(), 5);
-        }
-    }
-}
-
-fn cases_with_conditions(configs: &[Config]) {
-    for &config in configs {
-        long_loop_without_hypercalls(config);
-        many_lanes_memory(config);
-        closed_stdout(config);
+        check(config, path.file_stem().unwrap().to_str().unwrap(), 5);
     }
 }
 

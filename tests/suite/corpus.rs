@@ -98,3 +98,22 @@ programs! {
 fn zlib_compiled() {
     check_compiled("zlib");
 }
+
+test_in!(on_short_inputs: #[ignore = "a slow layout"] INTERPRETED_WARPS, #[ignore = "a slow layout"] INTERPRETED_PAGED_WARPS);
+
+/// One lane of a GPU would take minutes over the usual inputs.
+fn on_short_inputs(config: Config) {
+    let prose = read("target/corpus/zlib/stdin");
+    let part = |index: usize| prose[1000 * index..][..500 + index].to_vec();
+    let script =
+        |index| format!("print(('ab'):rep({index}), math.sin({index}), #tostring(2^{index}))").into();
+    let query = |index| format!("select hex({index} * 7.5), printf('%05d', {index});").into();
+    let inputs: [(_, &dyn Fn(usize) -> Vec<u8>); 4] =
+        [("zlib", &part), ("bzip2-simd", &part), ("lua", &script), ("sqlite", &query)];
+    for (name, input) in inputs {
+        let jobs = || (0..5).map(|index| Job::new().stdin(input(index)));
+        let [expected, outcomes] = [SIM, config].map(|config| run(module(name, config).batch(), jobs()));
+        assert!(expected.iter().all(|outcome| outcome.ok() && !outcome.stdout.is_empty()), "{expected:?}");
+        assert!(outcomes.iter().map(essence).eq(expected.iter().map(essence)), "{name}");
+    }
+}

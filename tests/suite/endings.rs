@@ -2,6 +2,7 @@
 
 use crate::support::*;
 use gpuwasm::{Batch, Job, Status, Value, unstable};
+use gpuwasm_compiler::{Export, Stores};
 use std::time::Duration;
 
 fn troubles(config: Config, export: &str) -> Batch {
@@ -141,11 +142,8 @@ fn one_that_spins_starves_nobody() {
         assert_eq!(finished.filter(|outcome| outcome.as_ref().unwrap().ok()).count(), 7);
     }
     // Here the others wait at a loop for many slices' worth of turns.
-    let source = r#"(module (func $spin (loop $l (br $l)))
-        (func (export "f") (param i32) (if (i32.eqz (local.get 0)) (then (call $spin)))
-          (loop $l (br_if $l (local.tee 0 (i32.sub (local.get 0) (i32.const 1)))))))"#;
-    for config in [INTERPRETED_WARPS, COMPILED_WARPS] {
-        let batch = unstable::slice(config.module(source).batch().invoke("f"), 5000);
+    for config in WARPS {
+        let batch = unstable::slice(troubles(config, "spin_or_count"), 5000);
         assert!(batch.run(with_each([3000, 0, 0, 0])).next().unwrap().unwrap().ok());
     }
 }
@@ -153,16 +151,12 @@ fn one_that_spins_starves_nobody() {
 /// Compiled code checks these accesses at once, so the interpreter must find which is the bad one.
 #[test]
 fn a_merged_bounds_check_moves_no_trap() {
-    let source = r#"(module (memory 1)
-      (func (export "f") (param $p i32) (param $far i32) (result i32)
-        (loop $once
-          (i32.store (i32.add (local.get $p) (i32.const 4)) (i32.const 1))
-          (i32.store offset=8 (local.get $p) (i32.const 2))
-          (br_if 1 (i32.load offset=4 (local.get $p)) (i32.eqz (local.get $far)))
-          (i32.store offset=12 (local.get $p) (i32.load (i32.sub (local.get $p) (i32.const 4))))
-          (drop))
-        (i32.const 3))
-      (func (export "peek") (param i32) (result i32) (i32.load (local.get 0))))"#;
+    const EXPORT: &str = "nearby_accesses";
+    let module = SIM.module(guest("troubles"));
+    let Some(Export::Function(function)) = unstable::program(&module).export(EXPORT) else { panic!() };
+    let code = unstable::program(&module).compile([function], Stores::Marked).compiled;
+    assert!(code.source.contains("u64 range_"), "the checks are not merged");
+
     let expected = [
         (100, 1, Ok(3)),
         (0, 0, Ok(1)),
@@ -175,22 +169,21 @@ fn a_merged_bounds_check_moves_no_trap() {
     ];
     let jobs =
         expected.map(|(pointer, far, _)| Job::new().args([pointer, far].map(|arg: i32| arg.to_string())));
-    let reference = run(SIM.module(source).batch().invoke("f"), jobs.clone());
+    let reference = run(troubles(SIM, EXPORT), jobs.clone());
     let seen = reference.iter().map(|outcome| {
         outcome.trap.as_ref().map_or_else(|| Ok(outcome.values[0]), |trap| Err(trap.address.unwrap()))
     });
     assert_eq!(seen.collect::<Vec<_>>(), expected.map(|(.., result)| result.map(Value::I32)));
-    for config in [COMPILED, COMPILED_WARPS] {
-        let module = config.module(source);
-        assert!(module.emit(gpuwasm::Stage::OpenCl).contains("u64 range_"));
+    for config in [COMPILED, COMPILED_WARPS, COMPILED_PAGED_WARPS] {
+        let module = config.module(guest("troubles"));
         assert!(
-            run(module.batch().invoke("f"), jobs.clone())
+            run(module.batch().invoke(EXPORT), jobs.clone())
                 .iter()
                 .map(essence)
                 .eq(reference.iter().map(essence))
         );
         let mut instance = module.batch().instantiate(1).unwrap();
-        assert!(instance.call("f", |_| [Value::I32(65525), Value::I32(0)]).unwrap()[0].trap.is_some());
+        assert!(instance.call(EXPORT, |_| [Value::I32(65525), Value::I32(0)]).unwrap()[0].trap.is_some());
         assert_eq!(
             instance.call("peek", |_| [Value::I32(65529)]).unwrap()[0].values,
             [Value::I32(1)],

@@ -1,6 +1,7 @@
 //! What can be known of GPUs without one: their compilers accept the kernels, and a checker of
 //! OpenCL's rules finds nothing in them. `make test-gpu-builds` installs the tools.
 
+use crate::samples::SAMPLES;
 use crate::support::*;
 use gpuwasm::unstable;
 use gpuwasm_cl::{Code, Target, kernel_source};
@@ -17,7 +18,7 @@ const TARGET: Target = Target::warps(Target::WIDTH);
 
 /// A sample's own functions, which the linker puts ahead of the C library's. With the library's
 /// `printf` and `malloc` too, clang takes minutes over each.
-fn source(name: &str) -> String {
+fn own_functions(name: &str) -> String {
     let module = SIM.module(sample(name));
     let program = unstable::program(&module);
     let is_library =
@@ -36,9 +37,9 @@ fn most(log: &str, label: &str) -> u32 {
     numbers.max().unwrap_or_else(|| panic!("{label:?} is not in {log}"))
 }
 
-/// Prints the figures that `docs/gpu.md` records.
-fn build_as_cuda(name: &str, source: &str, most_registers: u32) {
-    for architecture in [75, 90] {
+/// Prints the figures that `docs/gpu.md` records. Every block that a multiprocessor can hold must fit its registers.
+fn build_as_cuda(name: &str, source: &str) {
+    for (architecture, most_registers) in [(75, 128), (90, 64)] {
         let log = unstable::cuda_build_log(source, architecture).unwrap();
         for kernel in ["data_init", "wasm_entry"] {
             assert!(log.contains(&format!("'{kernel}' for 'sm_{architecture}'")), "{log}");
@@ -52,16 +53,33 @@ fn build_as_cuda(name: &str, source: &str, most_registers: u32) {
 #[test]
 #[ignore = "needs NVRTC"]
 fn the_interpreter_builds_as_cuda() {
-    build_as_cuda("the interpreter", &kernel_source(TARGET, Code::Interpreter { vectors: false }), 64);
-    build_as_cuda("with SIMD", &kernel_source(TARGET, Code::Interpreter { vectors: true }), 128);
+    build_as_cuda("the interpreter", &kernel_source(TARGET, Code::Interpreter { vectors: false }));
+    build_as_cuda("with SIMD", &kernel_source(TARGET, Code::Interpreter { vectors: true }));
+}
+
+/// With the C library's hot functions, which take the most registers.
+fn build_hot_sets(target: Target, stores: Stores) {
+    let more = [("sort", "300"), ("tree", "300")];
+    for (name, size) in SAMPLES.iter().map(|row| (row.0, row.1)).chain(more) {
+        let module = SIM.module(sample(name));
+        let set = unstable::train(&module, indexed(64).map(|job| job.args([size]))).unwrap().hot_set();
+        let hot = unstable::program(&module).compile(set, stores);
+        assert!(hot.functions > 0, "{name}");
+        let name = format!("{name}, {} functions,", hot.functions);
+        build_as_cuda(&name, &kernel_source(target, Code::Compiled(&hot.compiled)));
+    }
 }
 
 #[test]
 #[ignore = "needs NVRTC"]
-fn the_samples_build_as_cuda() {
-    for name in samples() {
-        build_as_cuda(&name, &source(&name), 128);
-    }
+fn what_auto_compiles_builds_as_cuda() {
+    build_hot_sets(TARGET, Stores::Marked);
+}
+
+#[test]
+#[ignore = "needs NVRTC"]
+fn what_auto_compiles_for_paged_heaps_builds_as_cuda() {
+    build_hot_sets(TARGET.paged(), Stores::Paged);
 }
 
 #[test]
@@ -69,7 +87,7 @@ fn the_samples_build_as_cuda() {
 fn the_samples_build_for_amdgcn() {
     let dir = tempfile::tempdir().unwrap();
     for name in samples() {
-        std::fs::write(dir.path().join("kernel.cl"), source(&name)).unwrap();
+        std::fs::write(dir.path().join("kernel.cl"), own_functions(&name)).unwrap();
         let flags = "-target amdgcn-amd-amdhsa -mcpu=gfx90a -nogpulib -cl-std=CL1.2 -O1 -w -S -o - kernel.cl";
         let output = Command::new("clang").args(flags.split(' ')).current_dir(&dir).output().unwrap();
         assert!(output.status.success(), "{name}: {}", text(&output.stderr));

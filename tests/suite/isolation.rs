@@ -63,7 +63,7 @@ static ALONE: LazyLock<Vec<String>> = LazyLock::new(|| {
     (0..JOBS).zip(endings().cycle()).map(alone).collect()
 });
 
-fn check(config: Config) {
+fn tenants(config: Config) {
     let together = |batch: Batch, how| {
         let (outcomes, stats) = run_with_stats(batch, (0..JOBS).map(job));
         for (outcome, alone) in outcomes.iter().zip(&*ALONE) {
@@ -88,32 +88,5 @@ fn check(config: Config) {
     together(unstable::alternate_tiers(unstable::slice(cramped, 200_000)), "changing tiers");
 }
 
-#[test]
-fn on_the_simulator() {
-    [SIM, SIM_INTERLEAVED, SIM_PAGED].into_iter().for_each(check);
-}
-
-#[test]
-fn interpreted() {
-    [INTERPRETED, INTERPRETED_WARPS].into_iter().for_each(check);
-}
-
-#[test]
-fn compiled() {
-    check(COMPILED);
-}
-
-#[test]
-fn compiled_interleaved() {
-    check(COMPILED_WARPS);
-}
-
-#[test]
-fn paged() {
-    [INTERPRETED_PAGED_WARPS, COMPILED_PAGED_WARPS].into_iter().for_each(check);
-}
-
-#[test]
-fn in_lockstep() {
-    check(LOCKSTEP);
-}
+test_in!(tenants: SIM, SIM_INTERLEAVED, SIM_PAGED, INTERPRETED, INTERPRETED_WARPS, INTERPRETED_PAGED_WARPS,
+    COMPILED, COMPILED_WARPS, COMPILED_PAGED_WARPS, LOCKSTEP);

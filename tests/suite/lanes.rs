@@ -1,7 +1,8 @@
 //! Any number of jobs of any size get through the lanes, apart and in order.
 
 use crate::support::*;
-use gpuwasm::{Job, Value, unstable};
+use gpuwasm::unstable::{self, Target};
+use gpuwasm::{Job, Module, Value};
 use std::cell::Cell;
 
 #[test]
@@ -100,31 +101,39 @@ fn output_that_waits_for_a_slow_job_comes_back_whole() {
     assert_eq!((whole.count(), last.get()), (101, Some(0)));
 }
 
+/// Compiled code parts and rejoins within one turn, where only the emulator sees it: `emulated/warps.rs`.
 #[test]
 fn a_warp_rejoins_after_it_parts() {
-    // Odd and even lanes take a short way each through every iteration of a long loop.
-    let source = r#"(module
-      (func (export "f") (param $x i32) (result i32) (local $i i32) (local $j i32) (local $sum i32)
-        (loop $outer
-          (if (i32.and (local.get $x) (i32.const 1))
-            (then (local.set $sum (i32.add (local.get $sum) (local.get $x))))
-            (else (local.set $sum (i32.xor (local.get $sum) (local.get $i)))))
-          (local.set $j (i32.const 40))
-          (loop $inner
-            (local.set $sum (i32.add (i32.mul (local.get $sum) (i32.const 31)) (local.get $j)))
-            (br_if $inner (local.tee $j (i32.sub (local.get $j) (i32.const 1)))))
-          (br_if $outer (i32.lt_u (local.tee $i (i32.add (local.get $i) (i32.const 1))) (i32.const 500))))
-        (local.get $sum)))"#;
-    let values = |outcomes: Vec<gpuwasm::Outcome>| {
-        outcomes.into_iter().map(|outcome| outcome.values).collect::<Vec<_>>()
-    };
-    let expected = values(run(SIM.module(source).batch().invoke("f"), with_each(0..64)));
-    for config in [INTERPRETED_WARPS, COMPILED_WARPS] {
-        let batch = unstable::slice(config.module(source).batch().invoke("f"), 20_000);
-        let (outcomes, stats) = run_with_stats(batch, with_each(0..64));
-        assert_eq!(values(outcomes), expected);
-        // Compiled code parts and rejoins within one turn, where the dispatcher does not see it.
-        assert!(stats.active_share < 1.0 || config == COMPILED_WARPS, "the lanes never parted");
-        assert!(stats.launches > 20 && stats.active_share > 0.9, "{config:?}: {stats:?}");
+    let batch = |config: Config| config.module(guest("troubles")).batch().invoke("part_and_rejoin");
+    let expected = run(batch(SIM), with_each(0..64));
+    for config in WARPS {
+        let (outcomes, stats) = run_with_stats(unstable::slice(batch(config), 20_000), with_each(0..64));
+        assert!(outcomes.iter().map(essence).eq(expected.iter().map(essence)), "{config:?}");
+        let is_as_expected = match config.1 {
+            gpuwasm::Tier::Compile => stats.active_share.is_nan(),
+            _ => (0.9..1.0).contains(&stats.active_share),
+        };
+        assert!(is_as_expected && stats.launches > 20, "{config:?}: {stats:?}");
+    }
+}
+
+/// What `bench --sweep` tries. Only CUDA has blocks of several warps.
+#[test]
+#[ignore = "for the emulator"]
+fn blocks_and_rows_of_other_sizes() {
+    let usual = Target::warps(Target::WIDTH);
+    let batch = |module: Module| module.batch().invoke("mix");
+    let expected = run(batch(SIM.module(guest("mixed"))), with_each(0..70));
+    for target in [
+        Target { block_warps: 4, ..usual },
+        Target { resident_warps: Some(64), block_warps: 2, ..usual },
+        Target::warps(8),
+        Target::warps(128),
+    ] {
+        let engine = unstable::target(COMPILED_WARPS.builder(), target).build().unwrap();
+        let module = Module::from_bytes(&engine, guest("mixed")).unwrap();
+        let (outcomes, stats) = run_with_stats(batch(module), with_each(0..70));
+        assert!(outcomes.iter().map(essence).eq(expected.iter().map(essence)), "{target:?}");
+        COMPILED_WARPS.assert_tier(&stats);
     }
 }

@@ -9,6 +9,7 @@ mod cases;
 mod cli;
 mod corpus;
 mod debugging;
+mod emulated;
 mod endings;
 mod faults;
 mod floats;

@@ -15,10 +15,9 @@ fn at_every_point_and_in_either_tier() {
 
 #[test]
 fn among_vectors_tail_calls_and_exceptions() {
-    let configs = [&ALL[..], &[COMPILED_PAGED_WARPS]].concat();
     stop_everywhere(
         "proposals",
-        &configs,
+        &ALL,
         "[I64(3634408080594350651), I64(-3903360708621540246), F64(1366066035.0)] ",
     );
 }

@@ -1,10 +1,12 @@
 //! The samples give what they give under wasmtime.
 
 use crate::support::*;
-use gpuwasm::Job;
+use gpuwasm::{Job, Module, Tier, unstable};
 
 /// The name, a small size, and the outputs of jobs 0 and 34.
-const SAMPLES: &[(&str, &str, &str, &str)] = &[
+type Sample = (&'static str, &'static str, &'static str, &'static str);
+
+pub const SAMPLES: &[Sample] = &[
     ("hello", "1", "Hello from job 0", "Hello from job 34"),
     (
         "pbkdf2",
@@ -31,39 +33,54 @@ const SAMPLES: &[(&str, &str, &str, &str)] = &[
     ("queens", "7", "15 solutions", "15 solutions"),
 ];
 
-fn check(configs: &[Config]) {
-    for &(name, size, first, last) in SAMPLES {
-        let outcomes = |config: Config| {
-            run_with_stats(config.module(sample(name)).batch(), indexed(35).map(|job| job.args([size])))
-        };
-        let expected = outcomes(SIM).0;
-        assert_eq!([0, 34].map(|index| text(&expected[index].stdout).trim_end()), [first, last]);
-        for &config in configs {
-            let (outcomes, stats) = outcomes(config);
-            assert!(outcomes.iter().map(essence).eq(expected.iter().map(essence)), "{name} in {config:?}");
-            config.assert_tier(&stats);
-        }
+fn jobs(size: &str) -> impl Iterator<Item = Job> {
+    indexed(35).map(move |job| job.args([size]))
+}
+
+fn check(config: Config, module: &Module, &(name, size, first, last): &Sample) {
+    let expected = run(SIM.module(sample(name)).batch(), jobs(size));
+    assert_eq!([0, 34].map(|index| text(&expected[index].stdout).trim_end()), [first, last]);
+    let (outcomes, stats) = run_with_stats(module.batch(), jobs(size));
+    assert!(outcomes.iter().map(essence).eq(expected.iter().map(essence)), "{name} in {config:?}");
+    config.assert_tier(&stats);
+}
+
+test_in!(whole: SIM_INTERLEAVED, INTERPRETED, INTERPRETED_WARPS, #[ignore = "slow"] INTERPRETED_PAGED_WARPS,
+    #[ignore = "large builds"] COMPILED, #[ignore = "large builds"] COMPILED_WARPS);
+
+/// In a compiled tier, all of each sample is compiled.
+fn whole(config: Config) {
+    for row in SAMPLES {
+        check(config, &config.module(sample(row.0)), row);
     }
 }
 
-#[test]
-fn interpreted() {
-    check(&[SIM_INTERLEAVED, INTERPRETED, INTERPRETED_WARPS]);
+/// Compiles only what `auto` would.
+fn check_hot_set(config: Config, row: &Sample) {
+    let module = Config(config.0, Tier::Auto, config.2).unbuilt_module(sample(row.0));
+    unstable::train(&module, jobs(row.1)).unwrap().compile(&module).unwrap();
+    check(config, &module, row);
+}
+
+test_in!(hot_sets: #[ignore = "large builds"] COMPILED_WARPS, #[ignore = "large builds"] COMPILED_PAGED_WARPS);
+
+fn hot_sets(config: Config) {
+    SAMPLES.iter().for_each(|row| check_hot_set(config, row));
 }
 
 #[test]
-#[ignore = "nine large builds"]
-fn compiled() {
-    check(&[COMPILED]);
+#[ignore = "for the emulator"]
+fn hot_set_of_pbkdf2() {
+    check_hot_set(COMPILED_WARPS, SAMPLES.iter().find(|row| row.0 == "pbkdf2").unwrap());
 }
 
 #[test]
 #[ignore = "slow"]
 fn in_lockstep() {
     for &(name, size, ..) in SAMPLES {
-        let jobs = || indexed(35).map(|job| job.args([size]));
+        let jobs = || jobs(size);
         let (module, expected) =
-            (LOCKSTEP.module(sample(name)), run(SIM.module(sample(name)).batch(), jobs()));
+            (LOCKSTEP.unbuilt_module(sample(name)), run(SIM.module(sample(name)).batch(), jobs()));
         // A module of this size is compiled once it has been seen to run.
         let is_compiled = |_| {
             let (outcomes, stats) = run_with_stats(module.batch(), jobs());
@@ -74,19 +91,15 @@ fn in_lockstep() {
     }
 }
 
-#[test]
-#[ignore = "nine more large builds"]
-fn compiled_interleaved() {
-    check(&[COMPILED_WARPS]);
-}
-
 /// The inputs differ from lane to lane, and `printf` and `malloc` count too.
 #[test]
 fn uniform_samples_keep_their_warps_busy() {
     for (name, size) in [("pbkdf2", "40"), ("nbody", "12"), ("edges", "48"), ("align", "100")] {
-        let jobs = indexed(32).map(|job| job.args([size]));
-        let stats = run_with_stats(INTERPRETED_WARPS.module(sample(name)).batch(), jobs).1;
-        assert!(stats.active_share >= 0.9, "{name}: {stats:?}");
+        let jobs: Vec<_> = indexed(32).map(|job| job.args([size])).collect();
+        for config in [INTERPRETED_WARPS, INTERPRETED_PAGED_WARPS] {
+            let stats = run_with_stats(config.module(sample(name)).batch(), jobs.clone()).1;
+            assert!(stats.active_share >= 0.9, "{name} in {config:?}: {stats:?}");
+        }
     }
 }
 

@@ -24,7 +24,7 @@ pub const COMPILED_PAGED_WARPS: Config = Config(OPENCL, Tier::Compile, Layout::P
 pub const LOCKSTEP: Config = Config(OPENCL, Tier::Compile, Layout::Lockstep);
 pub const INTERPRETERS: [Config; 6] =
     [SIM, SIM_INTERLEAVED, SIM_PAGED, INTERPRETED, INTERPRETED_WARPS, INTERPRETED_PAGED_WARPS];
-pub const ALL: [Config; 9] = [
+pub const ALL: [Config; 10] = [
     SIM,
     SIM_INTERLEAVED,
     SIM_PAGED,
@@ -33,10 +33,29 @@ pub const ALL: [Config; 9] = [
     INTERPRETED_PAGED_WARPS,
     COMPILED,
     COMPILED_WARPS,
+    COMPILED_PAGED_WARPS,
     LOCKSTEP,
 ];
+/// Those that a GPU runs.
+pub const WARPS: [Config; 4] =
+    [INTERPRETED_WARPS, INTERPRETED_PAGED_WARPS, COMPILED_WARPS, COMPILED_PAGED_WARPS];
 pub const FLAT: [Config; 6] =
     [SIM, SIM_INTERLEAVED, INTERPRETED, INTERPRETED_WARPS, COMPILED, COMPILED_WARPS];
+
+/// Makes a module of tests that call the function of its name, each with one configuration.
+macro_rules! test_in {
+    ($check:ident: $($(#[$slow:meta])? $config:ident),* $(,)?) => {
+        #[allow(non_snake_case)]
+        mod $check {$(
+            #[test]
+            $(#[$slow])?
+            fn $config() {
+                super::$check(crate::support::$config)
+            }
+        )*}
+    };
+}
+pub(crate) use test_in;
 
 impl Config {
     /// `GPUWASM_TEST_DEVICE` names a device in place of the best OpenCL one.
@@ -71,11 +90,21 @@ impl Config {
         engines.entry(format!("{self:?} {helper}")).or_insert_with(|| builder.build().unwrap()).clone()
     }
 
+    /// In a compiled tier it builds the kernel at once. A build that failed during a run would leave the
+    /// test to the interpreter, which passes it too.
     pub fn module(self, source: impl AsRef<[u8]>) -> Module {
+        let module = self.unbuilt_module(source);
+        if self.1 == Tier::Compile {
+            assert!(module.compile().unwrap() > 0, "no function was compiled in {self:?}");
+        }
+        module
+    }
+
+    /// For a module that is too large to be compiled before it has run. Its test must see that it was.
+    pub fn unbuilt_module(self, source: impl AsRef<[u8]>) -> Module {
         Module::from_bytes(&self.engine(), source).unwrap()
     }
 
-    /// A failed build would leave a test to the interpreter, which passes it too.
     pub fn assert_tier(self, stats: &Stats) {
         let compiled = stats.compiled_share > 0.0;
         assert_eq!(compiled, self.1 == Tier::Compile, "the wrong tier ran in {self:?}: {stats:?}");
@@ -96,7 +125,7 @@ pub fn root() -> &'static Path {
     BUNDLE.as_deref().unwrap_or(Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap())
 }
 
-fn cache_dir() -> PathBuf {
+pub fn cache_dir() -> PathBuf {
     root().join("target/tmp/cache")
 }
 
@@ -172,26 +201,24 @@ pub fn text(bytes: &[u8]) -> &str {
     std::str::from_utf8(bytes).unwrap()
 }
 
-/// Cargo tells a test only of its own package's binaries. With `--tests` it reuses what it has built.
+/// Cargo tells a test only of its own package's binaries, so this builds the workspace's, and the emulator.
+/// `GPUWASM_TEST_BUILT` says that that has been done.
 pub static BINARY: LazyLock<PathBuf> = LazyLock::new(|| {
     if let Some(bundle) = &*BUNDLE {
         return bundle.join("target/release/gpuwasm");
     }
-    let mut cargo = Command::new(env!("CARGO"));
-    cargo
-        .args(["build", "--quiet", "--workspace", "--bins", "--tests", "--message-format", "json"])
-        .current_dir(root());
-    // Build scripts would take the variables that Cargo set for this test as a change.
-    std::env::vars()
-        .filter(|(name, _)| name.starts_with("CARGO_PKG") || name.starts_with("CARGO_MANIFEST"))
-        .for_each(|(name, _)| _ = cargo.env_remove(name));
-    let output = cargo.stderr(Stdio::inherit()).output().unwrap();
-    assert!(output.status.success());
-    let messages =
-        text(&output.stdout).lines().map(|line| serde_json::from_str::<serde_json::Value>(line).unwrap());
-    let mut binaries = messages
-        .filter(|message| message["target"]["kind"][0] == "bin" && message["profile"]["test"] == false);
-    binaries.next().unwrap()["executable"].as_str().unwrap().into()
+    if std::env::var_os("GPUWASM_TEST_BUILT").is_none() {
+        let mut cargo = Command::new(env!("CARGO"));
+        // With `--tests` it reuses what it has built.
+        cargo.args(["build", "--quiet", "--workspace", "--lib", "--bins", "--tests"]).current_dir(root());
+        // Build scripts would take the variables that Cargo set for this test as a change.
+        std::env::vars()
+            .filter(|(name, _)| name.starts_with("CARGO_PKG") || name.starts_with("CARGO_MANIFEST"))
+            .for_each(|(name, _)| _ = cargo.env_remove(name));
+        assert!(cargo.status().unwrap().success());
+    }
+    // The suite is in the folder `deps` beside it.
+    std::env::current_exe().unwrap().ancestors().nth(2).unwrap().join("gpuwasm")
 });
 
 /// The binary, with these words, in the repository's root and with the tests' cache.

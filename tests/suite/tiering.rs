@@ -156,7 +156,7 @@ fn a_large_module_compiles_only_what_is_hot() {
                (loop $l (br_if $l (local.tee 0 (i32.sub (local.get 0) (i32.const 1)))))
                (local.get 0)))"#
     );
-    let module = COMPILED.module(source);
+    let module = COMPILED.unbuilt_module(source);
     let (outcomes, stats) = run_with_stats(module.batch().invoke("f"), with_each([2_000_000_000]));
     assert_eq!(
         (&outcomes[0].values[..], gpuwasm::unstable::compiled_functions(&module)),

@@ -54,7 +54,7 @@ NOINLINE u32 take_turn_together(Warp *warp, Tally *tallies, Mask ready, Mask fav
       u64 link = SLOT(vm->stack, vm->sp + vm->pc - RETURNING);
       vm->pc = LINK_PC(link), vm->sp = LINK_SP(link);
     }
-    s64 spent = (s32)((u32)fuel - warp->credit[lane]), interpreted = vm->detour ? take_detour(vm) : 0;
+    s64 spent = (s32)((u32)fuel - warp->credit[lane]), interpreted = vm->detour ? run_interpreted(vm, tallies + lane, 0) : 0;
     u32 interpreting = (u32)MAX(interpreted, 0) * INTERPRETER_WEIGHT;
     tallies[lane].fuel += spent + interpreted;
     tallies[lane].interpreted += interpreted;

@@ -11,6 +11,9 @@ pub fn compile(options: &Compile) -> Result<()> {
     if let Some(stage) = options.emit {
         return print(module.emit(stage.into()));
     }
+    if let Some(notice) = engine.fallback_notice() {
+        say(notice);
+    }
     match module.compile()? {
         _ if engine.device().kind == DeviceKind::Simulator => {
             say("the simulator only interprets, so nothing was built")

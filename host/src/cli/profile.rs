@@ -39,6 +39,9 @@ pub fn print(profile: &Profile) -> Result<()> {
             for (frame, share) in places.iter().take(MAX_PLACES).filter(|(_, share)| *share >= MIN_SHARE) {
                 writeln!(out, "  {:5.1}%  {}", 100.0 * share, place(&Frame::from(frame)))?;
             }
+            if profile.has_unmeasured_divergence {
+                writeln!(out, "  further waits, within compiled code, are not measured")?;
+            }
         }
     }
     write!(out, "  hypercalls on the host   on the device")?;

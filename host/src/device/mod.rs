@@ -5,10 +5,11 @@ mod cuda;
 mod host_memory;
 pub(crate) mod nvrtc;
 mod opencl;
+mod probe;
 mod sim;
 
-pub(crate) use choice::open;
 pub use choice::{DeviceChoice, devices, driver_advice};
+pub(crate) use choice::{Opened, open};
 
 use anyhow::{Context, Result};
 use gpuwasm_cl::Target;
@@ -16,6 +17,7 @@ use std::any::Any;
 use std::fmt;
 use std::ops::Range;
 use std::sync::Arc;
+use std::thread::JoinHandle;
 use std::time::Duration;
 
 /// What sort of hardware a device is.
@@ -49,6 +51,8 @@ pub struct DeviceInfo {
     /// Why it cannot be used and what might mend that, if it cannot.
     pub unusable: Option<String>,
     pub(crate) max_allocation: u64,
+    /// Devices with the same compiler can load one another's kernels.
+    pub(crate) compiler: String,
     /// The lanes that it can run in lockstep, if it is a CPU with a compiler.
     pub(crate) vector_lanes: Option<u32>,
 }
@@ -96,6 +100,17 @@ pub(crate) trait Device: Send + Sync {
     /// A buffer that kernels only read.
     fn upload(&self, content: &[u8]) -> Result<Handle>;
     fn queue(&self) -> Result<Box<dyn Queue>>;
+}
+
+/// Drivers' compilers recurse deeply.
+const BUILD_STACK_BYTES: usize = 64 << 20;
+
+/// Starts a thread that has stack enough for [`Device::build`].
+pub(crate) fn spawn_builder<T: Send + 'static>(
+    work: impl FnOnce() -> T + Send + 'static,
+) -> Result<JoinHandle<T>> {
+    let builder = std::thread::Builder::new().name("gpuwasm-build".into()).stack_size(BUILD_STACK_BYTES);
+    builder.spawn(work).context("cannot start a thread")
 }
 
 /// A GPU's copy of a rectangle takes no larger pitch, so wider rows go one by one.

@@ -38,6 +38,7 @@ pub(super) fn info() -> DeviceInfo {
         memory: MEMORY,
         unusable: None,
         max_allocation: MEMORY,
+        compiler: String::new(),
         vector_lanes: None,
     }
 }

@@ -228,6 +228,8 @@ impl<'a> Mailbox<'a> {
         let stock = self.words.append(self.terms.answerer.map_or(&[][..], |answerer| &answerer.stock));
         let frames_taken = self.words.append(&[self.storage.frames_taken]);
         let replayed = self.terms.sampling.map_or(0, |_| self.words.append(&[0_u32; Wasi::ALL.len()]));
+        let (records_per_item, work_group) = shape.target.work_sizes();
+        self.lanes.resize(self.lanes.len().next_multiple_of(work_group as usize), Lane::default());
         let (lanes, mut words) = (self.words.append(&self.lanes), self.words.0);
         let (outbox, stack_bytes) =
             (8 * words.len(), shape.capacity[SPACE_STACK as usize].min(batch.max_stack_bytes()));
@@ -249,7 +251,6 @@ impl<'a> Mailbox<'a> {
         let end = outbox + self.outbox_bytes as usize;
         words.resize(end / 8, 0);
         let [heaps, stacks, tables, maps, pool] = self.storage.buffers.clone();
-        let (records_per_item, work_group) = shape.target.work_sizes();
         let launch = Launch {
             kernel: loaded.kernel,
             buffers: [loaded.data, loaded.code, heaps, stacks, tables, maps, pool],

@@ -265,7 +265,7 @@ impl Scheduler {
         };
         let report = group.unpack(&self.batch, self.tally.habits, queue.collect().context(FAILED)?);
         self.pace.adapt(&report);
-        self.tally.launch(&report, group.shape().target.lockstep);
+        self.tally.launch(&report, group.shape().target);
         self.watch.launch(&self.batch, (number, &mut group), &report, ended);
         for (place, verdict) in self.crew.service(&self.batch, &self.service, &mut group, &mut *queue) {
             let seat = &mut group.tasks[place];

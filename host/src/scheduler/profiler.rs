@@ -75,6 +75,7 @@ pub(super) struct Profiler {
     lost: BTreeMap<u32, f64>,
     possible: f64,
     has_warps: bool,
+    has_unmeasured_divergence: bool,
     /// By name.
     hypercalls: BTreeMap<String, Hypercalls>,
 }
@@ -88,6 +89,7 @@ impl Profiler {
     pub fn observe(&mut self, program: &Program, group: &mut Group) {
         let (warp, compiled) = (group.shape().target.warp as usize, group.home.compiled_set());
         self.has_warps |= warp > 1;
+        self.has_unmeasured_divergence |= group.shape().target.hides_divergence() && !compiled.is_empty();
         for lanes in group.tasks.chunks_mut(warp) {
             let mut tasks: Vec<_> =
                 lanes.iter_mut().filter_map(Option::as_deref_mut).filter(|task| task.is_due).collect();
@@ -198,7 +200,8 @@ impl Profiler {
         let mut hypercalls: Vec<_> = self.hypercalls.iter().map(named).collect();
         hypercalls.sort_by_key(|calls| Reverse(calls.on_host + calls.on_device));
         let divergence = self.has_warps.then(|| self.divergence(batch));
-        Profile { samples: self.samples, functions, stacks, divergence, hypercalls }
+        let Self { samples, has_unmeasured_divergence, .. } = *self;
+        Profile { samples, functions, stacks, divergence, has_unmeasured_divergence, hypercalls }
     }
 
     /// A function's losses go together, and are shown at its worst place.

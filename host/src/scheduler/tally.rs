@@ -4,6 +4,7 @@ use super::group::Group;
 use super::manifest::Report;
 use crate::tiering::Habits;
 use crate::{Batch, Module, Outcome, Stats};
+use gpuwasm_cl::Target;
 use std::time::Instant;
 
 pub(super) struct Tally {
@@ -18,6 +19,8 @@ pub(super) struct Tally {
     in_lockstep: i64,
     active_work: u64,
     possible_work: u64,
+    /// Whether those two miss some of the time that lanes have waited.
+    has_unseen_divergence: bool,
     /// What jobs are like: those of the last run, until one of this run has exited.
     pub habits: Option<Habits>,
     ended: u64,
@@ -37,6 +40,7 @@ impl Tally {
             in_lockstep: 0,
             active_work: 0,
             possible_work: 0,
+            has_unseen_divergence: false,
             habits,
             ended: 0,
         }
@@ -48,8 +52,10 @@ impl Tally {
             self.stats.device_bytes.max(groups.map(|group| group.shape().bytes()).sum());
     }
 
-    pub fn launch(&mut self, report: &Report, lockstep: bool) {
-        self.in_lockstep += if lockstep { report.activity.fuel - report.activity.interpreted } else { 0 };
+    pub fn launch(&mut self, report: &Report, target: Target) {
+        let compiled = report.activity.fuel - report.activity.interpreted;
+        self.in_lockstep += if target.lockstep { compiled } else { 0 };
+        self.has_unseen_divergence |= target.hides_divergence() && compiled != 0;
         self.stats.longest_launch_ms = self.stats.longest_launch_ms.max(report.kernel_seconds * 1e3);
         self.stats.device_seconds += report.kernel_seconds;
         self.stats.transfer_seconds += report.transfer_seconds;
@@ -81,7 +87,10 @@ impl Tally {
             fuel: self.fuel.max(0) as u64,
             compiled_share: share((self.fuel - self.interpreted) as f64, self.fuel as f64),
             lockstep_share: share(self.in_lockstep as f64, self.fuel as f64),
-            active_share: share(self.active_work as f64, self.possible_work as f64),
+            active_share: match self.has_unseen_divergence {
+                true => f64::NAN,
+                false => share(self.active_work as f64, self.possible_work as f64),
+            },
             wall_seconds,
             build_seconds: (self.module.build_seconds() - self.earlier_build_seconds)
                 .clamp(0.0, wall_seconds),
@@ -95,7 +104,7 @@ impl Tally {
     pub fn restart(&mut self) {
         self.stats = Stats { device: std::mem::take(&mut self.stats.device), ..Stats::default() };
         (self.fuel, self.interpreted, self.active_work, self.possible_work) = (0, 0, 0, 0);
-        self.in_lockstep = 0;
+        (self.in_lockstep, self.has_unseen_divergence) = (0, false);
         self.forget_builds();
     }
 

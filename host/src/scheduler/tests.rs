@@ -122,10 +122,11 @@ impl Queue for FakeQueue {
 }
 
 fn fake(memory: u64) -> (Arc<Fake>, Module) {
-    let real = device::open(DeviceChoice::Sim, 2, false).unwrap();
+    let real = device::open(DeviceChoice::Sim, 2, false).unwrap().device;
     let (buffers, refusals, counts) = Default::default();
     let fake = Arc::new(Fake { real, memory, buffers, refusals, counts });
-    let module = Module::from_bytes(&Engine::builder().build_on(fake.clone(), 2), GUEST).unwrap();
+    let opened = device::Opened { device: fake.clone(), fallback_notice: None };
+    let module = Module::from_bytes(&Engine::builder().build_on(opened, 2), GUEST).unwrap();
     (fake, module)
 }
 

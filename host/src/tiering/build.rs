@@ -1,7 +1,7 @@
 //! Gets a kernel's binary: from the cache, a helper process or a thread.
 
 use super::helper;
-use crate::device::{DeviceInfo, Handle};
+use crate::device::{DeviceInfo, Handle, spawn_builder};
 use crate::engine::Engine;
 use crate::{cache, lock};
 use anyhow::{Context, Result, anyhow};
@@ -9,16 +9,8 @@ use std::sync::{Arc, Mutex};
 use std::thread::JoinHandle;
 use std::time::Instant;
 
-/// Drivers' compilers recurse deeply.
-const BUILD_STACK_BYTES: usize = 64 << 20;
-
-/// What tells a device and its driver from others. Its number does not: that can change.
-pub(super) fn identity(device: &DeviceInfo) -> String {
-    format!("{} / {}", device.name, device.driver)
-}
-
 pub(super) fn key(device: &DeviceInfo, source: &str) -> String {
-    cache::key("kernel", &[identity(device).as_bytes(), source.as_bytes()])
+    cache::key("kernel", &[device.compiler.as_bytes(), source.as_bytes()])
 }
 
 pub(super) fn load_cached(engine: &Engine, source: &str) -> Option<Handle> {
@@ -36,11 +28,6 @@ pub(super) fn load_or_build(engine: &Engine, source: &str) -> Result<Handle> {
         Some(kernel) => Ok(kernel),
         None => engine.0.device.load(&Build::start(engine, source, true).finish().0?),
     }
-}
-
-pub(super) fn spawn<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Result<JoinHandle<T>> {
-    let builder = std::thread::Builder::new().name("gpuwasm-build".into()).stack_size(BUILD_STACK_BYTES);
-    builder.spawn(work).context("cannot start a thread")
 }
 
 type Binary = Result<Vec<u8>>;
@@ -75,7 +62,7 @@ impl Build {
                 build_here(lock(&shared).as_ref().context("the build is no longer wanted")?, &key, &source)
             }
         };
-        let thread = spawn(move || {
+        let thread = spawn_builder(move || {
             let _underway = underway;
             (work(), Instant::now())
         });

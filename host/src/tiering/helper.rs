@@ -7,7 +7,6 @@
 //! a log nor an entry means that the compiler is not to blame: the cache is full or was cleared, or
 //! the helper could not open the device, which may serve one process at a time.
 
-use super::build;
 use crate::cache::Cache;
 use crate::device::{self, DeviceChoice};
 use anyhow::{Context, Result, bail};
@@ -123,7 +122,9 @@ pub fn serve_build(words: &[OsString]) -> Result<()> {
 
     let (choice, source) = (device.to_string_lossy().parse()?, io::read_to_string(io::stdin())?);
     let (sender, receiver) = crossbeam_channel::bounded(1);
-    build::spawn(move || sender.send(device::open(choice, 1, false).map(|device| device.build(&source))))?;
+    device::spawn_builder(move || {
+        sender.send(device::open(choice, 1, false).map(|opened| opened.device.build(&source)))
+    })?;
     let written = match receiver.recv_timeout(TIME_LIMIT).context("the driver's compiler did not finish")? {
         Ok(binary) => cache.write(&key, &binary?),
         Err(unopened) => Err(unopened),

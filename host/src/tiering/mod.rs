@@ -12,13 +12,15 @@ mod habits;
 mod heat;
 mod helper;
 mod profile;
+#[cfg(feature = "unstable")]
+mod training;
 
 pub(crate) use contest::Contest;
 pub(crate) use habits::Habits;
 pub use helper::serve_build;
 pub(crate) use profile::Activity;
 
-use crate::device::Handle;
+use crate::device::{DeviceKind, Handle};
 use crate::engine::{Engine, Tier};
 use crate::{cache, lock};
 use anyhow::Result;
@@ -83,6 +85,8 @@ pub(crate) struct Tiers {
     building: Option<(Candidate, Build)>,
     /// After a failed build, the module keeps the kernel that it has.
     gave_up: bool,
+    /// Whether it keeps a profile even so. See `training.rs`.
+    is_training: bool,
     /// Whether the cache has been searched.
     started: bool,
     build_seconds: f64,
@@ -90,7 +94,10 @@ pub(crate) struct Tiers {
 
 impl Tiers {
     fn new(engine: Engine, program: Arc<Program>, module: &blake3::Hash, target: Target) -> Self {
-        let place = format!("{} {target:?}", build::identity(engine.device()));
+        // A CPU's profile has timings too. A GPU's has only what is hot, which holds for any GPU.
+        let device = engine.device();
+        let place =
+            format!("{} {target:?}", if device.kind == DeviceKind::Gpu { "GPU" } else { &device.compiler });
         let profile_key = cache::key("profile", &[module.as_bytes(), place.as_bytes()]);
         let saved = engine.cache().and_then(|cache| cache.read(&profile_key));
         let mut profile: TierProfile =
@@ -110,6 +117,7 @@ impl Tiers {
             compiled_functions: 0,
             building: None,
             gave_up,
+            is_training: false,
             started: false,
             build_seconds: 0.0,
         }
@@ -169,8 +177,10 @@ impl Tiers {
 
     /// Takes in what a launch did.
     pub fn record(&mut self, activity: &Activity) {
-        if !self.gave_up {
+        if !self.gave_up || self.is_training {
             self.profile.record(&self.program, activity);
+        }
+        if !self.gave_up {
             self.consider(EARNS_BUILD);
         }
     }

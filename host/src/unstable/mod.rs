@@ -4,10 +4,12 @@ mod straight;
 
 pub use straight::StraightKernel;
 
-use crate::{Batch, Caller, Engine, EngineBuilder, Instances, Module, Outcome, Value};
+use crate::{Batch, Caller, DeviceChoice, Engine, EngineBuilder, Instances, Job, Module, Outcome, Value};
 use anyhow::Result;
+pub use gpuwasm_cl::Target;
 use gpuwasm_cl::abi::{SLOT_BYTES, SPACE_STACK};
 use gpuwasm_compiler::{Import, Linked, Program, Signature, ValueType};
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 /// A module whose imported globals, tables and memory `link` supplies.
@@ -29,9 +31,38 @@ pub fn compiled_functions(module: &Module) -> usize {
     module.usual_tiers().lock().compiled_functions()
 }
 
+/// Builds the interpreter's kernel for a module, or finds it in the cache.
+pub fn build_interpreter(module: &Module) -> Result<()> {
+    module.usual_tiers().lock().interpreter().map(drop)
+}
+
+/// Runs jobs on the simulator, to learn what is hot.
+pub fn train(module: &Module, jobs: impl IntoIterator<Item = Job>) -> Result<Trained> {
+    let module = module.on(Engine::builder().device(DeviceChoice::Sim).build()?);
+    module.usual_tiers().lock().start_training();
+    module.batch().run(jobs).try_for_each(|outcome| outcome.map(drop))?;
+    Ok(Trained(module))
+}
+
+/// A module's profile.
+pub struct Trained(Module);
+
+impl Trained {
+    /// The functions that [`crate::Tier::Auto`] compiles for such jobs.
+    pub fn hot_set(&self) -> BTreeSet<u32> {
+        self.0.usual_tiers().lock().trained_set()
+    }
+
+    /// Builds them for the same module on another engine, whose later runs then start compiled.
+    pub fn compile(&self, module: &Module) -> Result<()> {
+        let habits = self.0.usual_tiers().lock().habits();
+        module.usual_tiers().lock().adopt(self.hot_set(), habits)
+    }
+}
+
 /// What NVRTC says of the registers of CUDA source, for an architecture such as 90.
 pub fn cuda_build_log(source: &str, architecture: i32) -> Result<String> {
-    Ok(crate::device::nvrtc::compile(source, architecture)?.1)
+    Ok(crate::device::nvrtc::Nvrtc::find(architecture, i32::MAX)?.compile(source)?.1)
 }
 
 /// A value as its slots hold it.
@@ -87,6 +118,12 @@ pub fn no_replay(mut batch: Batch) -> Batch {
 /// Treats an OpenCL CPU as a GPU in every way. So does the variable `GPUWASM_TEST_AS_GPU`.
 pub fn as_gpu(mut builder: EngineBuilder) -> EngineBuilder {
     builder.as_gpu = true;
+    builder
+}
+
+/// Builds kernels for this target, in place of the one that the device and the layout call for.
+pub fn target(mut builder: EngineBuilder, target: Target) -> EngineBuilder {
+    builder.target = Some(target);
     builder
 }
 

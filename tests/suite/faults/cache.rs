@@ -3,7 +3,6 @@
 use super::*;
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
-use std::path::PathBuf;
 
 fn kernels(rig: &Rig) -> Vec<PathBuf> {
     let paths = fs::read_dir(rig.path().join("cache/entries")).unwrap().map(|entry| entry.unwrap().path());

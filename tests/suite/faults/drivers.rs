@@ -95,7 +95,7 @@ fn a_failed_build_of_the_interpreter_is_an_error_that_says_why() {
         ),
         (Driver::OpenCl, "clBuildProgram", "the driver could not build the kernel: CL_OUT_OF_RESOURCES"),
         (Driver::Cuda, "nvrtcCreateProgram", "NVRTC_ERROR_COMPILATION"),
-        (Driver::Cuda, "nvrtcCompileProgram", "its log"),
+        (Driver::Cuda, "nvrtcCompileProgram", "planted.h"),
     ] {
         let finished = Rig::new(driver).batch("").env("FAULT", format!("{name} 1 once")).finish();
         assert!(finished.code == 125 && finished.stderr.contains(cause), "{name}: {finished:?}");

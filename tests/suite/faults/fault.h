@@ -10,6 +10,16 @@
 #include <stdlib.h>
 #include <string.h>
 
+/* No driver's header is needed: every argument is an integer or a pointer, and so travels as a word. */
+typedef intptr_t Word;
+#define PARAMS Word a, Word b, Word c, Word d, Word e, Word f, Word g, Word h, Word i, Word j, Word k, Word l, Word m
+#define ARGS a, b, c, d, e, f, g, h, i, j, k, l, m
+typedef Word Function(Word, ...);
+
+static Function *real(const char *library, const char *name) {
+  return (Function *)dlsym(dlopen(library, RTLD_NOW), name);
+}
+
 static pthread_mutex_t fault_lock = PTHREAD_MUTEX_INITIALIZER;
 static _Atomic int is_lost, is_silent;
 

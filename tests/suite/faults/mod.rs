@@ -1,10 +1,12 @@
 //! A driver or a cache that fails. The batch gives right results, or those that it had and one error.
 
 mod cache;
+mod choice;
 mod drivers;
 
+use crate::emulated::{EmulatorLog, emulator_dir};
 use crate::support::*;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 use tempfile::TempDir;
 
@@ -28,7 +30,7 @@ enum Driver {
     OpenCl,
     /// With pinned transfers, and buffers that the driver allocates.
     OpenClAsGpu,
-    /// It builds in a moment, so the tests of the cache use it too.
+    /// The emulator. It builds each kernel only once for all tests, so those of the cache use it too.
     Cuda,
 }
 
@@ -40,8 +42,11 @@ impl Rig {
         let mut compiler = Command::new("cc");
         compiler.args(["-shared", "-fPIC", "-Wl,-z,nodelete", "-o", "driver.so"]).current_dir(rig.path());
         assert!(compiler.arg(root().join("tests/suite/faults").join(source)).status().unwrap().success());
-        for name in ["libcuda.so", "libnvrtc.so"].iter().filter(|_| driver == Driver::Cuda) {
-            std::os::unix::fs::symlink("driver.so", rig.path().join(name)).unwrap();
+        if driver == Driver::Cuda {
+            std::fs::create_dir_all(built_kernels()).unwrap();
+            for name in ["libcuda.so", "libnvrtc.so.13"] {
+                std::os::unix::fs::symlink("driver.so", rig.path().join(name)).unwrap();
+            }
         }
         rig
     }
@@ -60,7 +65,11 @@ impl Rig {
         match self.driver {
             Driver::OpenCl => command.env("GPUWASM_DEVICE", "opencl"),
             Driver::OpenClAsGpu => command.env("GPUWASM_DEVICE", "opencl").env("GPUWASM_TEST_AS_GPU", "1"),
-            Driver::Cuda => command.env("GPUWASM_DEVICE", "cuda").env("LD_LIBRARY_PATH", self.path()),
+            Driver::Cuda => {
+                let libraries = std::env::join_paths([self.path(), emulator_dir()]).unwrap();
+                command.env("GPUWASM_DEVICE", "cuda").env("LD_LIBRARY_PATH", libraries);
+                command.env("BUILT_KERNELS", built_kernels())
+            }
         };
         command
     }
@@ -69,9 +78,18 @@ impl Rig {
     fn calls(&self, options: &str) -> Vec<String> {
         let log = self.path().join("calls");
         _ = std::fs::remove_file(&log);
-        assert_eq!(self.batch(options).env("FAULT_LOG", &log).finish().parts(), (0, &*right_output(), ""));
+        let (mut batch, counts) = (self.batch(options), EmulatorLog::new());
+        let finished = counts.record(&mut batch).env("FAULT_LOG", &log).finish();
+        assert_eq!(finished.parts(), (0, &*right_output(), ""));
+        if self.driver == Driver::Cuda {
+            assert_eq!(counts.held_objects(), 0, "the host has not given everything back");
+        }
         std::fs::read_to_string(log).unwrap().lines().map(Into::into).collect()
     }
+}
+
+fn built_kernels() -> PathBuf {
+    cache_dir().join("nvrtc")
 }
 
 fn right_output() -> String {

@@ -1,23 +1,16 @@
-/* Stands between gpuwasm and the OpenCL loader, and fails the calls that `fault.h` says.
- *
- * It needs no OpenCL header: every argument is an integer or a pointer, and so travels as a word. */
+/* Stands between gpuwasm and the OpenCL loader, and fails the calls that `fault.h` says. */
 
 #include "fault.h"
 
 enum { OUT_OF_RESOURCES = -5, EXECUTION_STATUS = 0x11d3 };
 
-typedef intptr_t Word;
-#define PARAMS Word a, Word b, Word c, Word d, Word e, Word f, Word g, Word h, Word i, Word j, Word k, Word l, Word m
-#define ARGS a, b, c, d, e, f, g, h, i, j, k, l, m
-typedef Word Function(PARAMS);
-
-static Function *real(const char *name) { return (Function *)dlsym(dlopen("libOpenCL.so.1", RTLD_NOW), name); }
+#define LOADER(name) real("libOpenCL.so.1", #name)
 
 /* A call that returns its status, and one that puts it where an argument points. */
 #define STATUS(name) \
-  Word name(PARAMS) { return fails(#name) ? OUT_OF_RESOURCES : real(#name)(ARGS); }
+  Word name(PARAMS) { return fails(#name) ? OUT_OF_RESOURCES : LOADER(name)(ARGS); }
 #define OBJECT(name, status) \
-  Word name(PARAMS) { return fails(#name) ? (*(int *)status = OUT_OF_RESOURCES, 0) : real(#name)(ARGS); }
+  Word name(PARAMS) { return fails(#name) ? (*(int *)status = OUT_OF_RESOURCES, 0) : LOADER(name)(ARGS); }
 
 STATUS(clGetPlatformIDs)
 STATUS(clGetPlatformInfo)
@@ -54,19 +47,19 @@ STATUS(clReleaseContext)
 
 /* The real device is sound, and must not be running a kernel when the process exits. */
 Word clFinish(PARAMS) {
-  Word status = real("clFinish")(ARGS);
+  Word status = LOADER(clFinish)(ARGS);
   return fails("clFinish") ? OUT_OF_RESOURCES : status;
 }
 
 /* As in PoCL, a command that has failed may never call back. Only its status tells. */
 Word clSetEventCallback(PARAMS) {
   if (fails("clSetEventCallback")) return OUT_OF_RESOURCES;
-  return is_silent ? 0 : real("clSetEventCallback")(ARGS);
+  return is_silent ? 0 : LOADER(clSetEventCallback)(ARGS);
 }
 
 Word clGetEventInfo(PARAMS) {
   if (fails("clGetEventInfo")) return OUT_OF_RESOURCES;
-  Word status = real("clGetEventInfo")(ARGS);
+  Word status = LOADER(clGetEventInfo)(ARGS);
   if (is_silent && (int)b == EXECUTION_STATUS) *(int *)d = OUT_OF_RESOURCES;
   return status;
 }

@@ -135,28 +135,8 @@ fn whole(config: Config) {
     assert!(run_suite(Setup { config, lanes: 3, stop_everywhere: false }, None).passed > 54_000);
 }
 
-#[test]
-fn on_the_simulator() {
-    whole(SIM);
-    whole(SIM_PAGED);
-}
-
-#[test]
-fn interpreted_contiguous() {
-    whole(INTERPRETED);
-}
-
-#[test]
-fn interpreted_interleaved() {
-    whole(INTERPRETED_WARPS);
-}
-
-#[test]
-#[ignore = "slow"]
-fn interpreted_interleaved_and_paged() {
-    whole(SIM_INTERLEAVED);
-    whole(INTERPRETED_PAGED_WARPS);
-}
+test_in!(whole: SIM, SIM_PAGED, INTERPRETED, INTERPRETED_WARPS,
+    #[ignore = "slow"] SIM_INTERLEAVED, #[ignore = "slow"] INTERPRETED_PAGED_WARPS);
 
 #[test]
 #[ignore = "builds a kernel for each of hundreds of modules"]

@@ -11,6 +11,7 @@ use crate::cli::interrupt::Interrupt;
 use crate::cli::output::{Progress, Sink};
 use crate::cli::own_files::OwnFiles;
 use crate::cli::plan::{Feed, Planner};
+use crate::cli::terminal::say;
 use crate::cli::{is_standard_stream, lock};
 use anyhow::Result;
 use companions::Companions;
@@ -64,7 +65,9 @@ pub fn execute(options: &Options, work: Work, interrupt: &Interrupt) -> Result<O
     let (plans, results, earlier) = resume::open_results(options, &module, plans)?;
     reports.empty(options)?;
     let batch = setup::set(batch, reports.trace.take(), Batch::trace);
-    setup::notice_fallback(options, &engine);
+    if let Some(notice) = engine.fallback_notice() {
+        say(notice);
+    }
 
     let sink = Arc::new(Mutex::new(Sink::new(options, schema, results, earlier)));
     // Found again, now that they all exist.

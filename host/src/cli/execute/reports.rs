@@ -85,8 +85,11 @@ pub fn print_failures(sink: &Sink, reads_stdin: bool) {
 fn print_stats(stats: &Stats) {
     let mib = stats.device_bytes as f64 / f64::from(1 << 20);
     let rate = stats.jobs as f64 / stats.wall_seconds;
-    let [compiled, lockstep, active] =
-        [stats.compiled_share, stats.lockstep_share, stats.active_share].map(|share| share * 100.0);
+    let [compiled, lockstep] = [stats.compiled_share, stats.lockstep_share].map(|share| share * 100.0);
+    let active = match stats.active_share {
+        share if share.is_nan() => "active lanes are not measured in compiled code".into(),
+        share => format!("lanes {:.0}% active", share * 100.0),
+    };
     let code = if lockstep > 0.0 { format!("{lockstep:.1}% in lockstep") } else { "all scalar".into() };
     let Stats { device, jobs, lanes, launches, hypercalls, fuel, longest_launch_ms, .. } = stats;
     let Stats { wall_seconds, build_seconds, device_seconds, transfer_seconds, host_seconds, .. } = stats;
@@ -94,7 +97,7 @@ fn print_stats(stats: &Stats) {
         "{device}
   jobs      {jobs} in {wall_seconds:.3} s ({rate:.0}/s), on {lanes} lanes of {mib:.1} MiB together
   launches  {launches}, the longest {longest_launch_ms:.1} ms; {hypercalls} hypercalls
-  fuel      {fuel}, {compiled:.1}% of it compiled, {code}; lanes {active:.0}% active
+  fuel      {fuel}, {compiled:.1}% of it compiled, {code}; {active}
   seconds   {device_seconds:.3} kernels, {transfer_seconds:.3} transfers, \
 {host_seconds:.3} hypercalls, {build_seconds:.3} builds (these overlap)"
     ));

@@ -3,9 +3,9 @@
 use super::Work;
 use crate::cli::args::Options;
 use crate::cli::exit::Usage;
-use crate::cli::terminal::{Stderr, say};
+use crate::cli::terminal::Stderr;
 use anyhow::{Result, ensure};
-use gpuwasm::{Batch, DeviceChoice, DeviceKind, Engine, Module};
+use gpuwasm::{Batch, DeviceChoice, Engine, Module};
 
 pub fn engine(options: &Options) -> Result<Engine> {
     let builder = options.engine.builder().tier(options.tier.into());
@@ -15,14 +15,6 @@ pub fn engine(options: &Options) -> Result<Engine> {
         }
         DeviceChoice::Auto | DeviceChoice::Sim => builder.device(DeviceChoice::Sim).threads(1).build(),
         other => Err(Usage(format!("--debug and --trace-calls need --device sim, not {other}")).into()),
-    }
-}
-
-/// Tells of a fall back to the simulator, which is far slower than a user may expect.
-pub fn notice_fallback(options: &Options, engine: &Engine) {
-    let was_asked = options.engine.device == Some(DeviceChoice::Sim) || options.inspection.needs_simulator();
-    if engine.device().kind == DeviceKind::Simulator && !was_asked {
-        say("no usable OpenCL or CUDA device, so the simulator (sim) interprets on host threads");
     }
 }
 

@@ -2,7 +2,8 @@
 
 mod queue;
 
-use super::{Device, DeviceChoice, DeviceInfo, DeviceKind, Handle, Queue, nvrtc};
+use super::nvrtc::Nvrtc;
+use super::{Device, DeviceChoice, DeviceInfo, DeviceKind, Handle, Queue};
 use crate::lock;
 use anyhow::{Context as _, Result, anyhow};
 use cudarc::driver::result::{self, DriverError, device};
@@ -11,36 +12,51 @@ use std::marker::PhantomData;
 use std::ptr::null_mut;
 use std::sync::{Arc, LazyLock, Mutex};
 
-const NO_DRIVER: &str = "NVIDIA's driver (libcuda.so.1) is not installed";
-
-/// How many devices there are, or why there are none. Without a driver, any call would panic.
-static COUNT: LazyLock<Result<i32, String>> = LazyLock::new(|| {
+/// How many devices there are, or `None` if there is no driver. Any other call would then panic.
+static COUNT: LazyLock<Option<Result<i32, DriverError>>> = LazyLock::new(|| {
     // SAFETY: this only loads NVIDIA's library.
-    if !unsafe { sys::is_culib_present() } {
-        return Err(NO_DRIVER.into());
-    }
-    let count = result::init().and_then(|()| device::get_count());
-    count.map_err(|error| {
-        format!("CUDA does not start ({:?}); see whether nvidia-smi works, and CUDA_VISIBLE_DEVICES", error.0)
-    })
+    unsafe { sys::is_culib_present() }.then(|| result::init().and_then(|()| device::get_count()))
 });
 
+/// Why there is no device.
 pub(super) fn absence() -> Option<String> {
-    COUNT.clone().err()
+    if COUNT.is_none() { Some("NVIDIA's driver (libcuda.so.1) is not installed".into()) } else { advice() }
 }
 
 /// Most machines have no NVIDIA GPU, so a missing driver is not worth a word.
 pub(super) fn advice() -> Option<String> {
-    absence().filter(|reason| reason != NO_DRIVER)
+    let error = (*COUNT)?.err()?;
+    Some(format!(
+        "CUDA does not start ({:?}); see whether nvidia-smi works, and CUDA_VISIBLE_DEVICES",
+        error.0
+    ))
+}
+
+/// The same, but only if there may be a GPU. Clusters install the driver on machines without one too.
+pub(super) fn failure() -> Option<String> {
+    use sys::CUresult::{CUDA_ERROR_NO_DEVICE, CUDA_ERROR_STUB_LIBRARY};
+    advice()
+        .filter(|_| !matches!(*COUNT, Some(Err(DriverError(CUDA_ERROR_NO_DEVICE | CUDA_ERROR_STUB_LIBRARY)))))
 }
 
 pub(super) fn list() -> Vec<DeviceInfo> {
-    let described = (0..*COUNT.as_ref().unwrap_or(&0)).map(describe);
-    described
-        .filter_map(|info| {
-            info.inspect_err(|error| tracing::warn!("a CUDA device does not answer: {error}")).ok()
-        })
-        .collect()
+    let numbers = 0..COUNT.and_then(Result::ok).unwrap_or(0);
+    numbers.map(|number| describe(number).unwrap_or_else(|error| unresponsive(number, &error))).collect()
+}
+
+fn unresponsive(number: i32, error: &anyhow::Error) -> DeviceInfo {
+    DeviceInfo {
+        id: DeviceChoice::Cuda(Some(number as usize)),
+        name: "NVIDIA GPU".into(),
+        driver: "CUDA".into(),
+        compiler: String::new(),
+        kind: DeviceKind::Gpu,
+        compute_units: 1,
+        memory: 0,
+        unusable: Some(format!("it does not answer ({error}); see whether nvidia-smi works")),
+        max_allocation: 0,
+        vector_lanes: None,
+    }
 }
 
 fn attribute(device: sys::CUdevice, attribute: Attribute) -> Result<i32> {
@@ -53,25 +69,30 @@ fn architecture(device: sys::CUdevice) -> Result<i32> {
     Ok(10 * major + attribute(device, Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?)
 }
 
+/// Major and minor.
+fn driver_version() -> Result<(i32, i32)> {
+    let mut version = 0;
+    // SAFETY: it writes one integer.
+    unsafe { sys::cuDriverGetVersion(&mut version) }.result()?;
+    Ok((version / 1000, version % 1000 / 10))
+}
+
 fn describe(number: i32) -> Result<DeviceInfo> {
-    let (device, compiler, mut version) = (device::get(number)?, nvrtc::version(), 0);
-    // SAFETY: the first writes one integer, and the device is one that `device::get` gave.
-    let memory =
-        unsafe { sys::cuDriverGetVersion(&mut version).result().and_then(|()| device::total_mem(device)) }?
-            as u64;
+    let (device, (major, minor)) = (device::get(number)?, driver_version()?);
+    let architecture = architecture(device)?;
+    let compiler = Nvrtc::find(architecture, major);
+    let compiler_name = compiler.as_ref().map_or("no NVRTC".into(), Nvrtc::to_string);
+    // SAFETY: the device is one that `device::get` gave.
+    let memory = unsafe { device::total_mem(device) }? as u64;
     Ok(DeviceInfo {
         id: DeviceChoice::Cuda(Some(number as usize)),
         name: device::get_name(device)?,
-        driver: format!(
-            "CUDA {}.{}, {}",
-            version / 1000,
-            version % 1000 / 10,
-            compiler.map_or("no NVRTC".into(), |(major, minor)| format!("NVRTC {major}.{minor}"))
-        ),
+        driver: format!("CUDA {major}.{minor}, {compiler_name}"),
+        compiler: format!("{compiler_name} for sm_{architecture}"),
         kind: DeviceKind::Gpu,
         compute_units: attribute(device, Attribute::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?.max(1) as u32,
         memory,
-        unusable: nvrtc::check(architecture(device)?, version / 1000).err().map(|error| error.to_string()),
+        unusable: compiler.err().map(|error| error.to_string()),
         max_allocation: memory,
         vector_lanes: None,
     })
@@ -161,14 +182,19 @@ impl Drop for Kernels {
 pub(super) struct Cuda {
     info: DeviceInfo,
     device: sys::CUdevice,
+    compiler: Nvrtc,
     /// Made at first use. It takes much of the device's memory, and a build helper needs none.
     context: Mutex<Option<Arc<Context>>>,
 }
 
 impl Cuda {
     pub fn open(number: usize, info: DeviceInfo) -> Result<Self> {
-        let device = device::get(number as i32).with_context(|| format!("cannot open device {info}"))?;
-        Ok(Self { info, device, context: Mutex::default() })
+        let open = || {
+            let device = device::get(number as i32)?;
+            anyhow::Ok((device, Nvrtc::find(architecture(device)?, driver_version()?.0)?))
+        };
+        let (device, compiler) = open().with_context(|| format!("cannot open device {info}"))?;
+        Ok(Self { info, device, compiler, context: Mutex::default() })
     }
 
     fn context(&self) -> Result<Arc<Context>> {
@@ -208,7 +234,7 @@ impl Device for Cuda {
     }
 
     fn build(&self, source: &str) -> Result<Vec<u8>> {
-        Ok(nvrtc::compile(source, architecture(self.device)?)?.0)
+        Ok(self.compiler.compile(source)?.0)
     }
 
     fn load(&self, binary: &[u8]) -> Result<Handle> {

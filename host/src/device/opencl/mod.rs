@@ -93,10 +93,13 @@ fn describe(number: usize, platform: &Platform, device: &device::Device) -> Resu
     ];
     // PoCL reports the widths of the processor, even when it is told to build for a lesser one.
     let is_wide = device.native_vector_width_int()? >= 16 && !device.name()?.contains("haswell");
+    let name = device.name()?.trim().to_owned();
+    let driver = format!("{} {}", platform.name()?.trim(), device.driver_version()?.trim());
     Ok(DeviceInfo {
         id: DeviceChoice::OpenCl(Some(number)),
-        name: device.name()?.trim().into(),
-        driver: format!("{} {}", platform.name()?.trim(), device.driver_version()?.trim()),
+        compiler: format!("{name} / {driver}"),
+        name,
+        driver,
         kind: if is_cpu { DeviceKind::Cpu } else { DeviceKind::Gpu },
         compute_units: device.max_compute_units()?.max(1),
         memory: device.global_mem_size()?,

@@ -1,5 +1,5 @@
 /* Stands in for `sample.h`, so that a sample's own C builds as a kernel: no WebAssembly, no bounds
- * checks, no slices. A job has its default size, and gives the last number that it would print. */
+ * checks, no slices. A job has the size `SIZE`, and gives the last number that it would print. */
 
 #ifdef __OPENCL_C_VERSION__
 #define TABLE __constant
@@ -15,7 +15,7 @@
 #define main(...) sample(u32 index, f64 *printed)
 #define job_index() index
 #define job_random() seeded_random(index)
-#define size_argument(argc, argv, usual, most) (usual)
+#define size_argument(argc, argv, usual, most) SIZE
 #define piped_input(argc, argv, length) 0
 #define fail(message)
 
@@ -29,6 +29,13 @@
 /* PBKDF2 makes its password with these. */
 #define sprintf(text, format, number) write_password(text, number)
 #define strcspn(text, stops) length_of(text)
+#define strlen length_of
+
+/* Only piped input would reach these. */
+#define strtok(...) (char *)0
+#define strtol(...) 0
+#define memcmp(...) 0
+#define fwrite(...) 0
 
 INLINE void write_password(char *text, u32 number) {
   const char word[] = {'p', 'a', 's', 's', 'w', 'o', 'r', 'd'};
@@ -43,3 +50,21 @@ INLINE int length_of(const char *text) {
   while (text[length]) length++;
   return length;
 }
+
+#ifdef __CUDACC__
+struct Heap {
+  u64 *next;
+
+  /* As C's `void *` does, it converts to any pointer. */
+  struct Block {
+    void *start;
+    template <class T> __device__ operator T *() { return (T *)start; }
+  };
+
+  __device__ Block allocate(u32 count, u32 size) {
+    Block block = {next};
+    for (u32 words = (count * size + 7) / 8; words; words--) *next++ = 0;
+    return block;
+  }
+};
+#endif

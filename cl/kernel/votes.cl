@@ -1,0 +1,79 @@
+/* How the lanes of a warp learn of one another.
+ *
+ * `warp_max` and `warp_max32` give the greatest `value` in the warp. Every lane must call them. */
+
+#if WARP > 1 && defined(__CUDACC__)
+
+typedef int Ballot;
+#define DECLARE_BALLOT(name) const Ballot name = 0
+
+INLINE u32 warp_max32(Ballot, u32 value) {
+#if __CUDA_ARCH__ >= 800
+  return __reduce_max_sync(~0u, value);
+#else
+  for (u32 distance = WARP / 2; distance; distance /= 2) value = max(value, __shfl_xor_sync(~0u, value, distance));
+  return value;
+#endif
+}
+
+INLINE u64 warp_max(Ballot ballot, u64 value) {
+  u32 upper = warp_max32(ballot, (u32)(value >> 32));
+  return (u64)upper << 32 | warp_max32(ballot, value >> 32 == upper ? (u32)value : 0);
+}
+
+#elif WARP > 1
+
+/* OpenCL 1.2 has no warp vote. A warp is a work-group, and votes through local memory. */
+typedef __local u64 *Ballot;
+#define DECLARE_BALLOT(name) __local u64 name[WARP + 1]
+
+INLINE u64 warp_max(Ballot ballot, u64 value) {
+  ballot[get_local_id(0)] = value;
+  barrier(CLK_LOCAL_MEM_FENCE);
+  if (get_local_id(0) == 0) {
+    u64 best = 0;
+    ROLLED for (u32 lane = 0; lane < WARP; lane++) best = MAX(best, ballot[lane]);
+    ballot[WARP] = best;
+  }
+  barrier(CLK_LOCAL_MEM_FENCE);
+  return ballot[WARP];
+}
+
+#define warp_max32(ballot, value) (u32)warp_max(ballot, value)
+
+#else
+
+typedef int Ballot;
+#define DECLARE_BALLOT(name) const Ballot name = 0
+
+INLINE u64 warp_max(Ballot ballot, u64 value) { return value; }
+INLINE u32 warp_max32(Ballot ballot, u32 value) { return value; }
+
+#endif
+
+#if WARP > 1
+#define LANE_IN_WARP (WORK_ITEM % WARP)
+#else
+#define LANE_IN_WARP 0u
+#endif
+
+/* Only CUDA can ask a part of a warp: the lanes that run an instruction together with ours. Which
+ * those are is the hardware's choice, so the answers may change speed but never a result. */
+#ifdef __CUDACC__
+
+#define SEES_LANES_ALONGSIDE 1
+#define ANY_ALONGSIDE(condition) __any_sync(__activemask(), condition)
+/* The mask of the lanes for which `condition` holds. Every lane must call it. */
+#define LANES_WHERE(condition) __ballot_sync(~0u, condition)
+
+/* Whether just these lanes are alongside, and all have this value. */
+INLINE int all_agree(u32 lanes, u32 value) {
+  return __activemask() == lanes && __all_sync(lanes, value == __shfl_sync(lanes, value, 31 - __clz(lanes)));
+}
+
+#else
+
+#define SEES_LANES_ALONGSIDE 0
+#define ANY_ALONGSIDE(condition) (condition)
+
+#endif
