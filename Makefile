@@ -66,7 +66,7 @@ test-python: emulator samples $(VENV)/installed
 	ln -sf ../../target/debug/libgpuwasm_native.so python/gpuwasm/_native.abi3.so
 	$(VENV)/bin/pytest $(ONLY)
 
-test-install: samples $(VENV)/installed
+test-install: samples emulator $(VENV)/installed
 	$(VENV)/bin/pytest tests/install $(ONLY)
 
 # docs/emulator.md says how to use it.

@@ -2,7 +2,7 @@ import os
 
 import numpy
 import pytest
-from conftest import GUEST, MATH, python
+from conftest import GUEST, MATH, ROOT, python
 
 import gpuwasm
 from gpuwasm import DeviceError, Engine, Job, Module, ModuleError
@@ -84,7 +84,7 @@ def test_the_simulator_is_not_picked_silently(tmp_path):
 
 
 def test_nvrtc_is_found_among_this_pythons_packages_or_a_warning_says_so(tmp_path):
-    emulator = GUEST.parents[3] / "target/emulator"
+    emulator = ROOT / "target/emulator"
     (tmp_path / "libcuda.so.1").symlink_to((emulator / "libcuda.so.1").resolve(strict=True))
     (packages,) = emulator.glob("venv/lib/*/site-packages")
     driver_only = {"LD_LIBRARY_PATH": str(tmp_path), "PATH": "/usr/bin", "GPUWASM_DEVICE": ""}

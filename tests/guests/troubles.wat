@@ -80,7 +80,11 @@
   (func (export "part_and_rejoin") (param $x i32) (result i32) (local $i i32) (local $j i32) (local $sum i32)
     (loop $outer
       (if (i32.and (local.get $x) (i32.const 1))
-        (then (local.set $sum (i32.add (local.get $sum) (local.get $x))))
+        ;; A loop, since a compiler would make one step a selection, at which no lanes part.
+        (then
+          (loop $halve
+            (local.set $sum (i32.shr_u (i32.add (local.get $sum) (local.get $x)) (i32.const 1)))
+            (br_if $halve (i32.eq (i32.and (local.get $sum) (i32.const 0x1c0)) (i32.const 0x1c0)))))
         (else (local.set $sum (i32.xor (local.get $sum) (local.get $i)))))
       (local.set $j (i32.const 40))
       (loop $inner

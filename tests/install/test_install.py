@@ -182,4 +182,10 @@ def test_pip_installs_from_a_git_url(repository, tmp_path):
 def test_pip_installs_the_wheel(repository, tmp_path):
     run(sys.executable, "-m", "maturin", "build", "--release", "--out", tmp_path, cwd=repository)
     [wheel] = tmp_path.glob("gpuwasm-*-abi3-*.whl")
-    check_package(wheel, tmp_path)
+    check_package(f"{wheel}[cuda]", tmp_path)
+
+    # The emulator alone stands in for NVIDIA's driver, so NVRTC is the one that the extra has brought.
+    (tmp_path / "libcuda.so.1").symlink_to((ROOT / "target/emulator/libcuda.so.1").resolve(strict=True))
+    hello = [tmp_path / "venv/bin/gpuwasm", "run", ROOT / "wasm-samples/hello.wat", "--stats"]
+    finished = run(*hello, cwd=tmp_path, env={"LD_LIBRARY_PATH": str(tmp_path)})
+    assert finished.stdout == "Hello from job 0\n" and "cuda:0" in finished.stderr

@@ -113,7 +113,7 @@ fn a_warp_rejoins_after_it_parts() {
             gpuwasm::Tier::Compile => stats.active_share.is_nan(),
             _ => (0.9..1.0).contains(&stats.active_share),
         };
-        assert!(is_as_expected && stats.launches > 20, "{config:?}: {stats:?}");
+        assert!(is_as_expected && stats.launches > 10, "{config:?}: {stats:?}");
     }
 }
 

@@ -25,12 +25,6 @@ impl Machine {
         command.env("LD_LIBRARY_PATH", self.0.path()).env("PATH", self.0.path());
         command
     }
-
-    /// The line of the device that `auto` takes, which it does only once that has built a kernel.
-    fn default_device(&self, variable: &str, value: &Path) -> String {
-        let listing = self.command("devices").env(variable, value).finish().stdout;
-        listing.lines().find(|line| line.ends_with("(default)")).unwrap().into()
-    }
 }
 
 #[test]
@@ -49,8 +43,10 @@ fn in_pips_folders_a_conda_environment_or_a_toolkit() {
         ("CUDA_HOME", &toolkit),
         ("CUDA_PATH", &toolkit),
     ] {
-        let line = machine.default_device(variable, value);
-        assert!(line.starts_with("cuda:0") && line.contains("NVRTC 12.9"), "{variable}: {line}");
+        // A device is the default only once it has built a kernel.
+        let listing = machine.command("devices").env(variable, value).finish().stdout;
+        let is_default = listing.starts_with("cuda:0    SASS emulator (default)");
+        assert!(is_default && listing.contains("NVRTC 12.9"), "{variable}: {listing}");
     }
 }
 

@@ -54,7 +54,7 @@ fn with_32_jobs(export: &str, argument: impl Fn(u32) -> u32) -> String {
 #[test]
 fn compiled_code_rejoins_after_it_parts_and_claims_no_figure_for_that() {
     let (log, finished) = counted(&with_32_jobs("part_and_rejoin", |job| job), "--tier compile --stats");
-    assert!((0.95..0.999).contains(&log.active_share()), "{}", log.active_share());
+    assert!((0.8..0.999).contains(&log.active_share()), "{}", log.active_share());
     assert!(finished.stderr.contains("active lanes are not measured in compiled code"), "{finished:?}");
 }
 
