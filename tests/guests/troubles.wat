@@ -80,11 +80,11 @@
   (func (export "part_and_rejoin") (param $x i32) (result i32) (local $i i32) (local $j i32) (local $sum i32)
     (loop $outer
       (if (i32.and (local.get $x) (i32.const 1))
-        ;; A loop, since a compiler would make one step a selection, at which no lanes part.
+        ;; A compiler would make a shorter arm a selection, at which no lanes part.
         (then
-          (loop $halve
-            (local.set $sum (i32.shr_u (i32.add (local.get $sum) (local.get $x)) (i32.const 1)))
-            (br_if $halve (i32.eq (i32.and (local.get $sum) (i32.const 0x1c0)) (i32.const 0x1c0)))))
+          (local.set $sum
+            (i32.trunc_sat_f64_u
+              (f64.sqrt (f64.div (f64.convert_i32_u (local.get $sum)) (f64.convert_i32_u (local.get $x)))))))
         (else (local.set $sum (i32.xor (local.get $sum) (local.get $i)))))
       (local.set $j (i32.const 40))
       (loop $inner

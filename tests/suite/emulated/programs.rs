@@ -36,9 +36,9 @@ fn zlib_compiled_over_32_files() {
         std::fs::write(file, &prose[5000 * index..][..1000 + 64 * index]).unwrap();
     }
     let (stats, log) = (dir.path().join("stats.json"), EmulatorLog::new());
-    let mut command = on_emulator(&format!("batch {MODULE} --device cuda --tier compile --stdin-files -"));
-    command.args(["--stdout-file", "{}.z", "--stats-json"]).arg(&stats).env("SASS_ORDER", "random");
-    let list: String = files.iter().map(|file| format!("{}\n", file.display())).collect();
+    let mut command = on_emulator("batch --device cuda --tier compile --stdin-files - --stdout-file {}.z");
+    command.arg("--stats-json").arg(&stats).arg(root().join(MODULE)).current_dir(&dir).env("SASS_ORDER", "random");
+    let list: String = (0..32).map(|index| format!("{index}.txt\n")).collect();
     assert_eq!(log.record(&mut command).finish_with(list.as_bytes()).parts(), (0, "", ""));
     for (index, file) in files.iter().enumerate() {
         let packed = std::fs::read(file.with_extension("txt.z")).unwrap();
