@@ -93,7 +93,7 @@ $(VENV)/installed: python/requirements-dev.txt
 test-full: test lint-library
 	$(MAKE) test-slow test-emulated test-gpu-builds test-corpus test-guests test-drivers test-install
 
-test-slow: samples
+test-slow: samples emulator
 	$(SUITE) --ignored $(APART)
 
 test-emulated: samples corpus-quick emulator target/nvrtc-13 $(VENV)/installed

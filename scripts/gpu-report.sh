@@ -51,14 +51,13 @@ step() {
   return "$status"
 }
 
-# The devices are tested side by side, so that a slow compiler on one costs the other nothing.
-find_working_devices() {
-  deadline=$((budget * 60 / 460))
-  command -v nvidia-smi >/dev/null && step 10 nvidia-smi
-  step 20 gpuwasm devices
+# test_devices SECONDS: side by side, so that a slow compiler on one costs the other nothing.
+test_devices() {
+  deadline=$1
   local device
   for device in "${devices[@]}"; do
-    (report=$device.log && step "$deadline" gpuwasm devices --test --device "$device" && touch "$device.works") >/dev/null &
+    (report=$device.log && : >"$report" && step "$deadline" gpuwasm devices --test --device "$device" &&
+      touch "$device.works") >/dev/null &
   done
   wait
   working=()
@@ -78,30 +77,44 @@ figures() {
   for guest in "${guests[@]}"; do ALLOWANCE=$((each * 2 / 3)) step "$each" ./bench --figures "$guest"; done
 }
 
-# shellcheck disable=SC2317 # `step` calls it.
-zlib_over_files() {
+# shellcheck disable=SC2317 # `step` calls these.
+hello_on_sixteen_lanes() {
+  gpuwasm run target/samples/hello.wasm --lanes 16 --stats | diff - <(seq -f 'Hello from job %g' 0 15)
+}
+
+# shellcheck disable=SC2317
+zlib_compiled_over_32_files() {
   mkdir -p files && split -n 32 target/corpus/zlib/stdin files/
   printf '%s\n' files/?? >files.txt
   local batch=(gpuwasm batch target/corpus/zlib/zlib.wasm --stdin-files files.txt)
-  "${batch[@]}" --device sim --stdout-file '{}.expected' && "${batch[@]}" --stats --stdout-file '{}.z' || return
+  "${batch[@]}" --device sim --stdout-file '{}.expected' || return
+  "${batch[@]}" --tier compile --stats --stats-json stats.json --stdout-file '{}.z' || return
   for file in files/??; do cmp "$file.expected" "$file.z" || return; done
+  grep -Eq '"compiled_share":(1|0\.9)' stats.json || { echo "Too little of it ran compiled." && return 1; }
 }
-export -f zlib_over_files
+export -f hello_on_sixteen_lanes zlib_compiled_over_32_files
 
 checks() {
-  step 20 gpuwasm run target/samples/hello.wasm --lanes 16 --stats
-  step 30 bash -c zlib_over_files
+  step 20 bash -c hello_on_sixteen_lanes
+  step $((budget * 45 / 460)) bash -c zlib_compiled_over_32_files
   PROCESSES=${PROCESSES:-12} step $((budget * 90 / 460)) ./run-suite.sh --include-ignored --exact \
-    spec::whole::INTERPRETED_WARPS cases::{plain,many_lanes_memory}::{INTERPRETED,COMPILED}{,_PAGED}_WARPS \
-    corpus::on_short_inputs::INTERPRETED{,_PAGED}_WARPS floats::a_nan_is_canonical_wherever_it_is_seen
-  [[ $GPUWASM_DEVICE = cuda* ]] && command -v compute-sanitizer >/dev/null || return
+    {spec::whole,corpus::on_short_inputs}::INTERPRETED{,_PAGED}_WARPS \
+    cases::{plain,many_lanes_memory}::{INTERPRETED,COMPILED}{,_PAGED}_WARPS \
+    floats::a_nan_is_canonical_wherever_it_is_seen
+  [[ $GPUWASM_DEVICE = cuda* ]] || return
+  command -v compute-sanitizer >/dev/null || { say $'\n'"There is no compute-sanitizer." && return; }
   for layout in interleaved paged; do
     step 25 compute-sanitizer --error-exitcode 1 gpuwasm run target/samples/json.wasm 20 --lanes 40 --layout $layout
   done
 }
 
 first_run() {
-  find_working_devices
+  deadline=$budget
+  command -v nvidia-smi >/dev/null && step 10 nvidia-smi
+  step 20 gpuwasm devices
+  test_devices $((budget * 60 / 460))
+  # They may only have been slow to build.
+  [ ${#working[@]} -gt 0 ] || test_devices $((budget * 180 / 460))
   deadline=$((budget * 300 / 460))
   for device in "${working[@]}"; do use "$device" Figures && figures; done
   deadline=$budget
@@ -118,6 +131,7 @@ sweep() {
 profile() {
   deadline=$budget
   use cuda Profile
+  step $((budget / 2)) ./bench --prepare "${guests[0]}"
   # Active lanes, spills, and sectors for each request.
   local metrics=(smsp__thread_inst_executed_per_inst_executed.ratio smsp__inst_executed_op_local_{ld,st}.sum
     l1tex__average_t_sectors_per_request_pipe_lsu_mem_global_op_{ld,st}.ratio)

@@ -24,7 +24,7 @@ NOINLINE s64 run_compiled(Vm *vm, s64 fuel) {
 /* Gives the fuel that it spent. The profile is a tally of where the interpreter is each time it has
  * spent a period of fuel.
  *
- * A detour counts as compiled code. It gets so little fuel that the interpreter leaves at its first
+ * A detour is not added to the interpreted fuel. It gets so little fuel that the interpreter leaves at its first
  * jump, before it could stray from the copy. */
 INLINE s64 run_interpreted(Vm *vm, Tally *tally, s64 fuel) {
   const u32 detour = COMPILED ? vm->detour : 0;
@@ -65,7 +65,7 @@ NOINLINE u32 rare_step(Vm *vm, s64 fuel) {
 }
 
 /* Gives the work that is not yet in the tally, and adds it. */
-INLINE u32 count_work(Vm *vm, Tally *tally, u32 work) {
+INLINE u32 add_work_and_toil(Vm *vm, Tally *tally, u32 work) {
   work += vm->toil;
   vm->toil = 0;
   tally->work += work;
@@ -91,7 +91,7 @@ INLINE u32 take_turn(Vm *vm, Tally *tally, u32 slice) {
   }
   tally->fuel += spent;
   /* A jump forward gives back fuel that a later one charges, so `spent` can be negative. */
-  return count_work(vm, tally, (u32)(MAX(spent, 1) * weight));
+  return add_work_and_toil(vm, tally, (u32)(MAX(spent, 1) * weight));
 }
 
 #if WARP == 1 && !LOCKSTEP
@@ -99,7 +99,7 @@ INLINE u32 take_turn(Vm *vm, Tally *tally, u32 slice) {
 INLINE u32 run_slice(Vm *vm, Tally *tally, u32 slice, Ballot ballot) {
   while (!vm->stopped && tally->work < slice) {
     take_turn(vm, tally, slice - tally->work);
-    if (claim_wanted_blocks(vm, ballot)) count_work(vm, tally, 0);
+    if (claim_wanted_blocks(vm, ballot)) add_work_and_toil(vm, tally, 0);
   }
   return tally->work;
 }
@@ -128,12 +128,12 @@ INLINE u32 run_slice(Vm *vm, Tally *tally, u32 slice, Ballot ballot) {
     u64 second = warp_max(ballot, chosen ? rank != first : rank);
     vm->in_company = second != 0;
     vm->meet = second > 1 ? PC_MASK - (u32)(PRIORITY_IN(second) & PC_MASK) : 0;
-#if SEES_LANES_ALONGSIDE
+#if HAS_ACTIVE_MASK
     vm->turn_lanes = LANES_WHERE(chosen);
     vm->waiting_priority = PRIORITY_IN(second);
 #endif
     u32 work = chosen ? take_turn(vm, tally, slice - used) : 0;
-    if (claim_wanted_blocks(vm, ballot)) work += count_work(vm, tally, 0);
+    if (claim_wanted_blocks(vm, ballot)) work += add_work_and_toil(vm, tally, 0);
     used += warp_max32(ballot, work);
   } while (first && used < slice);
   return used;

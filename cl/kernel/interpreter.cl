@@ -21,22 +21,22 @@ INLINE Instruction decode(uint4 words) {
 }
 
 #define FETCH const uint4 fetched = fetch(ip)
-#define NOW decode(fetched)
+#define CURRENT decode(fetched)
 #else
 #define FETCH
-#define NOW (*ip)
+#define CURRENT (*ip)
 #endif
 
-#define GET(T, field) T##_from(SLOT(frame, NOW.field))
-#define IMMEDIATE64 ((u64)NOW.y << 32 | NOW.x)
-#define IMMEDIATE32 ((u64)(s64)(s32)((u32)NOW.to << 16 | NOW.b))
+#define GET(T, field) T##_from(SLOT(frame, CURRENT.field))
+#define IMMEDIATE64 ((u64)CURRENT.y << 32 | CURRENT.x)
+#define IMMEDIATE32 ((u64)(s64)(s32)((u32)CURRENT.to << 16 | CURRENT.b))
 #define NEXT { ip++; continue; }
 #define TRAP(code, address) { trap(vm, code, address); goto leave; }
 
 /* Lanes of a warp may have parted at any jump, taken or not, so the dispatcher must vote. Where they
  * can see that they have not, and that it would only choose them again, they go on. */
 #define VOTE_DUE (WARP > 1 && vm->in_company)
-#if SEES_LANES_ALONGSIDE
+#if HAS_ACTIVE_MASK
 #define AFTER_JUMP goto jumped;
 #else
 #define AFTER_JUMP { if (VOTE_DUE) goto leave; continue; }
@@ -48,21 +48,21 @@ INLINE Instruction decode(uint4 words) {
     if (UNLIKELY(fuel < 0)) { vm->origin = (u32)(origin - code); goto leave; } \
     AFTER_JUMP \
   }
-#define BRANCH JUMP(ip + (s32)NOW.x, (s32)NOW.y)
+#define BRANCH JUMP(ip + (s32)CURRENT.x, (s32)CURRENT.y)
 #define BRANCH_IF(condition) { \
     if (condition) BRANCH \
     ip++; \
     AFTER_JUMP \
   }
 #define CALL(entry) { \
-    SLOT(frame, NOW.b) = LINK(ip + 1 - code, CURRENT_SP); \
-    frame = &SLOT(frame, NOW.a); \
-    JUMP(code + (entry), (s32)NOW.y) \
+    SLOT(frame, CURRENT.b) = LINK(ip + 1 - code, CURRENT_SP); \
+    frame = &SLOT(frame, CURRENT.a); \
+    JUMP(code + (entry), (s32)CURRENT.y) \
   }
 #define CURRENT_SP ((u32)((u64)(frame - stack) / INTERLEAVE))
 #define UNTRACEABLE(slots, first) (UNLIKELY(traced) && !trace_frame(vm, (u32)(ip - code), CURRENT_SP, slots, first))
 
-#define RESULT(T, value) { SLOT(frame, NOW.to) = T##_bits(value); NEXT }
+#define RESULT(T, value) { SLOT(frame, CURRENT.to) = T##_bits(value); NEXT }
 #define GIVE(name, T, ...) RESULT(T, name(__VA_ARGS__))
 #define GIVE_CANONICAL(name, T, ...) RESULT(T, canonical_##T(name(__VA_ARGS__)))
 #define GIVE_CHECKED(name, T, ...) { \
@@ -81,7 +81,7 @@ INLINE Instruction decode(uint4 words) {
 
 #define CASE_ACCESS(number, bytes, base, access) \
   case number: \
-    address = (u64)(i32)(base) + NOW.x; \
+    address = (u64)(i32)(base) + CURRENT.x; \
     if (OUT_OF_BOUNDS(address, bytes, heap_bytes)) goto out_of_bounds; \
     access
 #define CASE_LOAD(number, name, T, bytes, base) \
@@ -92,13 +92,13 @@ INLINE Instruction decode(uint4 words) {
     name(heap, address, value); \
     NEXT \
   })
-#define CASE_Load(number, name, T, bytes) CASE_LOAD(number, name, T, bytes, GET(i32, a) + NOW.y)
+#define CASE_Load(number, name, T, bytes) CASE_LOAD(number, name, T, bytes, GET(i32, a) + CURRENT.y)
 #define CASE_LoadIndexed(number, name, T, bytes) CASE_LOAD(number, name, T, bytes, GET(i32, a) + GET(i32, b))
-#define CASE_LoadAbsolute(number, name, T, bytes) CASE_LOAD(number, name, T, bytes, NOW.y)
-#define CASE_Store(number, name, T, bytes) CASE_STORE(number, name, bytes, GET(i32, a) + NOW.y, GET(T, b))
+#define CASE_LoadAbsolute(number, name, T, bytes) CASE_LOAD(number, name, T, bytes, CURRENT.y)
+#define CASE_Store(number, name, T, bytes) CASE_STORE(number, name, bytes, GET(i32, a) + CURRENT.y, GET(T, b))
 #define CASE_StoreImmediate(number, name, T, bytes) \
-  CASE_STORE(number, name, bytes, GET(i32, a) + NOW.y, T##_from(IMMEDIATE32))
-#define CASE_StoreAbsolute(number, name, T, bytes) CASE_STORE(number, name, bytes, NOW.y, GET(T, b))
+  CASE_STORE(number, name, bytes, GET(i32, a) + CURRENT.y, T##_from(IMMEDIATE32))
+#define CASE_StoreAbsolute(number, name, T, bytes) CASE_STORE(number, name, bytes, CURRENT.y, GET(T, b))
 
 #if VECTORS
 #define VECTOR_IN(T, slot) VECTOR_IN_##T(ip->slot)
@@ -133,14 +133,14 @@ s64 interpret(Vm *vm, GLOBAL const Instruction *code, s64 fuel) {
   Slots frame = &SLOT(stack, vm->sp);
   const u32 traced = IS_TRACED(vm);
   u64 address;
-#if SEES_LANES_ALONGSIDE
+#if HAS_ACTIVE_MASK
   const u32 turn_lanes = vm->turn_lanes;
   const u64 waiting_priority = vm->waiting_priority;
 #endif
 
   for (;;) {
     FETCH;
-    switch (NOW.op) {
+    switch (CURRENT.op) {
       OPERATOR_CASES
 
     case OP_Nop: NEXT
@@ -151,8 +151,8 @@ s64 interpret(Vm *vm, GLOBAL const Instruction *code, s64 fuel) {
       i64 first = GET(i64, a), second = GET(i64, b);
       RESULT(i64, GET(i32, x) ? first : second)
     }
-    case OP_GlobalGet: RESULT(i64, SLOT(stack, NOW.x))
-    case OP_GlobalSet: SLOT(stack, NOW.x) = GET(i64, a); NEXT
+    case OP_GlobalGet: RESULT(i64, SLOT(stack, CURRENT.x))
+    case OP_GlobalSet: SLOT(stack, CURRENT.x) = GET(i64, a); NEXT
     case OP_MemorySize: RESULT(i64, heap_bytes / PAGE_BYTES)
 
 #if VECTORS
@@ -160,11 +160,11 @@ s64 interpret(Vm *vm, GLOBAL const Instruction *code, s64 fuel) {
 #endif
 
     case OP_BrIfGlobal: BRANCH_IF((u32)SLOT(stack, (u32)IMMEDIATE32))
-    case OP_BrTable: ip += 1 + MIN(GET(i32, a), NOW.x); JUMP(ip + (s32)ip->x, (s32)ip->y)
+    case OP_BrTable: ip += 1 + MIN(GET(i32, a), CURRENT.x); JUMP(ip + (s32)ip->x, (s32)ip->y)
     case OP_Br: BRANCH
-    case OP_Call: CALL(NOW.x)
+    case OP_Call: CALL(CURRENT.x)
     case OP_CallIndirect: {
-      u32 entry = indirect_target(vm, NOW.x & 0xff, NOW.x >> 8, GET(i32, to));
+      u32 entry = indirect_target(vm, CURRENT.x & 0xff, CURRENT.x >> 8, GET(i32, to));
       if (UNLIKELY(!entry)) goto leave;
       CALL(entry)
     }
@@ -175,30 +175,30 @@ s64 interpret(Vm *vm, GLOBAL const Instruction *code, s64 fuel) {
         entry = indirect_target(vm, call->x & 0xff, call->x >> 8, (u32)SLOT(frame, call->to));
       if (UNLIKELY(!entry)) goto leave;
       u64 link = GET(i64, b);
-      ROLLED for (u32 i = 0; i < NOW.a; i++) SLOT(frame, i) = SLOT(frame, call->a + i);
+      ROLLED for (u32 i = 0; i < CURRENT.a; i++) SLOT(frame, i) = SLOT(frame, call->a + i);
       SLOT(frame, call->b - call->a) = link;
       JUMP(code + entry, (s32)call->y)
     }
     case OP_Enter: {
-      if (!frame_fits(vm, CURRENT_SP, NOW.x)) goto leave;
-      if (UNTRACEABLE(NOW.a - 1, SLOT(frame, 0))) goto leave;
-      Slots locals = &SLOT(frame, NOW.a);
-      ROLLED for (u32 i = 0, count = NOW.b; i < count; i++) SLOT(locals, i) = 0;
+      if (!frame_fits(vm, CURRENT_SP, CURRENT.x)) goto leave;
+      if (UNTRACEABLE(CURRENT.a - 1, SLOT(frame, 0))) goto leave;
+      Slots locals = &SLOT(frame, CURRENT.a);
+      ROLLED for (u32 i = 0, count = CURRENT.b; i < count; i++) SLOT(locals, i) = 0;
       NEXT
     }
     case OP_Return: {
-      if (UNTRACEABLE(NOW.b, GET(i64, a))) goto leave;
+      if (UNTRACEABLE(CURRENT.b, GET(i64, a))) goto leave;
       u64 link = GET(i64, b);
       SLOT(frame, 0) = GET(i64, a);
       frame = &SLOT(stack, LINK_SP(link));
-      JUMP(code + LINK_PC(link), (s32)NOW.y)
+      JUMP(code + LINK_PC(link), (s32)CURRENT.y)
     }
 
     RARE_CASES
     case OP_Compiled: goto leave;
     default: __builtin_unreachable();
     }
-#if SEES_LANES_ALONGSIDE
+#if HAS_ACTIVE_MASK
   jumped:
     if (!all_agree(turn_lanes, (u32)(u64)ip)) goto leave;
     if (waiting_priority && PRIORITY(CURRENT_SP, (u32)(ip - code)) <= waiting_priority) goto leave;

@@ -16,6 +16,10 @@ INLINE void copy_initial(Vm *vm, u32 space, u64 at, u32 bytes) {
 
 #if PAGED
 
+#if INTERLEAVE != WARP
+#error "The lanes of a warp take frames together, so they must be the lanes that share a frame."
+#endif
+
 /* Whether a range that is in bounds can be written now. If not, the lane must leave its instruction
  * undone, and try it again after `claim_wanted_blocks`. */
 NOINLINE int make_writable(Vm *vm, u64 start, u32 bytes) {
@@ -70,6 +74,7 @@ INLINE int claim_wanted_blocks(Vm *vm, Ballot ballot) {
     const u32 vote = wanted_block_vote(vm), winner = warp_max32(ballot, vote);
     if (!winner) return has_claimed;
     const u32 block = winner / WARP - 1, frame = warp_max32(ballot, vote == winner ? frame_for(vm, block) : 0);
+    SHARE_STORES();
     const u64 at = (u64)block * BLOCK_BYTES;
     const int wants_it = vote / WARP == winner / WARP;
     if (frame && (wants_it || (!vm->stopped && at < vm->heap_bytes && !is_written(vm->heap, at)))) {

@@ -36,7 +36,7 @@ typedef struct {
   /* Whether other lanes of the warp can run, and a pc at which some of them wait, or 0. */
   u32 in_company;
   u32 meet;
-#if SEES_LANES_ALONGSIDE
+#if HAS_ACTIVE_MASK
   /* The mask of the lanes that have this turn, and the highest priority among those that wait. */
   u32 turn_lanes;
   u64 waiting_priority;

@@ -51,6 +51,15 @@ INLINE u32 warp_max32(Ballot ballot, u32 value) { return value; }
 
 #endif
 
+/* Lets each lane of the warp see what the others have stored. Every lane must call it. */
+#if WARP > 1 && defined(__CUDACC__)
+#define SHARE_STORES() __syncwarp()
+#elif WARP > 1
+#define SHARE_STORES() barrier(CLK_GLOBAL_MEM_FENCE)
+#else
+#define SHARE_STORES()
+#endif
+
 #if WARP > 1
 #define LANE_IN_WARP (WORK_ITEM % WARP)
 #else
@@ -61,7 +70,7 @@ INLINE u32 warp_max32(Ballot ballot, u32 value) { return value; }
  * those are is the hardware's choice, so the answers may change speed but never a result. */
 #ifdef __CUDACC__
 
-#define SEES_LANES_ALONGSIDE 1
+#define HAS_ACTIVE_MASK 1
 #define ANY_ALONGSIDE(condition) __any_sync(__activemask(), condition)
 /* The mask of the lanes for which `condition` holds. Every lane must call it. */
 #define LANES_WHERE(condition) __ballot_sync(~0u, condition)
@@ -73,7 +82,7 @@ INLINE int all_agree(u32 lanes, u32 value) {
 
 #else
 
-#define SEES_LANES_ALONGSIDE 0
+#define HAS_ACTIVE_MASK 0
 #define ANY_ALONGSIDE(condition) (condition)
 
 #endif

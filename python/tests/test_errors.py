@@ -88,6 +88,7 @@ def test_nvrtc_is_found_among_this_pythons_packages_or_a_warning_says_so(tmp_pat
     (tmp_path / "libcuda.so.1").symlink_to((emulator / "libcuda.so.1").resolve(strict=True))
     (packages,) = emulator.glob("venv/lib/*/site-packages")
     driver_only = {"LD_LIBRARY_PATH": str(tmp_path), "PATH": "/usr/bin", "GPUWASM_DEVICE": ""}
+    driver_only["GPUWASM_TEST_NO_SYSTEM_NVRTC"] = "1"
     unset = dict.fromkeys(["VIRTUAL_ENV", "CONDA_PREFIX", "CUDA_HOME", "CUDA_PATH"], "")
     script = "import sys; sys.path += sys.argv[1:]; import gpuwasm; print(gpuwasm.Engine().device.id)"
     found = python("-c", script, str(packages), env=os.environ | driver_only | unset)

@@ -38,7 +38,8 @@ fn most(log: &str, label: &str) -> u32 {
 }
 
 /// Prints the figures that `docs/gpu.md` records. Every block that a multiprocessor can hold must fit its registers.
-fn build_as_cuda(name: &str, source: &str) {
+/// What a cap takes away shows as spills.
+fn build_as_cuda(name: &str, source: &str, most_spills: u32) {
     for (architecture, most_registers) in [(75, 128), (90, 64)] {
         let log = unstable::cuda_build_log(source, architecture).unwrap();
         for kernel in ["data_init", "wasm_entry"] {
@@ -46,15 +47,15 @@ fn build_as_cuda(name: &str, source: &str) {
         }
         let (registers, spills) = (most(&log, " registers"), most(&log, " bytes spill stores"));
         println!("{name} for sm_{architecture}: {registers} registers, {spills} bytes of spills");
-        assert!(registers <= most_registers, "{name}: {log}");
+        assert!(registers <= most_registers && spills <= most_spills, "{name}: {log}");
     }
 }
 
 #[test]
 #[ignore = "needs NVRTC"]
 fn the_interpreter_builds_as_cuda() {
-    build_as_cuda("the interpreter", &kernel_source(TARGET, Code::Interpreter { vectors: false }));
-    build_as_cuda("with SIMD", &kernel_source(TARGET, Code::Interpreter { vectors: true }));
+    build_as_cuda("the interpreter", &kernel_source(TARGET, Code::Interpreter { vectors: false }), 64);
+    build_as_cuda("with SIMD", &kernel_source(TARGET, Code::Interpreter { vectors: true }), 256);
 }
 
 /// With the C library's hot functions, which take the most registers.
@@ -66,7 +67,7 @@ fn build_hot_sets(target: Target, stores: Stores) {
         let hot = unstable::program(&module).compile(set, stores);
         assert!(hot.functions > 0, "{name}");
         let name = format!("{name}, {} functions,", hot.functions);
-        build_as_cuda(&name, &kernel_source(target, Code::Compiled(&hot.compiled)));
+        build_as_cuda(&name, &kernel_source(target, Code::Compiled(&hot.compiled)), 16384);
     }
 }
 

@@ -4,7 +4,8 @@ use super::{Timed, numbers, straight, warm_run};
 use crate::peer::Peer;
 use crate::workload::Workload;
 use crate::{CACHE, timed};
-use anyhow::{Result, ensure};
+use anyhow::{Result, anyhow, ensure};
+use gpuwasm::unstable::StraightKernel;
 use gpuwasm::{Engine, Module};
 use std::time::{Duration, Instant};
 
@@ -26,7 +27,7 @@ pub fn report(guest: &str) -> Result<()> {
     // It has no build helper, which could outlive this process and slow the next one's peer.
     let engine = Engine::builder().cache_dir(CACHE).build()?;
     let module = Module::from_file(&engine, &workload.path)?;
-    let mut kernel = straight::build(&engine, &workload)?;
+    let mut kernel = straight::build(&engine, &workload);
     println!("{guest} on {}", engine.device());
     println!("wasmtime on {} cores: {peer_rate:.0} jobs/s\n", rayon::current_num_threads());
     println!(
@@ -49,13 +50,15 @@ pub fn report(guest: &str) -> Result<()> {
         let expected = peer.run_every(step, jobs)?;
         ensure!(outputs.iter().step_by(step).eq(&expected), "the outputs of {guest} differ from wasmtime's");
 
-        let mut against_straight = String::new();
-        if let Some(kernel) = &mut kernel {
-            kernel.run(jobs)?;
-            let (numbers, theirs) = timed(|| kernel.run(jobs))?;
-            straight::check(numbers.into_iter().step_by(step), &expected)?;
-            against_straight = format!("{:.3}", theirs / seconds);
-        }
+        let against_straight = match &mut kernel {
+            Ok(None) => Ok(String::new()),
+            Ok(Some(kernel)) => {
+                time_straight(kernel, jobs, step, &expected).map(|theirs| format!("{:.3}", theirs / seconds))
+            }
+            Err(error) => Err(anyhow!("{error:#}")),
+        };
+        // Our own figures are worth having without it.
+        let against_straight = against_straight.unwrap_or_else(|error| format!("FAILED: {error:#}"));
         let rate = jobs as f64 / seconds;
         println!(
             "| {jobs} | {} | {:.1} | {rate:.0} | {:.2} | {against_straight} | {:.0}% | {:.0}% | {} | {} |",
@@ -69,7 +72,14 @@ pub fn report(guest: &str) -> Result<()> {
         );
         last = Some((jobs, seconds));
     }
-    // Dropping it would wait for a build that nothing needs.
-    std::mem::forget(module);
-    Ok(())
+    // Dropping the module would wait for a build that nothing needs, and exit handlers would crash it.
+    // SAFETY: stdout has no unfinished line, and nothing else is owed.
+    unsafe { libc::_exit(0) }
+}
+
+/// `expected` has the output of one job in each `step`.
+fn time_straight(kernel: &mut StraightKernel, jobs: usize, step: usize, expected: &[Vec<u8>]) -> Result<f64> {
+    kernel.run(jobs)?;
+    let (numbers, seconds) = timed(|| kernel.run(jobs))?;
+    straight::check(numbers.into_iter().step_by(step), expected).map(|()| seconds)
 }

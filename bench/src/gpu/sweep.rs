@@ -7,7 +7,7 @@ use crate::workload::Workload;
 use crate::{BINARY, CACHE, timed};
 use anyhow::{Result, ensure};
 use gpuwasm::unstable::{self, Target};
-use gpuwasm::{Engine, Layout, Module};
+use gpuwasm::{Engine, Layout, Module, Stats};
 use rayon::prelude::*;
 
 const JOBS: &str = "262144";
@@ -42,14 +42,16 @@ pub fn report(guest: &str) -> Result<()> {
     let build = |target| module(target).and_then(|module| trained.compile(&module).map(|()| module));
     let modules: Vec<_> = targets.par_iter().with_max_len(1).map(|&(_, target)| build(target)).collect();
 
-    println!("| {guest}, {jobs} jobs | Lanes | Jobs/s | Launches | Longest, ms |\n|---|--:|--:|--:|--:|");
+    println!("| {guest}, {jobs} jobs | Lanes | Jobs/s | Launches | Longest, ms | Compiled | Building, s |\n|---|--:|--:|--:|--:|--:|--:|");
     let row = |label: &str, module: &Module, slice: Option<u32>| {
         let batch = || slice.into_iter().fold(module.batch(), unstable::slice);
         run(batch(), &workload, jobs)?;
         let ((outputs, stats), seconds) = timed(|| run(batch(), &workload, jobs))?;
         ensure!(outputs.iter().step_by(step).eq(&expected), "the outputs differ from wasmtime's");
         let (rate, longest) = (jobs as f64 / seconds, stats.longest_launch_ms);
-        println!("| {label} | {} | {rate:.0} | {} | {longest:.1} |", stats.lanes, stats.launches);
+        let Stats { lanes, launches, build_seconds, .. } = stats;
+        let compiled = stats.compiled_share * 100.0;
+        println!("| {label} | {lanes} | {rate:.0} | {launches} | {longest:.1} | {compiled:.0}% | {build_seconds:.1} |");
         Ok(())
     };
     let mut failures = 0;

@@ -121,7 +121,7 @@ pub(crate) fn open(choice: DeviceChoice, threads: usize, as_gpu: bool) -> Result
         return Ok(Opened { device, fallback_notice: None });
     }
     let Some(best) = found.first() else {
-        let why = if matches!(choice, DeviceChoice::Cuda(_)) { cuda::absence() } else { None };
+        let why = if matches!(choice, DeviceChoice::Cuda(_)) { cuda::why_no_device() } else { None };
         bail!(
             "there is no device {choice}: {}",
             why.unwrap_or("`gpuwasm devices` lists those there are".into())
@@ -143,7 +143,7 @@ fn fallback_notice(choice: DeviceChoice, found: &[DeviceInfo]) -> Option<String>
     let listed = gpu
         .and_then(|gpu| Some(format!("{} ({}) is unusable: {}", gpu.id, gpu.name, gpu.unusable.as_ref()?)));
     let is_auto = choice == DeviceChoice::Auto;
-    match listed.or_else(|| is_auto.then(cuda::failure).flatten()) {
+    match listed.or_else(|| is_auto.then(cuda::why_gpu_is_unseen).flatten()) {
         Some(why) => Some(format!("jobs run on the CPU ({}), since {why}", taken.id)),
         None => (is_auto && taken.kind == DeviceKind::Simulator).then(|| {
             "no usable OpenCL or CUDA device, so the simulator (sim) interprets on host threads".into()

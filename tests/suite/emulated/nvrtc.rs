@@ -23,6 +23,7 @@ impl Machine {
         }
         // Not even a Python is on the path.
         command.env("LD_LIBRARY_PATH", self.0.path()).env("PATH", self.0.path());
+        command.env("GPUWASM_TEST_NO_SYSTEM_NVRTC", "1");
         command
     }
 }
@@ -72,6 +73,29 @@ fn without_it_one_line_says_why_jobs_run_on_the_cpu_and_what_mends_that() {
 }
 
 #[test]
+fn no_library_is_looked_for_in_the_working_folder() {
+    let machine = Machine::new();
+    let mut devices = machine.command("devices");
+    let finished = devices.env("VIRTUAL_ENV", emulator_dir().join("venv")).env("LD_DEBUG", "libs").finish();
+    assert!(finished.stdout.starts_with("cuda:0    SASS emulator (default)"), "{}", finished.stdout);
+    let tried: Vec<_> =
+        finished.stderr.split("trying file=").skip(1).flat_map(|rest| rest.lines().next()).collect();
+    assert!(!tried.is_empty() && tried.iter().all(|path| path.starts_with('/')), "{tried:?}");
+}
+
+#[test]
+fn a_copy_that_cannot_be_loaded_is_not_called_missing() {
+    let machine = Machine::new();
+    std::fs::create_dir(machine.0.path().join("lib")).unwrap();
+    std::fs::write(machine.0.path().join("lib/libnvrtc.so.12"), "cut short").unwrap();
+    let listing = machine.command("devices").env("CUDA_HOME", machine.0.path()).finish().stdout;
+    assert!(
+        listing.contains("NVRTC cannot be loaded") && listing.contains("lib/libnvrtc.so.12"),
+        "{listing}"
+    );
+}
+
+#[test]
 #[ignore = "needs NVRTC 13"]
 fn version_13_serves_only_a_driver_that_is_as_new() {
     let (machine, packages) = (Machine::new(), root().join("target/nvrtc-13"));
@@ -82,6 +106,11 @@ fn version_13_serves_only_a_driver_that_is_as_new() {
     };
     let tested = run("13000", "devices --test --device cuda");
     assert!(tested.code == 0 && tested.stdout.contains("CUDA 13.0, NVRTC 13.0"), "{tested:?}");
+    // As in a Python that has imported PyTorch.
+    let mut loaded = machine.command("devices");
+    loaded.env("LD_PRELOAD", packages.join("nvidia/cu13/lib/libnvrtc.so.13")).env("SASS_DRIVER", "13000");
+    let listing = loaded.env_remove("GPUWASM_TEST_NO_SYSTEM_NVRTC").finish().stdout;
+    assert!(listing.starts_with("cuda:0    SASS emulator (default)"), "{listing}");
     let notice = run("12090", HELLO).stderr;
     assert!(notice.contains("NVRTC 13.0 is newer than the driver's CUDA 12; update the driver"), "{notice}");
 }

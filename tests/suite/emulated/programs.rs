@@ -37,7 +37,12 @@ fn zlib_compiled_over_32_files() {
     }
     let (stats, log) = (dir.path().join("stats.json"), EmulatorLog::new());
     let mut command = on_emulator("batch --device cuda --tier compile --stdin-files - --stdout-file {}.z");
-    command.arg("--stats-json").arg(&stats).arg(root().join(MODULE)).current_dir(&dir).env("SASS_ORDER", "random");
+    command
+        .arg("--stats-json")
+        .arg(&stats)
+        .arg(root().join(MODULE))
+        .current_dir(&dir)
+        .env("SASS_ORDER", "random");
     let list: String = (0..32).map(|index| format!("{index}.txt\n")).collect();
     assert_eq!(log.record(&mut command).finish_with(list.as_bytes()).parts(), (0, "", ""));
     for (index, file) in files.iter().enumerate() {

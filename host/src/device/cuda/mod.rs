@@ -19,7 +19,7 @@ static COUNT: LazyLock<Option<Result<i32, DriverError>>> = LazyLock::new(|| {
 });
 
 /// Why there is no device.
-pub(super) fn absence() -> Option<String> {
+pub(super) fn why_no_device() -> Option<String> {
     if COUNT.is_none() { Some("NVIDIA's driver (libcuda.so.1) is not installed".into()) } else { advice() }
 }
 
@@ -33,7 +33,7 @@ pub(super) fn advice() -> Option<String> {
 }
 
 /// The same, but only if there may be a GPU. Clusters install the driver on machines without one too.
-pub(super) fn failure() -> Option<String> {
+pub(super) fn why_gpu_is_unseen() -> Option<String> {
     use sys::CUresult::{CUDA_ERROR_NO_DEVICE, CUDA_ERROR_STUB_LIBRARY};
     advice()
         .filter(|_| !matches!(*COUNT, Some(Err(DriverError(CUDA_ERROR_NO_DEVICE | CUDA_ERROR_STUB_LIBRARY)))))

@@ -9,9 +9,10 @@ use crate::lock;
 use anyhow::{Context, Result, anyhow, ensure};
 use libloading::Library;
 use std::collections::BTreeMap;
-use std::ffi::{CStr, CString, c_char, c_int, c_void};
+use std::ffi::{CStr, CString, OsStr, c_char, c_int, c_void};
 use std::fmt;
-use std::path::Path;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
 use std::ptr::{null, null_mut};
 use std::sync::Mutex;
 
@@ -21,6 +22,10 @@ pub(super) const HOW_TO_INSTALL: &str =
 
 /// The first version with `--jump-table-density`. Without that, the interpreter's `switch` is a tree of comparisons.
 const WITH_JUMP_TABLES: (c_int, c_int) = (12, 4);
+
+/// What NVRTC links with. pip's copy would look for them in the working folder, where a guest may have
+/// written, unless they are loaded already.
+const DEPENDENCIES: [&str; 4] = ["libpthread.so.0", "librt.so.1", "libdl.so.2", "libm.so.6"];
 
 type Program = *mut c_void;
 /// An `nvrtcResult`.
@@ -55,6 +60,21 @@ macro_rules! call {
     };
 }
 
+fn load_for_good(path: &Path) -> Result<&'static Library> {
+    // SAFETY: the library is NVIDIA's or the system's, by its name.
+    Ok(Box::leak(Box::new(unsafe { Library::new(path) }?)))
+}
+
+/// Where an NVRTC was loaded from. A bare name may have found the copy that PyTorch or CuPy had loaded.
+fn file_of(library: &Library) -> Result<PathBuf> {
+    // SAFETY: the function is not called. `dladdr` fills in `found`, whose name lives as long as the library.
+    unsafe {
+        let (function, mut found) = (library.get::<*const c_void>("nvrtcVersion")?, std::mem::zeroed());
+        ensure!(libc::dladdr(*function, &mut found) != 0, "the loader does not know its file");
+        Ok(OsStr::from_bytes(CStr::from_ptr(found.dli_fname).to_bytes()).into())
+    }
+}
+
 /// A copy of NVRTC that can build for one architecture.
 #[derive(Clone, Copy)]
 pub(crate) struct Nvrtc {
@@ -81,6 +101,10 @@ impl Nvrtc {
                 match Self::open(&path, architecture).map(|nvrtc| nvrtc.suits(driver).map(|()| nvrtc)) {
                     Ok(Ok(nvrtc)) => return Ok(nvrtc),
                     Ok(Err(refusal)) => _ = first_refusal.get_or_insert(format!("{refusal:#}")),
+                    Err(error) if path.is_absolute() => {
+                        first_refusal
+                            .get_or_insert(format!("NVRTC cannot be loaded ({error:#}); {HOW_TO_INSTALL}"));
+                    }
                     Err(error) => tracing::debug!("no NVRTC at {}: {error:#}", path.display()),
                 }
             }
@@ -90,18 +114,17 @@ impl Nvrtc {
     }
 
     fn open(path: &Path, architecture: i32) -> Result<Self> {
-        let mut version = (0, 0);
-        // SAFETY: the library is NVIDIA's, by its name, and the call writes two integers.
-        let library = unsafe {
-            let library: &Library = Box::leak(Box::new(Library::new(path)?));
-            call!(library, "nvrtcVersion", &mut version.0 => *mut c_int, &mut version.1 => *mut c_int)?;
-            library
-        };
+        DEPENDENCIES.iter().try_for_each(|name| load_for_good(name.as_ref()).map(drop))?;
+        let (library, mut version) = (load_for_good(path)?, (0, 0));
+        // SAFETY: the call writes two integers.
+        unsafe {
+            call!(library, "nvrtcVersion", &mut version.0 => *mut c_int, &mut version.1 => *mut c_int)
+        }?;
         // NVRTC opens this by its bare name, which finds it outside the system's folders only if it is loaded already.
-        let builtins = path.with_file_name(format!("libnvrtc-builtins.so.{}.{}", version.0, version.1));
-        if path.is_absolute() && builtins.exists() {
-            // SAFETY: it is NVIDIA's too.
-            std::mem::forget(unsafe { Library::new(&builtins) }?);
+        let builtins =
+            file_of(library)?.with_file_name(format!("libnvrtc-builtins.so.{}.{}", version.0, version.1));
+        if builtins.exists() {
+            load_for_good(&builtins)?;
         }
         Ok(Self { library, version, architecture })
     }
@@ -120,7 +143,8 @@ impl Nvrtc {
             let mut known = vec![0; count as usize];
             call!(self.library, "nvrtcGetSupportedArchs", known.as_mut_ptr() => *mut c_int).map(|()| known)?
         };
-        let package = if known.iter().all(|&known| known < architecture) { "" } else { "-cu12" };
+        let package =
+            if driver > 12 && known.iter().all(|&known| known < architecture) { "" } else { "-cu12" };
         ensure!(
             known.contains(&architecture),
             "{self} cannot build for sm_{architecture}; run `pip install --upgrade nvidia-cuda-nvrtc{package}`"

@@ -10,7 +10,8 @@ use std::sync::OnceLock;
 const NAMES: [&str; 3] = ["libnvrtc.so.13", "libnvrtc.so.12", "libnvrtc.so"];
 /// Each names a virtual environment, a conda environment or a CUDA toolkit.
 const PREFIX_VARIABLES: [&str; 4] = ["VIRTUAL_ENV", "CONDA_PREFIX", "CUDA_HOME", "CUDA_PATH"];
-const TOOLKITS: [&str; 2] = ["/usr/local/cuda", "/opt/cuda"];
+/// Where toolkits are installed, and where containers keep their Python.
+const USUAL_PREFIXES: [&str; 4] = ["/usr/local/cuda", "/opt/cuda", "/opt/conda", "/opt/venv"];
 
 static PYTHON_PATH: OnceLock<Vec<PathBuf>> = OnceLock::new();
 
@@ -25,15 +26,22 @@ pub fn set_python_path(folders: Vec<PathBuf>) {
 pub(super) fn candidates() -> impl Iterator<Item = PathBuf> {
     let of_our_python = PYTHON_PATH.get().into_iter().flatten().flat_map(|packages| pip_folders(packages));
     let prefixes = PREFIX_VARIABLES.into_iter().filter_map(env::var_os).map(PathBuf::from);
+    // Tests of the other places must not find what the machine has.
+    let uses_system = !cfg!(feature = "unstable") || env::var_os("GPUWASM_TEST_NO_SYSTEM_NVRTC").is_none();
     let versioned_toolkits = std::iter::once_with(|| entries(Path::new("/usr/local"), "cuda-")).flatten();
-    let prefixes = prefixes.chain(TOOLKITS.map(Into::into)).chain(versioned_toolkits);
+    let usual = USUAL_PREFIXES.into_iter().map(PathBuf::from).chain(versioned_toolkits);
+    let prefixes = prefixes.chain(usual.filter(move |_| uses_system));
     let of_default_python = std::iter::once_with(default_python_path).flatten();
     let folders = of_our_python
         .chain(prefixes.flat_map(|prefix| folders_under(&prefix)))
         .chain(of_default_python.flat_map(|packages| pip_folders(&packages)));
     let files =
         folders.filter(|folder| folder.is_absolute()).flat_map(|folder| NAMES.map(|name| folder.join(name)));
-    NAMES.into_iter().map(PathBuf::from).chain(files.filter(|file| file.exists()))
+    NAMES
+        .into_iter()
+        .filter(move |_| uses_system)
+        .map(PathBuf::from)
+        .chain(files.filter(|file| file.exists()))
 }
 
 /// Where pip puts version 13, and version 12.
