@@ -41,6 +41,7 @@ spelled! {
         MinMax = "VIMNMX",
         MinMaxThree = "VIMNMX3",
         AddMinMax = "VIADDMNMX",
+        DotProduct = "IDP",
         Compare = "ISETP" | "UISETP",
 
         Logic = "LOP3" | "ULOP3",
@@ -111,6 +112,7 @@ spelled! {
     Modifier {
         U8 = "U8", S8 = "S8", U16 = "U16", S16 = "S16", U32 = "U32", S32 = "S32", U64 = "U64", S64 = "S64",
         F32 = "F32", F64 = "F64", Bits32 = "32", Bits64 = "64", Bits128 = "128",
+        U16Pair = "U16x2", S16Pair = "S16x2", FourBytes = "4A", TwoHalves = "2A", Low = "LO",
 
         High = "HI", Wide = "WIDE", WithCarry = "X", Extended = "EX", SignExtend = "SX32",
         Left = "L", Wrap = "W", ShiftAmount = "SH", NotNegative = "RELU",

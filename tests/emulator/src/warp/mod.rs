@@ -14,6 +14,7 @@ mod integer;
 mod load_store;
 mod moves;
 mod operands;
+mod packed;
 mod timing;
 
 use crate::code::{INSTRUCTION_BYTES, Instruction, Kernel, Opcode, Predicate, Register};
@@ -178,6 +179,9 @@ impl Step<'_, '_> {
             PredicatesToRegister => self.predicates_to_register(),
             RegisterToPredicates => self.register_to_predicates(),
 
+            Add if self.is_on_pairs() => panic!("adding pairs is not emulated"),
+            MinMax | MinMaxThree | AddMinMax if self.is_on_pairs() => self.on_pairs(),
+            DotProduct => self.dot_product(),
             Add => self.add(),
             AddThree => self.add_three(),
             MultiplyAdd => self.multiply_add(),
