@@ -39,8 +39,9 @@ fn most(log: &str, label: &str) -> u32 {
 
 /// Prints the figures that `docs/gpu.md` records. Every block that a multiprocessor can hold must fit its registers.
 /// What a cap takes away shows as spills.
-fn build_as_cuda(name: &str, source: &str, most_spills: u32) {
-    for (architecture, most_registers) in [(75, 128), (90, 64)] {
+fn build_as_cuda(name: &str, source: &str, architectures: &[i32], most_spills: u32) {
+    for &architecture in architectures {
+        let most_registers = if architecture == 75 { 128 } else { 64 };
         let log = unstable::cuda_build_log(source, architecture).unwrap();
         for kernel in ["data_init", "wasm_entry"] {
             assert!(log.contains(&format!("'{kernel}' for 'sm_{architecture}'")), "{log}");
@@ -54,33 +55,34 @@ fn build_as_cuda(name: &str, source: &str, most_spills: u32) {
 #[test]
 #[ignore = "needs NVRTC"]
 fn the_interpreter_builds_as_cuda() {
-    build_as_cuda("the interpreter", &kernel_source(TARGET, Code::Interpreter { vectors: false }), 64);
-    build_as_cuda("with SIMD", &kernel_source(TARGET, Code::Interpreter { vectors: true }), 256);
+    build_as_cuda(
+        "the interpreter",
+        &kernel_source(TARGET, Code::Interpreter { vectors: false }),
+        &[75, 90],
+        64,
+    );
+    build_as_cuda("with SIMD", &kernel_source(TARGET, Code::Interpreter { vectors: true }), &[75, 90], 256);
 }
 
-/// With the C library's hot functions, which take the most registers.
-fn build_hot_sets(target: Target, stores: Stores) {
+#[test]
+#[ignore = "needs NVRTC"]
+fn the_samples_build_as_cuda_for_an_older_card() {
+    samples().for_each(|name| build_as_cuda(&name, &own_functions(&name), &[75], 1024));
+}
+
+/// With the C library's hot functions, which take the most registers. `emulated/` checks the paged kernels too.
+#[test]
+#[ignore = "needs NVRTC"]
+fn what_auto_compiles_builds_as_cuda() {
     let more = [("sort", "300"), ("tree", "300")];
     for (name, size) in SAMPLES.iter().map(|row| (row.0, row.1)).chain(more) {
         let module = SIM.module(sample(name));
         let set = unstable::train(&module, indexed(64).map(|job| job.args([size]))).unwrap().hot_set();
-        let hot = unstable::program(&module).compile(set, stores);
+        let hot = unstable::program(&module).compile(set, Stores::Marked);
         assert!(hot.functions > 0, "{name}");
         let name = format!("{name}, {} functions,", hot.functions);
-        build_as_cuda(&name, &kernel_source(target, Code::Compiled(&hot.compiled)), 16384);
+        build_as_cuda(&name, &kernel_source(TARGET, Code::Compiled(&hot.compiled)), &[90], 16384);
     }
-}
-
-#[test]
-#[ignore = "needs NVRTC"]
-fn what_auto_compiles_builds_as_cuda() {
-    build_hot_sets(TARGET, Stores::Marked);
-}
-
-#[test]
-#[ignore = "needs NVRTC"]
-fn what_auto_compiles_for_paged_heaps_builds_as_cuda() {
-    build_hot_sets(TARGET.paged(), Stores::Paged);
 }
 
 #[test]
