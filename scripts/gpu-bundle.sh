@@ -11,8 +11,6 @@ suite=$(cargo test --workspace --locked --test suite --no-run 2>&1 | sed -n 's/.
 strip -o "$bundle/target/release/gpuwasm" target/release/gpuwasm
 strip -o "$bundle/bench" target/release/gpuwasm-bench
 strip -o "$bundle/suite" "$suite"
-# Most of it is the text of the spec tests.
-gzip "$bundle/suite"
 
 cp -r wasm-samples "$bundle"
 cp -r tests/cases tests/corpus tests/guests "$bundle/tests"
@@ -30,6 +28,7 @@ libraries=$PWD/target/emulator
   cd "$bundle"
   read -ra guests < <(./gpu-report.sh --guests)
   LD_LIBRARY_PATH=$libraries SASS_DRIVER=13000 GPUWASM_DEVICE=cuda ./bench --prepare "${guests[@]}"
+  tar --create --gzip --remove-files --file built.tar.gz bench suite target/bench-cache
 )
 
 size=$(du -sm "$bundle" | cut -f1)

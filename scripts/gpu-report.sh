@@ -23,7 +23,8 @@ umask 077
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
 cp -r "$(dirname "$0")/." "$scratch" && cd "$scratch" && chmod -R u+rwX,go-rwx . || exit
-gunzip suite.gz && chmod +x suite bench run-suite.sh target/release/gpuwasm
+tar --extract --no-same-owner --no-same-permissions --file built.tar.gz || exit
+chmod +x suite bench run-suite.sh target/release/gpuwasm
 mkdir target/tmp && ln -s ../bench-cache target/tmp/cache
 export GPUWASM_CACHE_DIR=$PWD/target/bench-cache GPUWASM_TEST_BUNDLE=$PWD SUITE=$PWD/suite RUST_BACKTRACE=0
 # The bundle has an OpenCL loader.

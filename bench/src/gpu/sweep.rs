@@ -42,7 +42,9 @@ pub fn report(guest: &str) -> Result<()> {
     let build = |target| module(target).and_then(|module| trained.compile(&module).map(|()| module));
     let modules: Vec<_> = targets.par_iter().with_max_len(1).map(|&(_, target)| build(target)).collect();
 
-    println!("| {guest}, {jobs} jobs | Lanes | Jobs/s | Launches | Longest, ms | Compiled | Building, s |\n|---|--:|--:|--:|--:|--:|--:|");
+    println!(
+        "| {guest}, {jobs} jobs | Lanes | Jobs/s | Launches | Longest, ms | Compiled | Building, s |\n|---|--:|--:|--:|--:|--:|--:|"
+    );
     let row = |label: &str, module: &Module, slice: Option<u32>| {
         let batch = || slice.into_iter().fold(module.batch(), unstable::slice);
         run(batch(), &workload, jobs)?;
@@ -51,7 +53,9 @@ pub fn report(guest: &str) -> Result<()> {
         let (rate, longest) = (jobs as f64 / seconds, stats.longest_launch_ms);
         let Stats { lanes, launches, build_seconds, .. } = stats;
         let compiled = stats.compiled_share * 100.0;
-        println!("| {label} | {lanes} | {rate:.0} | {launches} | {longest:.1} | {compiled:.0}% | {build_seconds:.1} |");
+        println!(
+            "| {label} | {lanes} | {rate:.0} | {launches} | {longest:.1} | {compiled:.0}% | {build_seconds:.1} |"
+        );
         Ok(())
     };
     let mut failures = 0;

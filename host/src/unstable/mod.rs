@@ -12,6 +12,9 @@ use gpuwasm_compiler::{Import, Linked, Program, Signature, ValueType};
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
+/// A few milliseconds of work.
+const TRAINING_SLICE: u32 = 1 << 22;
+
 /// A module whose imported globals, tables and memory `link` supplies.
 pub fn module(
     engine: &Engine,
@@ -36,11 +39,12 @@ pub fn build_interpreter(module: &Module) -> Result<()> {
     module.usual_tiers().lock().interpreter().map(drop)
 }
 
-/// Runs jobs on the simulator, to learn what is hot.
+/// Runs jobs on the simulator, to learn what is hot. It samples the same places each time.
 pub fn train(module: &Module, jobs: impl IntoIterator<Item = Job>) -> Result<Trained> {
-    let module = module.on(Engine::builder().device(DeviceChoice::Sim).build()?);
+    let module = module.on(Engine::builder().device(DeviceChoice::Sim).threads(1).build()?);
+    fastrand::seed(0);
     module.usual_tiers().lock().start_training();
-    module.batch().run(jobs).try_for_each(|outcome| outcome.map(drop))?;
+    slice(module.batch(), TRAINING_SLICE).run(jobs).try_for_each(|outcome| outcome.map(drop))?;
     Ok(Trained(module))
 }
 
