@@ -7,8 +7,8 @@ use anyhow::Result;
 use gpuwasm::{Engine, Layout, Module, Tier, unstable};
 use rayon::prelude::*;
 
-/// In instructions of bytecode. NVRTC takes more than ten minutes over the paged kernel of a set that is much larger.
-const MAX_PAGED_SIZE: usize = 12_000;
+/// In instructions of bytecode. With twice as many, NVRTC may need more than 8 GiB or ten minutes.
+const MAX_SIZE: usize = 14_000;
 
 /// Builds for the device that `GPUWASM_DEVICE` names, which runs nothing and so may be the emulator.
 pub fn fill_cache(guests: &[&str]) -> Result<()> {
@@ -20,19 +20,12 @@ pub fn fill_cache(guests: &[&str]) -> Result<()> {
         let workload = Workload::new(guest)?;
         let module = |tier, layout| Module::from_file(&engine(tier, layout)?, &workload.path);
         let trained = train(&module(Tier::Auto, Layout::Auto)?, &workload)?;
-        let (set, flat) = (trained.hot_set(), module(Tier::Auto, Layout::Interleaved)?);
-        let size: usize =
-            set.iter().map(|&function| unstable::program(&flat).function_code(function).len()).sum();
+        let set = trained.best_set_within(MAX_SIZE);
         for layout in [Layout::Interleaved, Layout::Paged] {
             unstable::build_interpreter(&module(Tier::Interpret, layout)?)?;
+            trained.compile_set(&module(Tier::Auto, layout)?, set.clone())?;
         }
-        trained.compile(&flat)?;
-        let is_paged_too = size <= MAX_PAGED_SIZE;
-        if is_paged_too {
-            trained.compile(&module(Tier::Auto, Layout::Paged)?)?;
-        }
-        let layouts = if is_paged_too { "both layouts" } else { "the interleaved layout alone" };
-        println!("{guest}: {} hot functions of {size} instructions are built for {layouts}", set.len());
+        println!("{guest}: {} hot functions are built", set.len());
         Ok(())
     })
 }

@@ -163,7 +163,7 @@ impl TierProfile {
     }
 
     /// `wanted`, and what gives the most for its size, up to `budget` in all.
-    fn extended(&self, program: &Program, budget: usize) -> HotSet {
+    pub fn extended(&self, program: &Program, budget: usize) -> HotSet {
         let mut held = self.held(program);
         let mut add = |function, budget: usize| {
             let fits = held + size(program, function) <= budget.min(self.most(MAX_SET));

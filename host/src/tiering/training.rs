@@ -17,6 +17,11 @@ impl Tiers {
         self.profile.wanted.clone()
     }
 
+    /// What gives the most within this many instructions of bytecode. It must come before [`Tiers::trained_set`].
+    pub fn best_set_within(&self, size: usize) -> HotSet {
+        self.profile.extended(&self.program, size)
+    }
+
     /// Builds a set as if it had been learnt here, and caches the kernel and the profile.
     pub fn adopt(&mut self, set: HotSet, habits: Option<Habits>) -> Result<()> {
         self.profile.habits = habits;

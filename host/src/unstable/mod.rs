@@ -57,10 +57,20 @@ impl Trained {
         self.0.usual_tiers().lock().trained_set()
     }
 
-    /// Builds them for the same module on another engine, whose later runs then start compiled.
+    /// The best of them that have this many instructions of bytecode together. Call it before [`Trained::hot_set`].
+    pub fn best_set_within(&self, size: usize) -> BTreeSet<u32> {
+        self.0.usual_tiers().lock().best_set_within(size)
+    }
+
+    /// Builds the hot set for the same module on another engine, whose later runs then start compiled.
     pub fn compile(&self, module: &Module) -> Result<()> {
+        self.compile_set(module, self.hot_set())
+    }
+
+    /// The same for another set.
+    pub fn compile_set(&self, module: &Module, set: BTreeSet<u32>) -> Result<()> {
         let habits = self.0.usual_tiers().lock().habits();
-        module.usual_tiers().lock().adopt(self.hot_set(), habits)
+        module.usual_tiers().lock().adopt(set, habits)
     }
 }
 
