@@ -122,9 +122,20 @@ impl Step<'_, '_> {
         self.set_comparison(self.comparison(self.float(a), self.float(b)));
     }
 
+    /// With `.MIN` or `.MAX`, the first predicate says whether `a` is the one, and the second whether both are NaN.
     pub fn double_compare(&mut self) {
-        let [_, _, a, b, _] = self.operands();
-        self.set_comparison(self.comparison(self.double(a), self.double(b)));
+        let [is_first, are_nan, a, b, further] = self.operands();
+        let (a, b) = (self.double(a), self.double(b));
+        if !self.instruction.has_any([Min, Max]) {
+            return self.set_comparison(self.comparison(a, b));
+        }
+        let (is_min, further) = (self.has(Min), self.predicate(further));
+        let wins = |a: f64, b: f64| !a.is_nan() && (b.is_nan() || a.total_cmp(&b).is_lt() == is_min);
+        self.set_predicate(is_first, self.joined(mask_where(|lane| wins(a[lane], b[lane])), further));
+        self.set_predicate(
+            are_nan,
+            self.joined(mask_where(|lane| a[lane].is_nan() && b[lane].is_nan()), further),
+        );
     }
 
     pub fn float_compare_to_register(&mut self) {
