@@ -43,6 +43,7 @@ INLINE s64 run_interpreted(Vm *vm, Tally *tally, s64 fuel) {
 
 /* No effect may happen past the limit on fuel, so from there on the host takes every call. */
 INLINE void call_import(Vm *vm, GLOBAL const Instruction *ip, Slots frame, s64 fuel) {
+  if (ip->x == WASI_environ_sizes_get || ip->x == WASI_environ_get) vm->lane->flags |= FLAG_ASKED_ENVIRONMENT;
   int is_new = !vm->lane->request_posted && vm->lane->fuel + fuel <= LAUNCH(vm)->max_fuel;
   if (is_new && replay(vm, ip, frame)) vm->pc++;
   else if (!vm->stopped && !vm->wanted_bytes) post_request(vm, ip, frame);

@@ -88,6 +88,12 @@ constants! {
     FLAG_TRACED = 8;
     /// The lane has more transfers than this launch holds.
     FLAG_LOADING = 16;
+    /// The job has asked for its environment.
+    FLAG_ASKED_ENVIRONMENT = 32;
+    /// The job has called `gpuwasm.index`.
+    FLAG_ASKED_INDEX = 64;
+    /// The job has called `gpuwasm.count`.
+    FLAG_ASKED_COUNT = 128;
 
     /// The lane stopped because its slice ran out. `reason` is the jump at which the interpreter
     /// last ran out of fuel, or 0.

@@ -1,6 +1,6 @@
 //! An open device, and the choices that hold for everything that runs on it.
 
-use crate::cache::{Cache, cache_dir};
+use crate::cache::{Cache, CacheLocations, cache_dir};
 use crate::device::{self, Device, DeviceChoice, DeviceInfo, DeviceKind, Handle, Opened, Queue};
 use crate::lock;
 use crate::timeline::Builds;
@@ -11,7 +11,7 @@ use std::collections::HashMap;
 use std::ffi::OsString;
 use std::fmt;
 use std::num::NonZeroUsize;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::{Arc, Mutex, OnceLock};
 
 const MAX_THREADS: usize = 1024;
@@ -58,7 +58,10 @@ pub(crate) struct Shared {
     pub tier: Tier,
     pub layout: Layout,
     pub target: Target,
-    cache: Mutex<Option<Cache>>,
+    cache: Option<Cache>,
+    /// That of [`EngineBuilder::cache_dir`], even if it is not in use.
+    configured_cache: Option<PathBuf>,
+    cache_locations: OnceLock<Arc<CacheLocations>>,
     /// The program of [`EngineBuilder::build_helper`], and its arguments.
     pub helper: Option<(PathBuf, Vec<OsString>)>,
     /// The interpreter's kernels, by their target and whether they have SIMD.
@@ -92,17 +95,11 @@ impl Engine {
     }
 
     pub(crate) fn cache(&self) -> Option<Cache> {
-        lock(&self.0.cache).clone()
+        self.0.cache.clone()
     }
 
-    /// Gives up the cache for good if guests can write in it, since it holds native code.
-    pub(crate) fn keep_cache_out_of<'a>(&self, mut writable: impl Iterator<Item = &'a Path>) {
-        if let Some(cache) = lock(&self.0.cache).take_if(|cache| writable.any(|dir| cache.overlaps(dir))) {
-            tracing::warn!(
-                "guests can write in the cache, {}, so it is not used; clear it before it is used again",
-                cache.dir().display()
-            );
-        }
+    pub(crate) fn cache_locations(&self) -> &Arc<CacheLocations> {
+        self.0.cache_locations.get_or_init(|| CacheLocations::find(self.0.configured_cache.as_deref()).into())
     }
 
     pub(crate) fn take_queue(&self) -> Result<Box<dyn Queue>> {
@@ -200,6 +197,7 @@ impl EngineBuilder {
         };
         let as_gpu =
             self.as_gpu || cfg!(feature = "unstable") && std::env::var_os("GPUWASM_TEST_AS_GPU").is_some();
+        device::place_driver_cache(self.cache_dir.as_deref());
         Ok(self.build_on(device::open(choice, threads, as_gpu)?, threads))
     }
 
@@ -209,7 +207,7 @@ impl EngineBuilder {
         let (tier, cache) = if kind == DeviceKind::Simulator {
             (Tier::Interpret, None)
         } else {
-            let cache = self.cache_dir.map_or_else(cache_dir, Ok).and_then(|dir| Cache::open(&dir));
+            let cache = self.cache_dir.clone().map_or_else(cache_dir, Ok).and_then(|dir| Cache::open(&dir));
             (
                 self.tier,
                 cache.inspect_err(|error| tracing::warn!("kernels will not be cached: {error:#}")).ok(),
@@ -223,7 +221,9 @@ impl EngineBuilder {
             tier,
             layout: self.layout,
             target,
-            cache: Mutex::new(cache),
+            cache,
+            configured_cache: self.cache_dir,
+            cache_locations: OnceLock::new(),
             helper: self.helper,
             interpreters: Mutex::default(),
             builds: Builds::default(),

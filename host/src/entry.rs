@@ -25,6 +25,21 @@ pub(crate) fn exported_function(program: &Program, name: &str) -> Result<u32> {
     function(program, name).with_context(|| format!("it exports no function {name:?}"))
 }
 
+/// As under wasmtime, a function with no name comes before `_start`.
+fn default_export(program: &Program) -> &'static str {
+    if function(program, "").is_some() { "" } else { "_start" }
+}
+
+impl Batch {
+    /// One line for the user, if jobs would do nothing but run the module's `_initialize`.
+    pub fn idle_notice(&self) -> Option<String> {
+        let is_idle =
+            self.invoke.is_none() && function(self.program(), default_export(self.program())).is_none();
+        let name = &self.module.0.name;
+        is_idle.then(|| format!("{name} exports no `_start`, so only `_initialize` runs; name a function to call with --invoke"))
+    }
+}
+
 /// The function of this name, if there is one. It gets no arguments.
 fn parameterless(program: &Program, name: &str) -> Result<Option<u32>> {
     let found = function(program, name);
@@ -43,7 +58,7 @@ impl Entry {
             _ if batch.warm => None,
             Some(name) => Some(exported_function(program, name)?),
             // A reactor has nothing to run but its set-up, as under wasmtime.
-            None => parameterless(program, "_start")?,
+            None => parameterless(program, default_export(program))?,
         };
         ensure!(
             batch.warm || main.or(initialize).is_some(),

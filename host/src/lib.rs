@@ -27,6 +27,7 @@ extern crate self as gpuwasm;
 #[doc = include_str!("../../docs/library.md")]
 mod manual {}
 
+mod access;
 mod batch;
 mod cache;
 mod check;
@@ -58,6 +59,7 @@ mod value;
 mod verify;
 mod wasi;
 
+pub use access::{Access, FileAccess, FileUse};
 pub use anyhow::{Error, Result};
 pub use batch::Batch;
 pub use cache::{cache_dir, clear_cache};

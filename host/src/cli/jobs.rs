@@ -2,19 +2,20 @@
 
 use crate::cli::args::{Batch, LIST_MARK, Run, Sources};
 use crate::cli::execute::{Total, Work, execute};
-use crate::cli::exit::{SOME_FAILED, stdout_error};
+use crate::cli::exit::{SOME_FAILED, Usage, stdout_error};
 use crate::cli::interrupt::Interrupt;
 use crate::cli::is_standard_stream;
-use crate::cli::plan::{Arguments, Planner, Plans};
+use crate::cli::plan::{Arguments, Numbering, Planner, Plans};
 use crate::cli::source::{JobLine, Source};
+use crate::cli::streams::{STDIN, STDOUT};
 use crate::cli::terminal::say;
 use anyhow::Result;
 use gpuwasm::{Job, SharedInput};
+use std::ffi::OsString;
 use std::io::{self, BufWriter, IsTerminal, Write};
 use std::path::Path;
 use std::process::ExitCode;
 
-const INDEX: &str = "GPUWASM_INDEX";
 /// A job file up to this size is counted before the first job, so that few jobs get few lanes.
 const MAX_BYTES_COUNTED_FIRST: u64 = 64 << 10;
 
@@ -22,18 +23,15 @@ pub fn run(run: &Run) -> Result<ExitCode> {
     let interrupt = Interrupt::watch()?;
     let (options, output, count) = (&run.options, &run.options.output, run.lanes.unwrap_or(1));
     let is_live = count == 1 && output.results.is_none() && output.stdout_file.is_none() && !output.tag;
-    let job = match is_live {
-        true => Job::new().inherit_stdio(),
-        false => Job::new().shared_stdin(&SharedInput::new(io::stdin())),
-    };
+    let (args, stdin) = (as_text(&options.args)?, (!is_live).then(|| SharedInput::new(STDIN)));
+    let blank =
+        stdin.as_ref().map_or_else(|| Job::new().inherit_stdio(), |stdin| Job::new().shared_stdin(stdin));
     let work = Work {
-        planner: Planner::new(options, Source::nothing(count), Arguments::literal(&options.args), 1)?,
-        blank: job,
-        number: &|job, index| match run.lanes {
-            Some(_) => job.env(INDEX, index.to_string()).env("GPUWASM_COUNT", count.to_string()),
-            None => job,
-        },
-        sample: Some(Job::new().args(&options.args)),
+        planner: Planner::new(options, Source::nothing(count), Arguments::literal(&args), 1)?,
+        sample: Some(blank.clone().args(args)),
+        blank,
+        stdin,
+        numbering: run.lanes.map_or(Numbering::Lone, Numbering::Lanes),
         total: Total::Known(count),
         lanes: None,
         blocks: Some((count, run.block.unwrap_or(count))),
@@ -47,22 +45,23 @@ pub fn batch(batch: &Batch) -> Result<ExitCode> {
     let interrupt = Interrupt::watch()?;
     let (options, repeats) = (&batch.options, batch.repeat.unwrap_or(1));
     let mut parts = options.args.split(|word| word == LIST_MARK);
-    let words = parts.next().unwrap_or_default();
+    let words = as_text(parts.next().unwrap_or_default())?;
     let source = Source::open(&batch.sources, parts.map(Vec::from).collect(), batch.repeat.is_some())?;
     let is_typed = source.file.as_deref().is_some_and(is_standard_stream) && io::stdin().is_terminal();
     let (total, arguments) =
-        (total(&source, &batch.sources, repeats), Arguments::parse(words, &source.schema)?);
+        (total(&source, &batch.sources, repeats), Arguments::parse(&words, &source.schema)?);
     let planner = Planner::new(options, source, arguments, repeats)?;
     if is_typed {
         say("reading jobs from the terminal, one on each line; Ctrl-D ends them");
     }
     if batch.dry_run {
-        return dry_run(planner.select(options.only)?).map(|()| ExitCode::SUCCESS);
+        return dry_run(planner.select(options.only)?);
     }
     let work = Work {
         planner,
         blank: Job::new(),
-        number: &|job, index| job.env(INDEX, index.to_string()),
+        stdin: None,
+        numbering: Numbering::Batch,
         sample: None,
         total,
         lanes: batch.lanes,
@@ -71,6 +70,14 @@ pub fn batch(batch: &Batch) -> Result<ExitCode> {
         shows_progress: !is_typed,
     };
     Ok(execute(options, work, &interrupt)?.map_or(0, |_| SOME_FAILED).into())
+}
+
+/// For the arguments that all jobs get.
+fn as_text(words: &[OsString]) -> Result<Vec<String>, Usage> {
+    let text = |word: &OsString| {
+        word.clone().into_string().map_err(|word| Usage(format!("the argument {word:?} is not UTF-8")))
+    };
+    words.iter().map(text).collect()
 }
 
 /// A file can be counted by reading it once more.
@@ -91,14 +98,20 @@ fn total(source: &Source, options: &Sources, repeats: u64) -> Total {
     }
 }
 
-fn dry_run(plans: Plans) -> Result<()> {
-    let mut stdout = BufWriter::new(io::stdout().lock());
+/// An input that is not text cannot be written as a job, so it is left out and the command fails.
+fn dry_run(plans: Plans) -> Result<ExitCode> {
+    let (mut stdout, mut code) = (BufWriter::new(STDOUT), ExitCode::SUCCESS);
     for plan in plans {
         let plan = plan?;
         if let Some(refusal) = &plan.refusal {
             say(format!("job {} would end with error: {refusal}", plan.index));
         }
-        writeln!(stdout, "{}", serde_json::to_string(&JobLine::from(plan.input))?).map_err(stdout_error)?;
+        if plan.input.not_text.is_some() {
+            code = SOME_FAILED.into();
+        } else {
+            writeln!(stdout, "{}", serde_json::to_string(&JobLine::from(plan.input))?)
+                .map_err(stdout_error)?;
+        }
     }
-    stdout.flush().map_err(stdout_error)
+    stdout.flush().map(|()| code).map_err(stdout_error)
 }

@@ -5,6 +5,8 @@
 //! ```text
 //! source/ ─ Input ─► plan/ ─ Plan ─► the library ─ Outcome ─► output/ ─ Row ─► results/
 //! ```
+//!
+//! Meanwhile `seen/` records what the job sees and writes, for its row.
 
 mod args;
 mod check;
@@ -17,15 +19,18 @@ mod interrupt;
 mod jobs;
 mod links;
 mod manual;
+mod named_inputs;
 mod output;
 mod own_files;
 mod plan;
 mod profile;
 mod replace;
 mod results;
+mod seen;
 mod self_test;
 mod source;
 mod spool;
+mod streams;
 mod terminal;
 
 use anyhow::Result;

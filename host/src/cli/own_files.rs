@@ -33,7 +33,10 @@ impl OwnFiles {
         let job_file =
             job_file.map(|path| if is_standard_stream(path) { Path::new("/dev/stdin") } else { path });
         own.add(&options.module, "the module");
-        job_file.inspect(|path| own.add(path, "the job file"));
+        match job_file {
+            Some(path) => own.add(path, "the job file"),
+            None => own.add("/dev/stdin".as_ref(), "stdin"),
+        }
         let old_rows = output.results.iter().filter(|_| output.resumes()).map(|path| old_rows_path(path));
         for path in options.reports().filter(|path| !is_standard_stream(path)).cloned().chain(old_rows) {
             own.check(&path)

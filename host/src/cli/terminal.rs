@@ -1,5 +1,6 @@
 //! gpuwasm's own output: what a command is asked to print, and its own words on stderr.
 
+use crate::cli::streams::{STDERR, STDOUT};
 use std::fmt::Display;
 use std::io::Write;
 use tracing::level_filters::LevelFilter;
@@ -7,16 +8,15 @@ use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 
 pub fn print(text: impl Display) -> anyhow::Result<()> {
-    let mut stdout = std::io::stdout().lock();
-    write!(stdout, "{text}").and_then(|()| stdout.flush()).map_err(crate::cli::exit::stdout_error)
+    STDOUT.send(text.to_string().as_bytes()).map_err(crate::cli::exit::stdout_error)
 }
 
-/// Our stderr. There is nowhere to report that it is closed, and that is no reason to stop.
+/// For our own words. There is nowhere to report that they are lost, and that is no reason to stop.
 pub struct Stderr;
 
 impl Write for Stderr {
     fn write(&mut self, bytes: &[u8]) -> std::io::Result<usize> {
-        _ = std::io::stderr().write_all(bytes);
+        _ = STDERR.send(bytes);
         Ok(bytes.len())
     }
 

@@ -10,6 +10,7 @@ mod sim;
 
 pub use choice::{DeviceChoice, devices, driver_advice};
 pub(crate) use choice::{Opened, open};
+pub(crate) use opencl::place_driver_cache;
 
 use anyhow::{Context, Result};
 use gpuwasm_cl::Target;

@@ -102,7 +102,6 @@ pub(crate) struct Scheduler {
 impl Scheduler {
     /// `expected_jobs` is the most that there will be, if that is known.
     pub fn new(mut batch: Batch, expected_jobs: Option<usize>) -> Self {
-        batch.engine().keep_cache_out_of(batch.wasi.writable_mounts());
         let events = Events::new();
         if !batch.warm {
             batch.lanes = capacity::lanes_in_flight(&batch);

@@ -12,10 +12,14 @@ use super::unwind::Unwinding;
 use crate::outcome::{Status, Trap};
 use crate::verify::Tape;
 use crate::wasi::Context;
-use crate::{Batch, Outcome};
+use crate::{Access, Batch, Outcome};
 use gpuwasm_cl::abi::{self, Lane, PAGE_BYTES, SLOT_BYTES, SPACE_HEAP, SPACE_STACK};
 use gpuwasm_compiler::{Program, slots};
 use std::time::Instant;
+
+/// Those that say what a job has done.
+const LASTING_FLAGS: u32 =
+    abi::FLAG_GROWTH_REFUSED | abi::FLAG_ASKED_ENVIRONMENT | abi::FLAG_ASKED_INDEX | abi::FLAG_ASKED_COUNT;
 
 pub(super) const SLOT: u64 = SLOT_BYTES as u64;
 
@@ -193,7 +197,7 @@ impl Task {
             interpreted: lane.interpreted,
             request_bytes: lane.request_bytes,
             request_posted: lane.request_posted,
-            flags: lane.flags & abi::FLAG_GROWTH_REFUSED,
+            flags: lane.flags & LASTING_FLAGS,
             pc: lane.pc,
             sp: lane.sp,
             // A call that is still to be serviced is known by this.
@@ -273,8 +277,22 @@ impl Task {
         outcome.memory_limit_hit =
             self.lane.flags & abi::FLAG_GROWTH_REFUSED != 0 && outcome.status != Status::OutOfFuel;
         self.wasi.take_output(&mut outcome);
+        self.report_accesses(batch);
         outcome.tape = self.tape.take();
         (self.state, self.parked) = (State::Idle, None);
         outcome
+    }
+
+    fn report_accesses(&self, batch: &Batch) {
+        let Some(observe) = &batch.wasi.on_access else { return };
+        let flags = [
+            (abi::FLAG_ASKED_ENVIRONMENT, Access::Environment),
+            (abi::FLAG_ASKED_INDEX, Access::Index),
+            (abi::FLAG_ASKED_COUNT, Access::Count),
+        ];
+        let asked =
+            flags.into_iter().filter(|(flag, _)| self.lane.flags & flag != 0).map(|(_, access)| access);
+        // The job has ended, so there is nothing left to refuse.
+        asked.chain(self.wasi.shared_stdin_read()).for_each(|access| _ = observe(self.index, access));
     }
 }

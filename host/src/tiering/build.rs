@@ -1,13 +1,18 @@
 //! Gets a kernel's binary: from the cache, a helper process or a thread.
 
-use super::helper;
+use super::helper::{Progress, Request};
+use crate::cache::{self, Cache};
 use crate::device::{DeviceInfo, Handle, spawn_builder};
 use crate::engine::Engine;
-use crate::{cache, lock};
+use crate::lock;
 use anyhow::{Context, Result, anyhow};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 use std::thread::JoinHandle;
-use std::time::Instant;
+use std::time::{Duration, Instant};
+
+/// How often a build that cannot start yet tries again.
+const RETRY_PERIOD: Duration = Duration::from_millis(50);
 
 pub(super) fn key(device: &DeviceInfo, source: &str) -> String {
     cache::key("kernel", &[device.compiler.as_bytes(), source.as_bytes()])
@@ -30,6 +35,8 @@ pub(super) fn load_or_build(engine: &Engine, source: &str) -> Result<Handle> {
     }
 }
 
+const UNWANTED: &str = "the build is no longer wanted";
+
 type Binary = Result<Vec<u8>>;
 
 /// A build that is under way.
@@ -38,6 +45,8 @@ pub(super) struct Build {
     thread: Option<Result<JoinHandle<(Binary, Instant)>>>,
     /// The thread locks it while it builds. Once it is gone, no build starts in this process.
     engine: Arc<Mutex<Option<Engine>>>,
+    /// Whether somebody waits for it, so that it may not wait for its turn.
+    is_awaited: Arc<AtomicBool>,
     started: Instant,
 }
 
@@ -46,27 +55,46 @@ impl Build {
     pub fn start(engine: &Engine, source: &str, insist: bool) -> Self {
         let (started, key) = (Instant::now(), key(engine.device(), source));
         let underway = engine.0.builds.start("build");
-        let by_helper = match (&engine.0.helper, &engine.cache()) {
-            (Some(program), Some(cache)) => {
-                helper::start(program, cache, engine.device().id, &key, source, insist)
-                    .inspect_err(|error| tracing::info!("building without a helper: {error:#}"))
-                    .ok()
-            }
-            _ => None,
-        };
-        let (engine, source) = (Arc::new(Mutex::new(Some(engine.clone()))), source.to_owned());
-        let shared = engine.clone();
-        let work = move || match by_helper.map_or(Ok(None), helper::Helper::wait)? {
-            Some(binary) => Ok(binary),
-            None => {
-                build_here(lock(&shared).as_ref().context("the build is no longer wanted")?, &key, &source)
-            }
+        let request = engine.0.helper.clone().map(|program| Request {
+            program,
+            cache: engine.cache(),
+            device: engine.device().id,
+            key: key.clone(),
+            source: source.into(),
+            insists: insist,
+        });
+        // At once, since this process may be about to exit.
+        let mut progress =
+            request.as_ref().map_or(Progress::LeftToUs, |request| request.try_to_start(insist));
+        let (cache, source) = (engine.cache(), source.to_owned());
+        let (engine, is_awaited) =
+            (Arc::new(Mutex::new(Some(engine.clone()))), Arc::new(AtomicBool::new(insist)));
+        let (shared, shared_is_awaited) = (engine.clone(), is_awaited.clone());
+        let work = move || {
+            let binary = loop {
+                progress = match (progress, &request) {
+                    (Progress::Ended(result), _) => break result?,
+                    (Progress::Running(child), Some(request)) => request.wait_for(child),
+                    (Progress::Waiting, Some(request)) => {
+                        std::thread::sleep(RETRY_PERIOD);
+                        lock(&shared).as_ref().context(UNWANTED)?;
+                        request.try_to_start(shared_is_awaited.load(Ordering::Relaxed))
+                    }
+                    _ => {
+                        // Held until the kernel is stored, since the process may exit as soon as it is free.
+                        let engine = lock(&shared);
+                        let binary = engine.as_ref().context(UNWANTED)?.0.device.build(&source)?;
+                        return Ok(stored(cache, &key, binary));
+                    }
+                };
+            };
+            Ok(stored(cache.filter(|cache| !cache.has(&key)), &key, binary))
         };
         let thread = spawn_builder(move || {
             let _underway = underway;
             (work(), Instant::now())
         });
-        Self { thread: Some(thread), engine, started }
+        Self { thread: Some(thread), engine, is_awaited, started }
     }
 
     pub fn seconds(&self) -> f64 {
@@ -79,6 +107,7 @@ impl Build {
 
     /// Waits for the binary, and says how long the build took.
     pub fn finish(mut self) -> (Binary, f64) {
+        self.is_awaited.store(true, Ordering::Relaxed);
         let thread = self.thread.take().expect("only this takes the thread");
         match thread.and_then(|thread| thread.join().map_err(|_| anyhow!("the build panicked"))) {
             Ok((binary, ended)) => (binary, (ended - self.started).as_secs_f64()),
@@ -94,10 +123,9 @@ impl Drop for Build {
     }
 }
 
-fn build_here(engine: &Engine, key: &str, source: &str) -> Result<Vec<u8>> {
-    let binary = engine.0.device.build(source)?;
-    if let Some(Err(error)) = engine.cache().map(|cache| cache.write(key, &binary)) {
+fn stored(cache: Option<Cache>, key: &str, binary: Vec<u8>) -> Vec<u8> {
+    if let Some(Err(error)) = cache.map(|cache| cache.write(key, &binary)) {
         tracing::warn!("the kernel was not cached: {error:#}");
     }
-    Ok(binary)
+    binary
 }

@@ -62,7 +62,9 @@ fn on_simulator(batch: &Batch) -> Result<Batch> {
 
 fn play(batch: &Batch, tapes: impl IntoIterator<Item = Box<Tape>>) -> Result<Vec<Outcome>> {
     let (entry, mut tapes) = (Entry::new(batch)?, tapes.into_iter());
-    let mut scheduler = Scheduler::new(batch.clone(), tapes.size_hint().1);
+    let mut unobserved = batch.clone();
+    unobserved.wasi.on_access = None;
+    let mut scheduler = Scheduler::new(unobserved, tapes.size_hint().1);
     let mut source = |batch: &Batch, position, _: &Waker| {
         Poll::Ready(tapes.next().map(|mut tape| {
             let mut task = entry.arrival(batch, position, Job::new().args(std::mem::take(&mut tape.args)))?;

@@ -20,7 +20,7 @@ pub(crate) use options::Options;
 pub use shared_input::SharedInput;
 pub(crate) use stdio::Stdio;
 
-use crate::{Batch, Job, Outcome};
+use crate::{Access, Batch, Job, Outcome};
 use anyhow::Result;
 use clock::Clock;
 use descriptors::Descriptors;
@@ -83,7 +83,7 @@ pub(crate) struct Context {
 impl Context {
     pub fn new(batch: &Batch, index: u64, job: Job) -> Result<Self> {
         let options = &batch.wasi;
-        let files = FileSystem::new(batch, job.files, job.output_dir)?;
+        let files = FileSystem::new(batch, index, job.files, job.output_dir)?;
         Ok(Self {
             args: Strings::args(&batch.module.0.name, &job.args)?,
             env: Strings::env(&batch.env, &job.env)?,
@@ -122,6 +122,10 @@ impl Context {
             Wasi::sched_yield => Ok(()),
             _ => self.descriptor_call(guest),
         }
+    }
+
+    pub fn shared_stdin_read(&self) -> Option<Access<'static>> {
+        if let Streams::Captured(stdin, _) = &self.streams { stdin.shared_read() } else { None }
     }
 
     /// Moves what was captured into `outcome`.

@@ -2,6 +2,7 @@
 
 use super::fs::{HostPath, Mount, Scope};
 use crate::Batch;
+use crate::access::Callback;
 use anyhow::{Result, ensure};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -13,6 +14,7 @@ pub(crate) struct Options {
     pub(super) job_files: Arc<Scope>,
     pub(super) seed: Option<u64>,
     pub(super) virtual_clock: bool,
+    pub on_access: Option<Callback>,
 }
 
 impl Options {
@@ -41,14 +43,15 @@ impl Options {
 
 impl Batch {
     /// Lets every job read and write the folder `host`, which it sees at `guest`. No path or
-    /// symbolic link leads out of it. It is opened now; [`Batch::check`] says if that failed.
+    /// symbolic link leads out of it, and no cache of native code in it can be changed. It is opened now; [`Batch::check`] says if that failed.
     pub fn dir(self, host: impl Into<PathBuf>, guest: impl Into<String>) -> Self {
-        self.mount(Mount::new(host.into(), guest.into(), true))
+        let mount = Mount::new(host.into(), guest.into(), Some(self.engine().cache_locations()));
+        self.mount(mount)
     }
 
     /// As [`Batch::dir`], but nothing in it can be changed.
     pub fn dir_ro(self, host: impl Into<PathBuf>, guest: impl Into<String>) -> Self {
-        self.mount(Mount::new(host.into(), guest.into(), false))
+        self.mount(Mount::new(host.into(), guest.into(), None))
     }
 
     fn mount(mut self, mount: Mount) -> Self {

@@ -7,7 +7,8 @@ use std::fmt;
 use std::io::{self, Read, Seek, SeekFrom, Write};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, Mutex};
-use std::task::Waker;
+use std::task::{Wake, Waker};
+use std::thread::Thread;
 use tempfile::SpooledTempFile;
 
 const MAX_BYTES_IN_MEMORY: usize = 16 << 20;
@@ -41,6 +42,11 @@ impl SharedInput {
             end: None,
             waiting: BTreeMap::new(),
         })))
+    }
+
+    /// Reads it from its start, as a job would, and waits where a job would.
+    pub fn open(&self) -> impl Read + use<> {
+        WaitingReader(self.clone().reader())
     }
 
     pub(super) fn reader(self) -> Reader {
@@ -131,5 +137,27 @@ impl Drop for Reader {
         if let Some(key) = self.waits {
             lock(&self.input.0).waiting.remove(&key);
         }
+    }
+}
+
+struct WaitingReader(Reader);
+
+impl Read for WaitingReader {
+    fn read(&mut self, mut buffer: &mut [u8]) -> io::Result<usize> {
+        let (waker, mut bytes) = (Waker::from(Arc::new(Unpark(std::thread::current()))), Vec::new());
+        while !self.0.read(buffer.len() - bytes.len(), &mut bytes, Some(&waker))?
+            && bytes.len() < buffer.len()
+        {
+            std::thread::park();
+        }
+        buffer.write(&bytes)
+    }
+}
+
+struct Unpark(Thread);
+
+impl Wake for Unpark {
+    fn wake(self: Arc<Self>) {
+        self.0.unpark();
     }
 }

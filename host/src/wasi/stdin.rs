@@ -4,6 +4,7 @@
 use super::SharedInput;
 use super::fs::HostPath;
 use super::shared_input::Reader;
+use crate::Access;
 use anyhow::{Context, Result, ensure};
 use std::io::{Read, Seek, SeekFrom};
 use std::os::unix::fs::MetadataExt;
@@ -18,6 +19,8 @@ pub(super) struct Stdin {
     taken: usize,
     /// What follows `bytes`, if anything may.
     rest: Option<Source>,
+    /// How much of a shared input the job has read.
+    shared_bytes: Option<u64>,
 }
 
 enum Source {
@@ -27,7 +30,7 @@ enum Source {
 
 impl Stdin {
     pub fn bytes(bytes: Vec<u8>) -> Self {
-        Self { bytes, taken: 0, rest: None }
+        Self { bytes, taken: 0, rest: None, shared_bytes: None }
     }
 
     /// Fails at once if the file cannot be read, whether or not the job would read it.
@@ -39,7 +42,7 @@ impl Stdin {
     }
 
     pub fn shared(input: SharedInput) -> Self {
-        Self { rest: Some(Source::Shared(input.reader())), ..Self::bytes(Vec::new()) }
+        Self { rest: Some(Source::Shared(input.reader())), shared_bytes: Some(0), ..Self::bytes(Vec::new()) }
     }
 
     /// The next `wanted` bytes, or all that are left. If they have not come, `waker` is woken
@@ -58,7 +61,15 @@ impl Stdin {
     }
 
     pub fn skip(&mut self, count: usize) {
-        self.taken = self.bytes.len().min(self.taken + count);
+        let count = count.min(self.bytes.len() - self.taken);
+        self.taken += count;
+        self.shared_bytes = self.shared_bytes.map(|bytes| bytes + count as u64);
+    }
+
+    /// A lane reads by itself, so one that has taken every byte counts as having seen the end.
+    pub fn shared_read(&self) -> Option<Access<'static>> {
+        let (bytes, to_end) = (self.shared_bytes?, self.at_hand(0).1);
+        (bytes > 0 || to_end).then_some(Access::SharedStdin { bytes, to_end })
     }
 
     fn at_hand(&self, most: usize) -> (&[u8], bool) {

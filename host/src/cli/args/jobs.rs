@@ -2,7 +2,8 @@
 
 use super::values::{Mount, delimiter, duration, guest_argument, mount, percent, size, stack_size, variable};
 use super::{EngineOptions, Tier};
-use clap::{Args, value_parser};
+use clap::{Args, ValueEnum, value_parser};
+use std::ffi::OsString;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -100,7 +101,7 @@ pub struct Options {
     pub module: PathBuf,
     /// The guest's arguments; put -- before any that look like flags
     #[arg(value_parser = guest_argument())]
-    pub args: Vec<String>,
+    pub args: Vec<OsString>,
     /// Run just this job, as it ran among the others
     #[arg(long, value_name = "INDEX")]
     pub only: Option<u64>,
@@ -212,12 +213,18 @@ pub struct Output {
     /// Replace an existing results file
     #[arg(long, requires = "results", conflicts_with_all = ["resume", "retry_failed"])]
     pub overwrite: bool,
-    /// Skip the jobs that have a row in the results file, and print their outputs again
+    /// Skip the jobs whose rows in the results file still hold, and print their outputs again
     #[arg(long, requires = "results")]
     resume: bool,
     /// Resume, and rerun the jobs that failed
     #[arg(long, requires = "results")]
     pub retry_failed: bool,
+    /// Let a job that runs again find what its earlier attempts wrote to /out
+    #[arg(long, requires = "output_dir")]
+    pub keep_partial_output: bool,
+    /// What to do with version 1 rows, which do not say what their jobs saw [default: keep those that need not]
+    #[arg(long, value_enum, value_name = "ACTION", requires = "results", ignore_case = true)]
+    pub old_rows: Option<OldRows>,
     /// Print where the time went
     #[arg(long)]
     pub stats: bool,
@@ -226,7 +233,18 @@ pub struct Output {
     pub stats_json: Option<PathBuf>,
 }
 
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub enum OldRows {
+    Keep,
+    Rerun,
+}
+
 impl Output {
+    /// Whether jobs have output files of their own.
+    pub fn has_files(&self) -> bool {
+        self.stdout_file.is_some() || self.output_dir.is_some()
+    }
+
     pub fn resumes(&self) -> bool {
         self.resume || self.retry_failed
     }

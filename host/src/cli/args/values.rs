@@ -3,6 +3,7 @@
 use super::NUMBER_MARK;
 use clap::builder::{OsStringValueParser, TypedValueParser};
 use gpuwasm::DeviceChoice;
+use std::ffi::OsString;
 use std::time::Duration;
 
 /// A folder of the host, and the guest's name for it.
@@ -12,10 +13,9 @@ pub struct Mount {
     pub guest: String,
 }
 
-pub fn guest_argument() -> impl TypedValueParser<Value = String> {
-    OsStringValueParser::new().try_map(|word| {
-        word.to_str().map(|text| text.trim_start_matches(NUMBER_MARK).to_owned()).ok_or("it is not UTF-8")
-    })
+pub fn guest_argument() -> impl TypedValueParser<Value = OsString> {
+    OsStringValueParser::new()
+        .map(|word| word.to_str().map(|text| text.trim_start_matches(NUMBER_MARK).into()).unwrap_or(word))
 }
 
 /// An empty environment variable is one that is not set.

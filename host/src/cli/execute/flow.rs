@@ -7,7 +7,7 @@ use super::companions::Companions;
 use crate::cli::args::Options;
 use crate::cli::lock;
 use crate::cli::output::Sink;
-use crate::cli::plan::Feed;
+use crate::cli::plan::{Feed, Numbering};
 use crate::cli::results::Ending;
 use anyhow::Result;
 use gpuwasm::{Batch, Job, Outcome, Profile, Stats, Status};
@@ -19,7 +19,7 @@ pub struct Flow<'a> {
     sink: &'a Mutex<Sink>,
     feed: RefCell<Feed>,
     blank: Job,
-    number: &'a dyn Fn(Job, u64) -> Job,
+    numbering: Numbering,
     companions: RefCell<Option<Companions>>,
     /// The next job and its index, or the end, while the companions that come before it are given.
     held: Cell<Option<Option<(Job, u64)>>>,
@@ -38,14 +38,14 @@ impl<'a> Flow<'a> {
         sink: &'a Mutex<Sink>,
         feed: Feed,
         blank: Job,
-        number: &'a dyn Fn(Job, u64) -> Job,
+        numbering: Numbering,
         companions: Option<Companions>,
     ) -> Self {
         Self {
             sink,
             feed: RefCell::new(feed),
             blank,
-            number,
+            numbering,
             companions: RefCell::new(companions),
             held: Cell::new(None),
             reports_companions: options.only.is_some(),
@@ -83,10 +83,13 @@ impl<'a> Flow<'a> {
     }
 
     fn finish(&self, outcome: &Outcome) -> Result<()> {
+        let sink = &mut *lock(self.sink);
         if !self.is_companion(outcome) {
-            return lock(self.sink).finish(outcome);
-        } else if self.reports_companions && outcome.status != Status::Cancelled {
-            lock(self.sink).failures.add(outcome.index, &Ending::new(outcome, false));
+            return sink.finish(outcome);
+        }
+        sink.end_recording(outcome.index)?;
+        if self.reports_companions && outcome.status != Status::Cancelled {
+            sink.failures.add(outcome.index, &Ending::new(outcome, false));
         }
         Ok(())
     }
@@ -100,7 +103,7 @@ impl<'a> Flow<'a> {
         if let Some(companion) = self.companions.borrow_mut().as_mut().and_then(|all| all.before(wanted)) {
             self.held.set(Some(next.replace(companion)));
         }
-        Poll::Ready(Ok(next.map(|(job, index)| (self.number)(job, index))))
+        Poll::Ready(Ok(next.map(|(job, index)| self.numbering.apply(job, index))))
     }
 
     fn next_planned(&self, waker: &Waker) -> Poll<Result<Option<(Job, u64)>>> {

@@ -2,22 +2,28 @@
 
 mod companions;
 mod flow;
+mod protect;
 mod reports;
 mod resume;
 mod setup;
 
+pub use resume::Results;
+
 use crate::cli::args::Options;
 use crate::cli::interrupt::Interrupt;
+use crate::cli::named_inputs::NamedInputs;
 use crate::cli::output::{Progress, Sink};
 use crate::cli::own_files::OwnFiles;
-use crate::cli::plan::{Feed, Planner};
+use crate::cli::plan::{Feed, Numbering, Planner};
+use crate::cli::seen::Recorder;
 use crate::cli::terminal::say;
 use crate::cli::{is_standard_stream, lock};
 use anyhow::Result;
 use companions::Companions;
 use flow::Flow;
-use gpuwasm::{Batch, Job, Module};
+use gpuwasm::{Batch, Job, Module, SharedInput};
 use reports::Reports;
+use resume::Surroundings;
 use std::sync::{Arc, Mutex};
 
 /// How many jobs there are.
@@ -30,12 +36,14 @@ pub enum Total {
 }
 
 /// What `run` and `batch` differ in.
-pub struct Work<'a> {
+pub struct Work {
     pub planner: Planner,
-    /// What each job starts as, and how it is told its index.
+    /// What each job starts as.
     pub blank: Job,
-    pub number: &'a dyn Fn(Job, u64) -> Job,
-    /// A job that stands for all, so that it is wrong usage if it cannot start.
+    /// That which all jobs share.
+    pub stdin: Option<SharedInput>,
+    pub numbering: Numbering,
+    /// What every job is, if they are all alike. It is wrong usage if that cannot start.
     pub sample: Option<Job>,
     pub total: Total,
     pub lanes: Option<u64>,
@@ -52,26 +60,31 @@ pub fn execute(options: &Options, work: Work, interrupt: &Interrupt) -> Result<O
     let module = Module::from_file(&engine, &options.module)?;
     let batch = setup::checked_batch(options, &module, &work)?;
     let job_file = work.planner.source.file.clone();
+    let output_folders = work.planner.output_folders();
     let (schema, plans) = (work.planner.source.schema.clone(), work.planner.select(options.only)?);
     let total = if options.only.is_some() { Total::Known(1) } else { work.total };
+    let inputs = Arc::new(NamedInputs::new(options));
+    let plans = protect::name_inputs(options, plans, matches!(total, Total::Streamed), &inputs)?;
     let mut reports = Reports::open(options, job_file.as_deref())?;
     let blocks = work.blocks.filter(|_| module.has_barrier());
-    let companions = blocks.map(|(count, block)| {
-        let blank = work.blank.clone().args(&options.args);
-        Companions::new(blank, block, count, options.output.output_dir.is_some())
-    });
+    let companions = blocks
+        .zip(work.sample)
+        .map(|((count, block), job)| Companions::new(job, block, count, options.output.output_dir.is_some()));
     let companions = companions.transpose()?;
     // Last, so that a command that is refused leaves no file to refuse the corrected one.
-    let (plans, results, earlier) = resume::open_results(options, &module, plans)?;
+    let block = blocks.map(|(_, block)| block);
+    let surroundings =
+        Surroundings { numbering: work.numbering, block, stdin: work.stdin, inputs: inputs.clone() };
+    let (plans, results) = resume::open_results(options, &module, plans, surroundings)?;
     reports.empty(options)?;
-    let batch = setup::set(batch, reports.trace.take(), Batch::trace);
-    if let Some(notice) = engine.fallback_notice() {
-        say(notice);
-    }
-
-    let sink = Arc::new(Mutex::new(Sink::new(options, schema, results, earlier)));
     // Found again, now that they all exist.
-    lock(&sink).stdout_files.own = OwnFiles::new(options, job_file.as_deref())?;
+    let own_files = Arc::new(OwnFiles::new(options, job_file.as_deref())?);
+    let batch = setup::set(batch, reports.trace.take(), Batch::trace);
+    let guard = options.output.has_files().then(|| (inputs.clone(), own_files.clone()));
+    let batch = observed(batch, guard, results.recorder.clone());
+    engine.fallback_notice().map(String::from).into_iter().chain(batch.idle_notice()).for_each(say);
+
+    let sink = Arc::new(Mutex::new(Sink::new(options, schema, results, output_folders, own_files, inputs)));
     interrupt.protect(&sink);
     let expected = if let Total::Known(count) = total { count.try_into().ok() } else { None };
     let expected = blocks.map_or(expected, |(count, _)| count.try_into().ok());
@@ -79,7 +92,7 @@ pub fn execute(options: &Options, work: Work, interrupt: &Interrupt) -> Result<O
     if work.shows_progress && !options.inspection.trace_calls {
         show_progress(&sink, total);
     }
-    let flow = Flow::new(options, &sink, feed, work.blank, work.number, companions);
+    let flow = Flow::new(options, &sink, feed, work.blank, work.numbering, companions);
     let ran = flow.run(batch, expected);
 
     interrupt.check();
@@ -98,6 +111,22 @@ pub fn execute(options: &Options, work: Work, interrupt: &Interrupt) -> Result<O
     reports.write(options, &stats, profile)?;
     end.transpose()?;
     Ok(sink.failures.exit_code())
+}
+
+fn observed(
+    batch: Batch,
+    guard: Option<(Arc<NamedInputs>, Arc<OwnFiles>)>,
+    recorder: Option<Arc<Recorder>>,
+) -> Batch {
+    if guard.is_none() && recorder.is_none() {
+        return batch;
+    }
+    batch.on_access(move |index, access| {
+        if let Some((inputs, own_files)) = &guard {
+            protect::check_access(access, inputs, own_files)?;
+        }
+        recorder.as_ref().map_or(Ok(()), |recorder| recorder.add_access(index, access))
+    })
 }
 
 fn show_progress(sink: &Arc<Mutex<Sink>>, total: Total) {

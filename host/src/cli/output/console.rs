@@ -1,8 +1,8 @@
 //! The guests' output on its way to our stdout and stderr.
 
 use crate::cli::exit::stdout_error;
-use crate::cli::terminal::Stderr;
-use anyhow::Result;
+use crate::cli::streams;
+use anyhow::{Context, Result};
 use gpuwasm::Outcome;
 use std::cell::RefCell;
 use std::io::{self, IsTerminal, Write};
@@ -102,16 +102,19 @@ impl Console {
     }
 
     pub fn flush(&mut self) -> Result<()> {
-        let mut stdout = io::stdout().lock();
-        let written = stdout.write_all(&self.buffers[STDOUT]).and_then(|()| stdout.flush());
-        _ = Stderr.write_all(&self.buffers[STDERR]);
+        let written = streams::STDOUT.send(&self.buffers[STDOUT]).map_err(stdout_error);
+        let written = written.and(match streams::STDERR.send(&self.buffers[STDERR]) {
+            // Its reader has chosen to see no more.
+            Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
+            result => result.context("cannot write to stderr"),
+        });
         for (buffer, is_shown) in self.buffers.iter_mut().zip(self.is_shown) {
             if let Some(&last) = buffer.last().filter(|_| is_shown) {
                 self.is_mid_line = last != b'\n';
             }
             buffer.clear();
         }
-        written.map_err(stdout_error)
+        written
     }
 }
 

@@ -8,14 +8,19 @@ mod console;
 mod failures;
 mod progress;
 pub mod rerun;
+mod set_aside;
 mod stdout_file;
 
 pub use progress::Progress;
 
 use crate::cli::args::Options;
+use crate::cli::execute::Results;
 use crate::cli::links::Writable;
+use crate::cli::named_inputs::NamedInputs;
+use crate::cli::own_files::OwnFiles;
 use crate::cli::plan::Plan;
 use crate::cli::results::{Earlier, Ending, ResultsFile, Row, Stored};
+use crate::cli::seen::{Record, Recorder};
 use crate::cli::source::Schema;
 use crate::cli::spool::Spool;
 use anyhow::{Context, Result};
@@ -24,7 +29,9 @@ use failures::Failures;
 use gpuwasm::Outcome;
 use progress::Counts;
 use serde::{Deserialize, Serialize};
-use std::collections::HashMap;
+use set_aside::SetAside;
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
 use stdout_file::StdoutFiles;
 
 const MAX_BUFFERED_BYTES: usize = 64 << 10;
@@ -52,8 +59,12 @@ pub struct Sink {
     tags: bool,
     has_values: bool,
     pub has_rows: bool,
-    has_stdout_files: bool,
-    pub stdout_files: StdoutFiles,
+    stdout_files: Option<StdoutFiles>,
+    /// The jobs whose stdout is in no file and no row, until it is printed.
+    unsaved: HashSet<u64>,
+    /// For the files of earlier attempts in output folders, unless they are to stay.
+    set_aside: Option<SetAside>,
+    recorder: Option<Arc<Recorder>>,
     pub writable: Writable,
     /// `None` if there are no rows, or they go to stdout.
     results: Option<ResultsFile>,
@@ -74,8 +85,10 @@ impl Sink {
     pub fn new(
         options: &Options,
         schema: Schema,
-        results: Option<ResultsFile>,
-        earlier: Option<Earlier>,
+        Results { file: results, earlier, recorder }: Results,
+        [stdout_folder, output_folder]: [Option<String>; 2],
+        own: Arc<OwnFiles>,
+        inputs: Arc<NamedInputs>,
     ) -> Self {
         let output = &options.output;
         let (has_rows, has_stdout_files) = (output.results.is_some(), output.stdout_file.is_some());
@@ -93,8 +106,19 @@ impl Sink {
             tags: output.tag,
             has_values: options.guest.invoke.is_some(),
             has_rows,
-            has_stdout_files,
-            stdout_files: StdoutFiles::default(),
+            stdout_files: stdout_folder.map(|folder| StdoutFiles {
+                own,
+                inputs,
+                recorder: recorder.clone(),
+                writable: Writable::new(&options.guest.dir),
+                set_aside: SetAside::new(folder),
+                stream: None,
+            }),
+            unsaved: HashSet::new(),
+            set_aside: output_folder
+                .filter(|_| output.resumes() && !output.keep_partial_output)
+                .map(SetAside::new),
+            recorder,
             writable: Writable::new(&options.guest.dir),
             results,
             earlier,
@@ -118,6 +142,18 @@ impl Sink {
         self.counts.admitted += 1;
         let (index, kept) = (plan.index, plan.kept());
         let id = plan.input.id.as_ref().filter(|_| self.tags).map(|id| &id.text);
+        match (kept, &self.recorder, self.stdout_files.as_mut().zip(plan.stdout_file.as_ref())) {
+            (Some(stored), _, Some((files, name))) if !stored.ok => files.clear(name)?,
+            (None, Some(recorder), _) => {
+                if let Some(set_aside) = &mut self.set_aside {
+                    let cleared = recorder.clear_output(plan, |path| set_aside.take(path, &self.writable));
+                    cleared
+                        .with_context(|| format!("cannot move aside the earlier output of job {index}"))?;
+                }
+                recorder.begin_job(plan);
+            }
+            _ => {}
+        }
         if let Some(places) = &mut self.places {
             places.push(Place { index, id: id.cloned(), kept })?;
             self.print_kept_places()?;
@@ -153,21 +189,30 @@ impl Sink {
     /// The file comes before the row that says that it is there.
     fn record(&mut self, plan: &Plan, outcome: &Outcome) -> Result<()> {
         let mut ending = Ending::new(outcome, self.has_values);
-        if let Some(name) = &plan.stdout_file {
-            self.stdout_files.write(name, outcome, &mut ending, &self.writable)?;
+        let mut record = self.end_recording(plan.index)?;
+        if let Some((files, name)) = self.stdout_files.as_mut().zip(plan.stdout_file.as_ref()) {
+            files.write(name, outcome, &mut ending, &mut record)?;
             self.has_lost_output |= ending.ok != outcome.ok();
+            self.unsaved.extend((!ending.ok && !self.has_rows).then_some(plan.index));
         }
         self.failures.add(plan.index, &ending);
         if self.has_rows {
-            ending.set_output(if self.has_stdout_files { &[] } else { &outcome.stdout }, &outcome.stderr);
+            ending.set_output(
+                if ending.stdout_file.is_some() { &[] } else { &outcome.stdout },
+                &outcome.stderr,
+            );
             let buffer = self.results.as_mut().map_or(self.console.stdout(), |file| &mut file.buffer);
-            serde_json::to_writer(&mut *buffer, &Row::new(plan, &self.schema, &ending))?;
+            serde_json::to_writer(&mut *buffer, &Row::new(plan, &self.schema, &ending, &record))?;
             buffer.push(b'\n');
         }
         if let Some((earlier, stored)) = self.earlier.as_mut().zip(plan.stored) {
             earlier.supersede(stored);
         }
         Ok(())
+    }
+
+    pub fn end_recording(&self, index: u64) -> Result<Record> {
+        self.recorder.as_ref().map_or(Ok(Record::default()), |recorder| recorder.end_job(index))
     }
 
     /// Prints a job in its turn, and the kept ones that follow it.
@@ -182,7 +227,7 @@ impl Sink {
         if self.tags {
             self.console.set_tag(outcome.index, id);
         }
-        match self.has_stdout_files {
+        match self.stdout_files.is_some() && !self.unsaved.remove(&outcome.index) {
             true => self.console.print_streams(&[], &outcome.stderr),
             false => self.console.print(outcome),
         }
@@ -206,14 +251,8 @@ impl Sink {
         if self.tags {
             self.console.set_tag(index, id);
         }
-        stdout.extend(
-            ending
-                .values
-                .iter()
-                .filter(|_| !self.has_stdout_files)
-                .flat_map(|values| values_line(values).into_bytes()),
-        );
-        self.console.print_streams(&stdout, &stderr);
+        stdout.extend(ending.values.iter().flat_map(|values| values_line(values).into_bytes()));
+        self.console.print_streams(if self.stdout_files.is_some() { &[] } else { &stdout }, &stderr);
         self.flush_if_full()
     }
 

@@ -4,12 +4,13 @@ use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 
 /// What concerns the whole run and its files, and whether each takes a value.
-const LEFT_OUT: [(&str, bool); 9] = [
+const LEFT_OUT: [(&str, bool); 10] = [
     ("--results", true),
     ("--stats-json", true),
     ("--flamegraph", true),
     ("--trace", true),
     ("--only", true),
+    ("--old-rows", true),
     ("--overwrite", false),
     ("--resume", false),
     ("--retry-failed", false),

@@ -1,21 +1,28 @@
 //! `--stdout-file`.
 
 use super::console::values_line;
+use super::set_aside::SetAside;
 use crate::cli::links::Writable;
+use crate::cli::named_inputs::NamedInputs;
 use crate::cli::own_files::{OwnFiles, is_stream};
 use crate::cli::replace::{remove_leftover, replace};
 use crate::cli::results::Ending;
-use anyhow::{Error, Result};
+use crate::cli::seen::{Record, Recorder};
+use anyhow::{Context, Error, Result};
 use gpuwasm::Outcome;
 use std::fs::File;
 use std::io::{self, ErrorKind, Write};
 use std::path::Path;
+use std::sync::Arc;
 
-#[derive(Default)]
 pub struct StdoutFiles {
-    pub own: OwnFiles,
+    pub own: Arc<OwnFiles>,
+    pub inputs: Arc<NamedInputs>,
+    pub recorder: Option<Arc<Recorder>>,
+    pub writable: Writable,
+    pub set_aside: SetAside,
     /// The last pipe or device. It stays open, or its reader would see an end after each job.
-    stream: Option<(String, File)>,
+    pub stream: Option<(String, File)>,
 }
 
 impl StdoutFiles {
@@ -26,20 +33,25 @@ impl StdoutFiles {
         name: &'a str,
         outcome: &Outcome,
         ending: &mut Ending<'a>,
-        writable: &Writable,
+        record: &mut Record,
     ) -> Result<()> {
-        let path = Path::new(name);
         if !outcome.ok() {
-            remove_leftover(path);
-            return Ok(());
+            return self.clear(name);
         }
         let fill = |file: &mut File| {
             file.write_all(&outcome.stdout)
                 .and_then(|()| file.write_all(values_line(&outcome.values).as_bytes()))
         };
+        let path = Path::new(name);
         let written = self.own.check(path).and_then(|()| match is_stream(path) {
-            true => writable.check(path).and_then(|()| fill(self.stream(name)?)),
-            false => writable.check(path.parent().unwrap_or(path)).and_then(|()| replace(path, fill)),
+            true => self.writable.check(path).and_then(|()| fill(self.stream(name)?)),
+            false => {
+                self.writable.check(path.parent().unwrap_or(path))?;
+                let write = || change(self.recorder.as_deref(), path, || replace(path, fill));
+                record.overwrote = self.inputs.write_output(path, write)?;
+                self.recorder.iter().for_each(|recorder| recorder.add_stdout_file(record, name));
+                Ok(())
+            }
         });
         match written
             .map_err(|error| (error.kind(), Error::new(error).context(format!("cannot write to {name}"))))
@@ -53,9 +65,37 @@ impl StdoutFiles {
         Ok(())
     }
 
+    /// For a job that has failed. A file in the place of its output would pass for that.
+    pub fn clear(&mut self, name: &str) -> Result<()> {
+        let path = Path::new(name);
+        remove_leftover(path);
+        let is_ours_to_replace = || {
+            let checked = self.own.check(path).and_then(|()| self.inputs.check_output(path));
+            checked.and_then(|()| self.writable.check(path.parent().unwrap_or(path))).is_ok()
+        };
+        if path.is_file() && !is_stream(path) && is_ours_to_replace() {
+            let moved = change(self.recorder.as_deref(), path, || self.set_aside.take(path, &self.writable));
+            moved.with_context(|| {
+                format!("cannot move aside {name}, which is not the output of its failed job")
+            })?;
+        }
+        Ok(())
+    }
+
     fn stream(&mut self, name: &str) -> io::Result<&mut File> {
         let open = || File::options().append(true).open(name).map(|file| (name.into(), file));
         let stream = self.stream.take().filter(|(last, _)| last == name).map_or_else(open, Ok)?;
         Ok(&mut self.stream.insert(stream).1)
+    }
+}
+
+fn change(
+    recorder: Option<&Recorder>,
+    path: &Path,
+    change: impl FnOnce() -> io::Result<()>,
+) -> io::Result<()> {
+    match recorder {
+        Some(recorder) => recorder.change(path, change),
+        None => change(),
     }
 }

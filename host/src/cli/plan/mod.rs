@@ -2,11 +2,13 @@
 
 mod feed;
 mod key;
+mod numbering;
 mod paths;
 mod template;
 
 pub use feed::Feed;
 pub use key::{Key, Keys};
+pub use numbering::Numbering;
 
 use crate::cli::args::Options;
 use crate::cli::exit::Usage;
@@ -16,7 +18,6 @@ use anyhow::Result;
 use gpuwasm::Job;
 use paths::OutputPath;
 use serde::{Deserialize, Serialize};
-use std::path::Path;
 use template::{Refusal, Template};
 
 /// All that is known of a job before it runs.
@@ -38,10 +39,9 @@ pub struct Plan {
 pub type Plans = Box<dyn Iterator<Item = Result<Plan>> + Send>;
 
 impl Plan {
-    /// Its earlier row, unless it is to run again, as it must if the file that the row names is gone.
+    /// Its earlier row, unless it is to run again.
     pub fn kept(&self) -> Option<Stored> {
-        let is_gone = || self.stdout_file.as_ref().is_some_and(|name| !Path::new(name).exists());
-        self.stored.filter(|stored| !(stored.reruns || stored.ok && is_gone()))
+        self.stored.filter(|stored| !stored.reruns)
     }
 
     /// Moves into `job` what only it needs. The arguments stay too if they are wanted for a row.
@@ -133,6 +133,11 @@ impl Planner {
         })
     }
 
+    /// The fixed folders of `--stdout-file` and `--output-dir`.
+    pub fn output_folders(&self) -> [Option<String>; 2] {
+        [&self.stdout_file, &self.output_dir].map(|path| Some(path.as_ref()?.folder.clone()))
+    }
+
     /// All the jobs, or only the one with this index.
     pub fn select(mut self, only: Option<u64>) -> Result<Plans> {
         let Some(index) = only else { return Ok(Box::new(self)) };
@@ -163,6 +168,7 @@ impl Planner {
 
     fn expand(&mut self, plan: &mut Plan) -> Result<(), Refusal> {
         self.arguments.expand(plan.index, &mut plan.input)?;
+        plan.input.not_text.clone().map_or(Ok(()), Err)?;
         plan.output_dir = self.output_dir.as_mut().map(|path| path.take(plan)).transpose()?;
         plan.stdout_file = self.stdout_file.as_mut().map(|path| path.take(plan)).transpose()?;
         Ok(())

@@ -12,7 +12,7 @@ use std::path::Path;
 pub struct OutputPath {
     template: Template,
     /// The template up to the last `/` before its first placeholder. Empty for the working folder.
-    folder: String,
+    pub folder: String,
     is_file: bool,
     /// By its hash, the first job to take each path. Paths that differ by the job's number need none.
     taken: Option<HashMap<[u8; 16], u64>>,

@@ -1,16 +1,19 @@
 //! The rows that a resumed results file starts with, and what becomes of them.
 
 use super::ResultsFile;
-use super::matching::{Entry, Stored};
+use super::matching::{Entry, Evidence, Stored};
 use super::old_rows::{OldRows, old_rows_path};
+use super::reader::LineReader;
 use super::row::{Ending, FORMAT_VERSION};
 use crate::cli::replace::{remove_leftover, replace};
-use anyhow::{Context, Result, ensure};
+use crate::cli::seen::Saw;
+use anyhow::{Context, Result, bail};
 use gpuwasm::Status;
 use serde::Deserialize;
+use serde::de::IgnoredAny;
 use serde_json::value::RawValue;
 use std::fs::File;
-use std::io::{self, BufRead, BufReader, BufWriter, Seek, Write};
+use std::io::{self, BufRead, BufWriter, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
@@ -27,16 +30,16 @@ struct Head<'a> {
     key: &'a str,
     ok: bool,
     status: &'a str,
+    #[serde(borrow)]
+    saw: Option<&'a RawValue>,
+    wrote: Option<IgnoredAny>,
 }
 
 pub struct Earlier {
     /// With no link in it, since the file is replaced.
     path: PathBuf,
     pub old_path: PathBuf,
-    reader: BufReader<File>,
-    /// Where `reader` is.
-    position: u64,
-    line: Vec<u8>,
+    reader: LineReader,
     /// The fate of each line.
     fates: Vec<u64>,
     /// Whether a kept row has a new index.
@@ -47,16 +50,8 @@ impl Earlier {
     /// Reads the rows, and drops a torn last line. A file with any other fault is left as it is.
     pub fn load(path: &Path, results: &mut ResultsFile, retry_failed: bool) -> Result<(Self, Vec<Entry>)> {
         let (old_path, path) = (old_rows_path(path), path.canonicalize()?);
-        let reader = BufReader::new(File::open(&path)?);
-        let mut earlier = Self {
-            path,
-            old_path,
-            reader,
-            position: 0,
-            line: Vec::new(),
-            fates: Vec::new(),
-            has_moved: false,
-        };
+        let reader = LineReader::open(&path)?;
+        let mut earlier = Self { path, old_path, reader, fates: Vec::new(), has_moved: false };
         let mut entries = earlier.read_entries(results, retry_failed)?;
         // Of two rows for one job, the later is from a rerun.
         entries.sort_unstable_by_key(|entry| (entry.place, std::cmp::Reverse(entry.stored.line)));
@@ -68,41 +63,36 @@ impl Earlier {
 
     fn read_entries(&mut self, results: &mut ResultsFile, retry_failed: bool) -> Result<Vec<Entry>> {
         let (mut entries, mut offset) = (Vec::new(), 0);
-        while self.read_line(offset)? {
-            let (text, line) = (self.line.trim_ascii(), u32::try_from(self.fates.len())?);
+        while self.reader.read(offset)? {
+            let (text, line) = (self.reader.line.trim_ascii(), u32::try_from(self.fates.len())?);
             match entry(text, offset, line, retry_failed) {
                 Ok(entry) => entries.push(entry),
                 Err(_) if text.is_empty() => {}
-                Err(_) if self.reader.fill_buf()?.is_empty() && is_torn(&self.line, !entries.is_empty()) => {
+                Err(_)
+                    if self.reader.file.fill_buf()?.is_empty()
+                        && is_torn(&self.reader.line, !entries.is_empty()) =>
+                {
                     results.file.set_len(offset)?;
                     break;
                 }
                 Err(error) => return Err(error.context(format!("line {} is not a row of results", line + 1))),
             }
-            results.buffer.extend((!self.line.ends_with(b"\n")).then_some(b'\n'));
+            results.buffer.extend((!self.reader.line.ends_with(b"\n")).then_some(b'\n'));
             self.fates.push(SUPERSEDED);
-            offset = self.position;
+            offset = self.reader.position;
         }
         results.flush()?;
-        // What is buffered may be gone from the file.
-        self.position = self.reader.rewind().map(|()| 0)?;
+        self.reader.rewind()?;
         Ok(entries)
-    }
-
-    fn read_line(&mut self, offset: u64) -> io::Result<bool> {
-        self.reader.seek_relative(offset as i64 - self.position as i64)?;
-        self.line.clear();
-        self.position = offset + self.reader.read_until(b'\n', &mut self.line)? as u64;
-        Ok(!self.line.is_empty())
     }
 
     /// Gives a row to the job with this index, and says how that job ended, with its stdout and stderr.
     pub fn keep(&mut self, stored: Stored, index: u64) -> Result<(Ending<'static>, [Vec<u8>; 2])> {
         self.fates[stored.line as usize] = index;
         let read = |earlier: &mut Self| -> Result<_> {
-            earlier.read_line(stored.offset)?;
-            earlier.has_moved = earlier.has_moved || index_of(&earlier.line)?.0 != index;
-            let ending: Ending = serde_json::from_slice(&earlier.line)?;
+            earlier.reader.read(stored.offset)?;
+            earlier.has_moved = earlier.has_moved || index_of(&earlier.reader.line)?.0 != index;
+            let ending: Ending = serde_json::from_slice(&earlier.reader.line)?;
             let output = ending.output().context("its output is not base64")?;
             Ok((ending, output))
         };
@@ -122,7 +112,7 @@ impl Earlier {
         }
         let (path, old_path, mut stale) = (self.path.clone(), self.old_path.clone(), 0);
         let rewrite = |file: &mut File| {
-            let permissions = self.reader.get_ref().metadata()?.permissions();
+            let permissions = self.reader.file.get_ref().metadata()?.permissions();
             let mut old = OldRows::new(&old_path, permissions.mode());
             file.set_permissions(permissions)?;
             self.copy(BufWriter::new(&*file), &mut old, is_stale)?;
@@ -141,32 +131,43 @@ impl Earlier {
     ) -> io::Result<()> {
         let mut offset = 0;
         for fate in std::mem::take(&mut self.fates) {
-            self.read_line(offset)?;
-            offset = self.position;
+            self.reader.read(offset)?;
+            offset = self.reader.position;
             if fate == SUPERSEDED {
                 continue;
             }
-            let (index, [before, after]) = index_of(&self.line).map_err(io::Error::other)?;
+            let (index, [before, after]) = index_of(&self.reader.line).map_err(io::Error::other)?;
             if fate == UNMATCHED && is_stale(index) {
-                old.add(&self.line)?;
+                old.add(&self.reader.line)?;
                 continue;
             }
             to.write_all(before)?;
             write!(to, "{}", if fate == UNMATCHED { index } else { fate })?;
             to.write_all(after)?;
         }
-        io::copy(&mut self.reader, &mut to)?;
+        io::copy(&mut self.reader.file, &mut to)?;
         to.flush()
     }
 }
 
 fn entry(text: &[u8], offset: u64, line: u32, retry_failed: bool) -> Result<Entry> {
-    let Head { v, index, key, ok, status } = serde_json::from_slice(text)?;
-    ensure!(v == FORMAT_VERSION, "its format is version {v}, and this gpuwasm knows {FORMAT_VERSION}");
+    let Head { v, index, key, ok, status, saw, wrote } = serde_json::from_slice(text)?;
+    let evidence = match v {
+        1 => Evidence::Version1,
+        FORMAT_VERSION if saw.is_none() && wrote.is_none() => Evidence::KeyAlone,
+        FORMAT_VERSION => Evidence::Recorded,
+        _ => bail!("its format is version {v}, and this gpuwasm knows versions up to {FORMAT_VERSION}"),
+    };
+    let saw: Option<Saw> = saw.map(|saw| serde_json::from_str(saw.get())).transpose()?;
+    let is_pinned = evidence == Evidence::Version1 || saw.is_some_and(|saw| saw.depends_on_index());
     // A key that this version did not make matches no job.
     let key = u128::from_str_radix(key, 16).unwrap_or_default().to_be_bytes();
     let reruns = !ok && (retry_failed || status == Status::Cancelled.to_string());
-    Ok(Entry { place: (key, index.get().parse()?), stored: Stored { offset, line, ok, reruns } })
+    Ok(Entry {
+        place: (key, index.get().parse()?),
+        stored: Stored { offset, line, ok, reruns, evidence },
+        is_pinned,
+    })
 }
 
 /// Whether a last line is the start of a row, or what a crash left after some.

@@ -17,6 +17,17 @@ pub struct Stored {
     pub ok: bool,
     /// Whether its job is to run again.
     pub reruns: bool,
+    pub evidence: Evidence,
+}
+
+/// What a row says of its job besides its key.
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub enum Evidence {
+    /// It does not say.
+    Version1,
+    /// The job saw and wrote nothing else.
+    KeyAlone,
+    Recorded,
 }
 
 /// A stored row, as it is looked up.
@@ -24,6 +35,8 @@ pub struct Entry {
     /// Its key and its index, by which entries are sorted.
     pub place: (Key, u64),
     pub stored: Stored,
+    /// Whether it can serve only the job with its index.
+    pub is_pinned: bool,
 }
 
 pub struct Matcher {
@@ -42,7 +55,8 @@ pub struct Matcher {
 
 impl Matcher {
     pub fn new(plans: Plans, entries: Vec<Entry>) -> Self {
-        let next_free = (0..=entries.len() as u32).collect();
+        let is_pinned = |entry: u32| entries.get(entry as usize).is_some_and(|entry| entry.is_pinned);
+        let next_free = (0..=entries.len() as u32).map(|entry| entry + u32::from(is_pinned(entry))).collect();
         Self { plans, entries, next_free, ahead: Spool::default(), seen: 0, ended: false, failure: None }
     }
 

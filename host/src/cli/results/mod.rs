@@ -3,14 +3,18 @@
 //! Rows are only ever added to its end, and it is only ever replaced whole, so that it can be
 //! resumed after a kill at any moment.
 
+mod checking;
 mod earlier;
 mod matching;
 mod old_rows;
+mod reader;
 mod row;
 
+pub use checking::Checker;
 pub use earlier::Earlier;
-pub use matching::{Matcher, Stored};
+pub use matching::{Entry, Evidence, Matcher, Stored};
 pub use old_rows::old_rows_path;
+pub use reader::LineReader;
 pub use row::{Ending, Frame, Row};
 
 use crate::cli::args::Output;

@@ -1,4 +1,4 @@
-//! The file beside a results file that takes the rows which no job matched.
+//! The file beside a results file that takes the rows which no longer hold.
 
 use rustix::fs::OFlags;
 use std::fs::File;

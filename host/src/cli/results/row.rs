@@ -1,14 +1,15 @@
 //! A line of the results file.
 
 use crate::cli::plan::Plan;
+use crate::cli::seen::Record;
 use crate::cli::source::{Id, Kind, Schema};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use gpuwasm::{Outcome, Status};
 use serde::{Deserialize, Serialize, Serializer};
 use std::borrow::Cow;
 
-/// The `v` of every row.
-pub const FORMAT_VERSION: u32 = 1;
+/// The `v` of every new row. Version 1 has no [`Record`].
+pub const FORMAT_VERSION: u32 = 2;
 
 /// What a job was given, and how it ended.
 #[derive(Serialize)]
@@ -22,10 +23,12 @@ pub struct Row<'a> {
     args: &'a [String],
     #[serde(flatten)]
     ending: &'a Ending<'a>,
+    #[serde(flatten)]
+    record: &'a Record,
 }
 
 impl<'a> Row<'a> {
-    pub fn new(plan: &'a Plan, schema: &'a Schema, ending: &'a Ending) -> Self {
+    pub fn new(plan: &'a Plan, schema: &'a Schema, ending: &'a Ending, record: &'a Record) -> Self {
         let Plan { index, key, input, .. } = plan;
         Self {
             v: FORMAT_VERSION,
@@ -35,6 +38,7 @@ impl<'a> Row<'a> {
             input: Columns(schema, &input.columns),
             args: &input.args,
             ending,
+            record,
         }
     }
 }

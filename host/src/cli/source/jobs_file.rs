@@ -114,6 +114,7 @@ fn parse(line: &str) -> Result<Input> {
         env: job.env.into_iter().flatten().map(|(name, value)| (name, value.text)).collect(),
         stdin,
         files: job.files.unwrap_or_default(),
+        not_text: None,
     })
 }
 

@@ -1,8 +1,9 @@
 //! A job file, as numbered lines. It never reads ahead of the line that is asked for, since the
 //! other end of a pipe may be waiting for that line's result.
 
+use super::utf16::Utf16;
+use crate::cli::streams::STDIN;
 use anyhow::{Context, Result, anyhow};
-use encoding_rs_io::DecodeReaderBytesBuilder;
 use std::fmt::Display;
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read};
@@ -14,6 +15,13 @@ const MAX_LINE_BYTES: usize = 256 << 20;
 pub const MAX_VALUES: usize = 1_000_000;
 pub const TOO_MANY_VALUES: &str = "it holds more than the limit of 1000000 values";
 pub const NOT_TEXT: &str = "it is not UTF-8; save the file as UTF-8, or as UTF-16 with a byte-order mark";
+pub const BYTE_ORDER_MARK: &str = "\u{feff}";
+pub const HAS_MARK: &str =
+    "a byte-order mark stands within it; if files were joined, end each with a newline";
+const NOT_UTF_16: &str =
+    "it is cut short or is not UTF-16, as the file's start is; save the whole file as UTF-8";
+/// The bytes of a CRLF in UTF-8, taken as UTF-16. Unicode has no such character.
+const UTF_8_LINE_ENDING: &str = "\u{a0d}";
 const HAS_NUL: &str = "it holds a NUL; give -0 if NULs end its lines, or else save the file as UTF-8, or as UTF-16 \
                        with a byte-order mark";
 
@@ -26,6 +34,7 @@ pub struct Lines {
     reader: BufReader<Box<dyn Read + Send>>,
     line: Vec<u8>,
     follows_cr: bool,
+    is_utf_16: bool,
 }
 
 impl Lines {
@@ -34,19 +43,21 @@ impl Lines {
         let is_stdin = crate::cli::is_standard_stream(path);
         let name = if is_stdin { "stdin".into() } else { path.display().to_string() };
         let file: Box<dyn Read + Send> = match is_stdin {
-            true => Box::new(io::stdin()),
+            true => Box::new(STDIN),
             false => Box::new(File::open(path).with_context(|| format!("cannot read {name}"))?),
         };
         let reader = BufReader::with_capacity(BUFFER_BYTES, file);
-        Ok(Self { name, number: 0, end, reader, line: Vec::new(), follows_cr: false })
+        Ok(Self { name, number: 0, end, reader, line: Vec::new(), follows_cr: false, is_utf_16: false })
     }
 
-    /// The decoder waits for three bytes, which a first line may not have. No mark starts with ASCII.
+    /// It looks only at what has come, so that a short first line is not waited on.
     fn decode(&mut self) -> io::Result<()> {
-        if !self.reader.fill_buf()?.first().is_none_or(u8::is_ascii) {
+        if !self.is_utf_16
+            && matches!(self.reader.fill_buf()?, [0xfe, 0xff, ..] | [0xff, 0xfe, ..] | [0xfe | 0xff])
+        {
             let bytes = std::mem::replace(&mut self.reader, BufReader::new(Box::new(io::empty())));
-            let text = DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(bytes);
-            self.reader = BufReader::with_capacity(BUFFER_BYTES, Box::new(text));
+            self.reader = BufReader::with_capacity(BUFFER_BYTES, Box::new(Utf16::new(bytes)));
+            self.is_utf_16 = true;
         }
         Ok(())
     }
@@ -70,15 +81,28 @@ impl Lines {
     /// comes by itself, since after a CR there may be none to wait for.
     pub fn append(&mut self, text: &mut Vec<u8>) -> Result<bool> {
         let start = text.len();
-        if self.number == 0 { self.decode() } else { Ok(()) }
-            .and_then(|()| self.read(text))
-            .with_context(|| format!("cannot read {}", self.name))?;
+        match if self.number == 0 { self.decode() } else { Ok(()) }.and_then(|()| self.read(text)) {
+            Err(error) if error.kind() == io::ErrorKind::InvalidData => {
+                return Err(self.error(self.number + 1, NOT_UTF_16));
+            }
+            read => read.with_context(|| format!("cannot read {}", self.name))?,
+        }
+        // Each of the files that `cat` has joined may start with a mark.
+        let marks = text[start..]
+            .chunks(BYTE_ORDER_MARK.len())
+            .take_while(|&chunk| chunk == BYTE_ORDER_MARK.as_bytes());
+        text.drain(start..start + marks.count() * BYTE_ORDER_MARK.len());
         let added = &text[start..];
         let ends_crlf = std::mem::replace(&mut self.follows_cr, added.ends_with(b"\r")) && added == b"\n";
         self.number += u64::from(!added.is_empty() && !ends_crlf);
         match added.last() {
             _ if text.len() > MAX_LINE_BYTES => {
                 Err(self.error(self.number, "it is longer than the limit of 256 MiB"))
+            }
+            _ if self.is_utf_16
+                && str::from_utf8(added).is_ok_and(|line| line.contains(UTF_8_LINE_ENDING)) =>
+            {
+                Err(self.error(self.number, NOT_UTF_16))
             }
             Some(0) if self.end != 0 => Err(self.error(self.number, HAS_NUL)),
             last => Ok(last.is_some()),

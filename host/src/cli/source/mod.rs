@@ -3,14 +3,16 @@
 mod jobs_file;
 mod lines;
 mod lists;
+mod quotes;
 mod table;
+mod utf16;
 
 pub use jobs_file::{Id, JobLine};
 
 use crate::cli::args::Sources;
 use crate::cli::exit::Usage;
 use anyhow::{Result, ensure};
-use lines::Lines;
+use lines::{BYTE_ORDER_MARK, HAS_MARK, Lines, NOT_TEXT};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 use std::ffi::OsString;
@@ -27,6 +29,8 @@ pub struct Input {
     pub stdin: Stdin,
     /// From the guest's path to the host's.
     pub files: BTreeMap<String, String>,
+    /// Why its job cannot run, if a column is not UTF-8. That then only stands for the real one.
+    pub not_text: Option<String>,
 }
 
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -95,7 +99,7 @@ impl Source {
     }
 
     /// The one source that the options and the `:::` lists give.
-    pub fn open(options: &Sources, lists: Vec<Vec<String>>, repeats: bool) -> Result<Self> {
+    pub fn open(options: &Sources, lists: Vec<Vec<OsString>>, repeats: bool) -> Result<Self> {
         check(options, !lists.is_empty())?;
         match options.file() {
             Some(path) => Self::read(options, path),
@@ -165,8 +169,15 @@ fn column_names<'a>(cells: impl Iterator<Item = &'a String>) -> Result<Vec<Strin
     Ok(names)
 }
 
+/// A line may be a file's name, and one that is not text concerns its own job alone.
 fn argument(lines: &mut Lines) -> Result<Option<Input>> {
-    Ok(lines.next_text()?.map(|line| Input { columns: vec![line.into()], ..Input::default() }))
+    let Some(line) = lines.next()? else { return Ok(None) };
+    let (text, is_text) = (String::from_utf8_lossy(line).into_owned(), str::from_utf8(line).is_ok());
+    if text.contains(BYTE_ORDER_MARK) && lines.end != 0 {
+        return Err(lines.error(lines.number, HAS_MARK));
+    }
+    let not_text = (!is_text).then(|| lines.error(lines.number, NOT_TEXT).to_string());
+    Ok(Some(Input { columns: vec![text], not_text, ..Input::default() }))
 }
 
 fn stdin_lines(lines: &mut Lines, count: u64) -> Result<Option<Input>> {

@@ -3,13 +3,13 @@
 //! `csv` parses the rows. It is handed a line at a time, so that a row's line number and its text as
 //! written are known: those tell the separator, and a quote that `csv` would let swallow other rows.
 
-use super::lines::{Lines, MAX_VALUES, NOT_TEXT, TOO_MANY_VALUES};
+use super::lines::{BYTE_ORDER_MARK, HAS_MARK, Lines, NOT_TEXT, TOO_MANY_VALUES};
+use super::quotes::{Scan, strip_padding};
 use super::{Input, Inputs, Kind, Schema, column_names};
 use anyhow::Result;
 use csv::{ByteRecord, ReaderBuilder, Terminator};
 use std::io::{self, Read};
 
-const SEPARATORS: [(u8, &str); 3] = [(b',', "comma"), (b';', "semicolon"), (b'\t', "tab")];
 const TITLE_ADVICE: &str = "if that is a title above the header, remove it";
 
 /// The text of the row that is being parsed.
@@ -20,9 +20,13 @@ struct RowText {
     given: usize,
     first_line: u64,
     ended: bool,
+    /// Whether the first row has been read.
+    has_rows: bool,
     delimiter: Option<u8>,
     /// Of all that the parser has been given.
     scan: Scan,
+    /// Of all that has been read.
+    padding: Scan,
 }
 
 impl RowText {
@@ -31,16 +35,46 @@ impl RowText {
             self.bytes.drain(..std::mem::take(&mut self.given));
             self.first_line = self.lines.number + 1;
         }
+        let start = self.bytes.len();
         self.ended = self.ended || !self.lines.append(&mut self.bytes)?;
+        if !self.padding.quoted
+            && let Some(named) = named_separator(&self.bytes[start..])
+        {
+            if self.delimiter.replace(named).map_or(self.has_rows, |known| known != named) {
+                return Err(self
+                    .lines
+                    .error(self.lines.number, "it names another separator than the table has"));
+            }
+            // What is left is an empty line.
+            self.bytes.truncate(start);
+            self.bytes.push(self.lines.end);
+        }
+        strip_padding(&mut self.bytes, start, &mut self.padding, self.delimiter);
         Ok(!self.ended)
     }
 
-    /// Reads the first row that is not blank, and gives the separators in it.
-    fn first_separators(&mut self) -> Result<Vec<(u8, &'static str)>> {
-        let is_blank = |byte: &u8| byte.is_ascii_whitespace() || b",;\"\0".contains(byte);
-        while self.extend()? && self.bytes.iter().all(is_blank) {
+    /// Reads up to the first row that is not blank, and counts the lone empty cells before it.
+    fn skip_blank_rows(&mut self) -> Result<usize> {
+        let (is_blank, mut empty_cells) =
+            (|byte: &u8| byte.is_ascii_whitespace() || b",;\"\0".contains(byte), 0);
+        let is_blank_row = |text: &Self| {
+            let is_quoted_text = text
+                .bytes
+                .split(|&byte| byte == b'"')
+                .skip(1)
+                .step_by(2)
+                .any(|cell| !cell.trim_ascii().is_empty());
+            text.bytes.iter().all(is_blank) && !text.padding.quoted && !is_quoted_text
+        };
+        while self.extend()? && is_blank_row(self) {
+            empty_cells += usize::from(is_lone_empty_cell(&self.bytes));
             self.bytes.clear();
         }
+        Ok(empty_cells)
+    }
+
+    /// Reads the rest of the first row, and gives the separators in it.
+    fn first_separators(&mut self) -> Result<Vec<(u8, &'static str)>> {
         let mut scan = Scan::default();
         loop {
             let scanned = self.bytes.len();
@@ -50,6 +84,23 @@ impl RowText {
             }
         }
     }
+}
+
+/// That of Excel's line `sep=;`, which it may save in quotes or with empty cells after it.
+fn named_separator(line: &[u8]) -> Option<u8> {
+    let (word, rest) = line.strip_prefix(b"\"").unwrap_or(line).split_at_checked(4)?;
+    let (&named, rest) = rest.split_first().filter(|_| word.eq_ignore_ascii_case(b"sep="))?;
+    let is_filler = |byte: &u8| b"\"\r\n\0".contains(byte);
+    (named.is_ascii()
+        && !named.is_ascii_alphanumeric()
+        && !is_filler(&named)
+        && rest.iter().all(|byte| is_filler(byte) || [named, b' '].contains(byte)))
+    .then_some(named)
+}
+
+/// Whether a row is written as `""`.
+fn is_lone_empty_cell(row: &[u8]) -> bool {
+    row.iter().filter(|byte| !b"\r\n\0".contains(byte)).eq(b"\"\"")
 }
 
 impl Read for RowText {
@@ -66,51 +117,6 @@ impl Read for RowText {
     }
 }
 
-/// Follows a text in and out of quoted cells.
-#[derive(Default)]
-struct Scan {
-    position: usize,
-    quoted: bool,
-    /// Within a cell, where a quote is just a character.
-    inside: bool,
-    /// After a cell's closing quote, and whether more than spaces has ever followed one.
-    closed: bool,
-    has_stray: bool,
-    seen: [bool; SEPARATORS.len()],
-    /// The cells that have ended in this row, and whether a row has had too many.
-    cells: usize,
-    is_too_wide: bool,
-}
-
-impl Scan {
-    /// Goes on to the end of `text`. Cells end at `delimiter`, or else at any separator.
-    fn add(&mut self, text: &[u8], delimiter: Option<u8>) -> &Self {
-        for &byte in &text[std::mem::replace(&mut self.position, text.len())..] {
-            if byte == b'"' && (self.quoted || !self.inside) {
-                (self.quoted, self.closed, self.inside) = (!self.quoted, self.quoted, false);
-            } else if !self.quoted {
-                let separator = SEPARATORS.iter().position(|&(separator, _)| separator == byte);
-                separator.inspect(|&which| self.seen[which] = true);
-                let ends_cell = delimiter.map_or(separator.is_some(), |delimiter| delimiter == byte);
-                self.inside = !ends_cell && !b"\r\n\0".contains(&byte);
-                self.cells = if self.inside || ends_cell { self.cells + usize::from(ends_cell) } else { 0 };
-                self.is_too_wide |= self.cells >= MAX_VALUES;
-                self.closed &= self.inside;
-                self.has_stray |= self.closed && byte != b' ';
-            }
-        }
-        self
-    }
-
-    fn separators(&self) -> Vec<(u8, &'static str)> {
-        SEPARATORS
-            .into_iter()
-            .zip(self.seen)
-            .filter_map(|(separator, seen)| seen.then_some(separator))
-            .collect()
-    }
-}
-
 struct Table {
     parser: csv::Reader<RowText>,
     record: ByteRecord,
@@ -118,6 +124,8 @@ struct Table {
     delimiter: Option<u8>,
     /// The first row's line and width.
     first: Option<(u64, usize)>,
+    /// How many rows of one empty cell come before that. They count if the table has one column.
+    empty_cells: usize,
 }
 
 pub fn open(lines: Lines, header: bool, delimiter: Option<u8>) -> Result<(Schema, Inputs)> {
@@ -125,10 +133,15 @@ pub fn open(lines: Lines, header: bool, delimiter: Option<u8>) -> Result<(Schema
     let first = table.row()?;
     let (line, width) = table.first.unzip();
     let (name, line) = (&table.parser.get_ref().lines.name, line.unwrap_or(1));
+    let width = width.or((table.empty_cells > 0).then_some(1));
     let mut schema =
         Schema { kind: Kind::Values, width, names: None, origin: format!("{name}, line {line},") };
     let mut ahead = first;
-    if let Some(cells) = ahead.take_if(|_| header) {
+    if header && width == Some(1) && table.empty_cells > 0 {
+        // The column has no name.
+        (schema.names, table.empty_cells) =
+            (Some(column_names([String::new()].iter())?), table.empty_cells - 1);
+    } else if let Some(cells) = ahead.take_if(|_| header) {
         // Read now, so that a title is reported as one and not as a missing column.
         ahead = table.row()?;
         let filled = |cells: &[String]| cells.iter().filter(|cell| !cell.trim().is_empty()).count();
@@ -138,12 +151,14 @@ pub fn open(lines: Lines, header: bool, delimiter: Option<u8>) -> Result<(Schema
         }
         schema.names = Some(column_names(cells.iter()).map_err(|error| lines.error(line, error))?);
     }
-    let rows = ahead.map(Ok).into_iter().chain(std::iter::from_fn(move || table.row().transpose()));
+    let empty_cells =
+        std::iter::repeat_n(vec![String::new()], if width == Some(1) { table.empty_cells } else { 0 });
+    let rows = empty_cells.chain(ahead).map(Ok).chain(std::iter::from_fn(move || table.row().transpose()));
     Ok((schema, Box::new(rows.map(|row| Ok(Input { columns: row?, ..Input::default() })))))
 }
 
 impl Table {
-    fn new(lines: Lines, mut delimiter: Option<u8>) -> Result<Self> {
+    fn new(lines: Lines, delimiter: Option<u8>) -> Result<Self> {
         let terminator = if lines.end == b'\n' { Terminator::CRLF } else { Terminator::Any(lines.end) };
         let mut text = RowText {
             lines,
@@ -151,11 +166,14 @@ impl Table {
             given: 0,
             first_line: 1,
             ended: false,
+            has_rows: false,
             delimiter,
             scan: Scan::default(),
+            padding: Scan::default(),
         };
-        if delimiter.is_none() {
-            delimiter = match text.first_separators()?[..] {
+        let empty_cells = text.skip_blank_rows()?;
+        if text.delimiter.is_none() {
+            text.delimiter = match text.first_separators()?[..] {
                 [(_, one), (_, other), ..] => {
                     let cause =
                         format!("it holds both a {one} and a {other}; give the separator with --delimiter");
@@ -165,10 +183,17 @@ impl Table {
                 [] => None,
             };
         }
-        text.delimiter = delimiter;
+        text.has_rows = true;
+        let delimiter = text.delimiter;
         let mut builder = ReaderBuilder::new();
         builder.has_headers(false).flexible(true).terminator(terminator).delimiter(delimiter.unwrap_or(b','));
-        Ok(Self { parser: builder.from_reader(text), record: ByteRecord::new(), delimiter, first: None })
+        Ok(Self {
+            parser: builder.from_reader(text),
+            record: ByteRecord::new(),
+            delimiter,
+            first: None,
+            empty_cells,
+        })
     }
 
     /// The next row that is not empty.
@@ -197,7 +222,7 @@ impl Table {
         }
         let is_lone_column = width == 1 && self.first.is_some_and(|(_, first)| first == 1);
         let content = self.record.as_slice();
-        if content.is_empty() || !is_lone_column && content.trim_ascii().is_empty() {
+        if !is_lone_column && content.trim_ascii().is_empty() {
             return Ok(None);
         }
         let (line, expected) = *self.first.get_or_insert((text.first_line, width));
@@ -213,8 +238,10 @@ impl Table {
             let advice = if expected == 1 { format!("; {TITLE_ADVICE}") } else { String::new() };
             return Err(format!("it has {width} column(s), but line {line} has {expected}{advice}"));
         }
-        let cells =
-            self.record.iter().map(|cell| String::from_utf8(cell.into()).map_err(|_| NOT_TEXT.into()));
+        let cells = self.record.iter().map(|cell| match String::from_utf8(cell.into()) {
+            Ok(text) if text.contains(BYTE_ORDER_MARK) => Err(HAS_MARK.into()),
+            text => text.map_err(|_| NOT_TEXT.into()),
+        });
         cells.collect::<Result<_, _>>().map(Some)
     }
 }

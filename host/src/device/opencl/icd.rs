@@ -3,12 +3,14 @@
 //! The loader finds drivers through the `.icd` files of one folder. Containers often have NVIDIA's
 //! library and no such file, so for the one call that reads the folder, it is shown a fuller copy.
 
+use crate::cache::{cache_dir, hold_driver_cache, is_our_driver_cache};
+use crate::lock;
 use opencl3::error_codes::{CL_PLATFORM_NOT_FOUND_KHR, DLOPEN_RUNTIME_LOAD_FAILED};
 use opencl3::platform::{Platform, get_platforms};
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
-use std::sync::LazyLock;
+use std::sync::{LazyLock, Mutex};
 use std::{env, fs, io};
 use tempfile::TempDir;
 
@@ -22,6 +24,8 @@ const NVIDIA_FOLDERS: [&str; 5] = [
     "/usr/lib",
 ];
 
+static CACHE_DIR: Mutex<Option<PathBuf>> = Mutex::new(None);
+
 pub(super) struct Loaded {
     pub platforms: Vec<Platform>,
     pub advice: Vec<String>,
@@ -33,6 +37,7 @@ pub(super) static LOADED: LazyLock<Loaded> = LazyLock::new(|| {
     if env::var_os(SPECIALISE).is_none() {
         set_variable(SPECIALISE, Some("0".as_ref()));
     }
+    move_pocl_cache();
     let mut advice = Vec::new();
     let chosen = env::var_os(VENDORS);
     let folder = register_nvidia(chosen.as_deref(), &mut advice);
@@ -51,6 +56,23 @@ pub(super) static LOADED: LazyLock<Loaded> = LazyLock::new(|| {
     folder.iter().for_each(|_| set_variable(VENDORS, chosen.as_deref()));
     Loaded { platforms, advice }
 });
+
+/// Names the cache of the engine that is about to open a device, if it is not the default. Drivers are loaded
+/// once, so only what is said before that counts.
+pub(crate) fn place_driver_cache(cache_dir: Option<&Path>) {
+    *lock(&CACHE_DIR) = cache_dir.map(Into::into);
+}
+
+/// Into ours, unless the user has placed it. PoCL needs some folder, so without ours it keeps its default.
+fn move_pocl_cache() {
+    const PLACE: &str = "POCL_CACHE_DIR";
+    if env::var_os(PLACE).is_none_or(|place| place.is_empty() || is_our_driver_cache(place.as_ref())) {
+        let folder =
+            lock(&CACHE_DIR).clone().map_or_else(cache_dir, Ok).and_then(|dir| hold_driver_cache(&dir));
+        let folder = folder.inspect_err(|error| tracing::info!("PoCL keeps its own cache: {error:#}")).ok();
+        set_variable(PLACE, folder.as_deref().map(Path::as_os_str));
+    }
+}
 
 /// A folder of `.icd` files with one for NVIDIA's driver too, if it is installed and has none.
 /// `chosen` is what the user has set [`VENDORS`] to.

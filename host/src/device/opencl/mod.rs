@@ -4,6 +4,8 @@ mod icd;
 mod owned;
 mod queue;
 
+pub(crate) use icd::place_driver_cache;
+
 use super::{Device, DeviceChoice, DeviceInfo, DeviceKind, Handle, Queue, host_memory};
 use anyhow::{Context as _, Result, anyhow};
 use gpuwasm_cl::Target;

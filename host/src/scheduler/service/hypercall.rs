@@ -8,6 +8,7 @@ use crate::wasi::{Reply, Request};
 use crate::{Outcome, Status, lock, verify};
 use anyhow::{Context, Result};
 use gpuwasm_cl::TrapCode;
+use gpuwasm_cl::abi::{FLAG_ASKED_COUNT, FLAG_ASKED_INDEX};
 use gpuwasm_cl::hypercall::{HYPERCALL_HOST, Wasi};
 use std::time::Instant;
 
@@ -64,8 +65,14 @@ impl Service {
         let import = &self.batch.module.0.host_imports[(task.lane.hypercall_num - HYPERCALL_HOST) as usize];
         let (vote, blocks) = match (import.intrinsic, &self.blocks) {
             (Some(Intrinsic::Barrier(vote)), Some(blocks)) => (vote, blocks),
-            (Some(Intrinsic::Index), _) => return resume(task, &[(task.index as u32).into()]),
-            (Some(Intrinsic::Count), _) => return resume(task, &[(self.batch.count as u32).into()]),
+            (Some(Intrinsic::Index), _) => {
+                task.lane.flags |= FLAG_ASKED_INDEX;
+                return resume(task, &[(task.index as u32).into()]);
+            }
+            (Some(Intrinsic::Count), _) => {
+                task.lane.flags |= FLAG_ASKED_COUNT;
+                return resume(task, &[(self.batch.count as u32).into()]);
+            }
             (Some(Intrinsic::Barrier(_)), None) | (None, _) => {
                 unreachable!("only intrinsics come here, and a module with a barrier has blocks")
             }

@@ -3,8 +3,12 @@
 
 use super::file::{OpenFile, in_range};
 use super::given::{Entry, Given, folder_stat, normal};
+use super::host_dir::{Change, HostDir};
+use super::observed::Observed;
 use super::shared::Handle;
 use super::{HostPath, Scope};
+use crate::FileUse;
+use crate::cache::CacheLocations;
 use anyhow::anyhow;
 use std::any::Any;
 use std::io::ErrorKind;
@@ -23,39 +27,55 @@ pub(super) struct Directory {
     host: Host,
     scope: Arc<Scope>,
     pub given: Option<Given>,
+    observed: Option<Observed>,
+}
+
+/// Where a change is to be made.
+struct Target {
+    dir: Arc<Handle<HostDir>>,
+    path: String,
+    follows_link: bool,
 }
 
 #[derive(Clone)]
 enum Host {
     Missing,
-    Open(Arc<Handle<Dir>>),
+    Open(Arc<Handle<HostDir>>),
     /// It seems empty until the job creates something in it. It is opened anew for each call, so
     /// that it costs no descriptor for each job.
-    Output(Arc<HostPath>),
+    Output(Arc<HostPath>, Arc<CacheLocations>),
 }
 
 impl Directory {
-    pub fn mounted(dir: cap_std::fs::Dir, writable: bool) -> Self {
-        Self {
-            host: Host::Open(Handle::new(Dir::from_cap_std(dir))),
-            scope: Scope::new(writable),
-            given: None,
-        }
+    pub fn mounted(dir: HostDir, writable: bool) -> Self {
+        Self { host: Host::Open(Handle::new(dir)), ..Self::empty(&Scope::new(writable)) }
     }
 
-    pub fn output(path: HostPath) -> Self {
-        Self { host: Host::Output(Arc::new(path)), scope: Scope::output(), given: None }
+    pub fn output(path: HostPath, caches: Arc<CacheLocations>) -> Self {
+        Self { host: Host::Output(Arc::new(path), caches), ..Self::empty(&Scope::output()) }
     }
 
     pub fn empty(scope: &Arc<Scope>) -> Self {
-        Self { host: Host::Missing, scope: scope.clone(), given: None }
+        Self { host: Host::Missing, scope: scope.clone(), given: None, observed: None }
     }
 
-    fn host(&self, create: bool) -> Result<Option<Arc<Handle<Dir>>>, Error> {
-        let path = match &self.host {
+    pub fn observed(self, observed: Option<Observed>) -> Self {
+        Self { observed, ..self }
+    }
+
+    fn observed_at(&self, path: &str) -> Option<Observed> {
+        self.observed.as_ref().map(|observed| observed.at(path))
+    }
+
+    fn report(&self, path: &str, kind: FileUse, follows_link: bool) -> Result<(), Error> {
+        self.observed_at(path).map_or(Ok(()), |observed| observed.report(kind, follows_link))
+    }
+
+    fn host(&self, create: bool) -> Result<Option<Arc<Handle<HostDir>>>, Error> {
+        let (path, caches) = match &self.host {
             Host::Missing => return Ok(None),
             Host::Open(dir) => return Ok(Some(dir.clone())),
-            Host::Output(path) => path,
+            Host::Output(path, caches) => (path, caches),
         };
         let opened = match path.open_dir() {
             Err(error) if error.kind() != ErrorKind::NotFound => Err(error),
@@ -64,32 +84,52 @@ impl Directory {
             opened => opened,
         };
         // It is no fault of the guest's, so the job ends with the cause.
+        let dir = opened.and_then(|dir| HostDir::writable(dir, caches));
         let dir =
-            opened.map_err(|error| Error::trap(anyhow!("cannot use the output folder {path}: {error}")))?;
-        Ok(Some(Handle::new(Dir::from_cap_std(dir))))
+            dir.map_err(|error| Error::trap(anyhow!("cannot use the output folder {path}: {error}")))?;
+        Ok(Some(Handle::new(dir)))
     }
 
     /// The host's folder, in which to look for `path`.
-    fn holding(&self, path: &str) -> Result<Arc<Handle<Dir>>, Error> {
+    fn holding(&self, path: &str) -> Result<Arc<Handle<HostDir>>, Error> {
         self.host(false)?.ok_or_else(|| if leads_out(path) { Error::perm() } else { Error::not_found() })
     }
 
-    /// The host's folder, in which to change `path` or, if it `creates`, perhaps to add it.
-    fn changing(&self, path: &str, creates: bool) -> Result<Arc<Handle<Dir>>, Error> {
+    /// Fails unless the change is allowed.
+    fn changing(&self, path: &str, change: Change) -> Result<Target, Error> {
         let is_given = matches!(self.given(path), Some(Entry::File(_)));
         if !self.scope.writable || is_given || matches!(self.host, Host::Missing) {
             return Err(Error::perm());
         }
-        self.host(creates && !leads_out(path))?.map_or_else(|| self.holding(path), Ok)
+        if let Some(observed) = &self.observed {
+            observed.report_change(path, change)?;
+        }
+        let creates = match change {
+            Change::Write { creates, .. } => creates,
+            Change::SetTimes { .. } => path == ".",
+            Change::MakeFolder | Change::Add => true,
+            Change::Take => false,
+        };
+        let dir = self.host(creates && !leads_out(path))?.map_or_else(|| self.holding(path), Ok)?;
+        Ok(match dir.checked(path, change)? {
+            Some((dir, name)) => Target { dir: Handle::new(dir), path: name, follows_link: false },
+            None => Target { dir, path: path.into(), follows_link: change.follows_link() },
+        })
     }
 
-    /// The host's folder, in which to give the name `path` to something of `origin`'s. What comes to
-    /// an output folder from another mount could be, or hold, a link that leads up.
-    fn receiving(&self, path: &str, origin: &Self) -> Result<Arc<Handle<Dir>>, Error> {
+    /// The source of a rename or a hard link, whose content the job may then read by the new name.
+    fn giving(&self, path: &str) -> Result<Target, Error> {
+        self.report(path, FileUse::Content, false)?;
+        self.changing(path, Change::Take)
+    }
+
+    /// Where to give the name `path` to something of `origin`'s. What comes to an output folder from
+    /// another mount could be, or hold, a link that leads up.
+    fn receiving(&self, path: &str, origin: &Self) -> Result<Target, Error> {
         if self.scope.is_output && !Arc::ptr_eq(&self.scope, &origin.scope) {
             return Err(Errno::Xdev.into());
         }
-        self.changing(path, true)
+        self.changing(path, Change::Add)
     }
 
     fn given(&self, path: &str) -> Option<Entry<'_>> {
@@ -103,19 +143,21 @@ impl Directory {
             return Ok(Some(self.clone()));
         }
         let Some(Entry::Dir(given)) = self.given(path) else { return Ok(None) };
-        let open = |dir: Arc<Handle<Dir>>| {
-            dir.open_file_(true, path, OFlags::DIRECTORY, true, false, FdFlags::empty())
-        };
-        let below = match self.host(false)?.map(open) {
-            Some(Ok(host::OpenResult::Dir(dir))) => self.child(dir).await?,
-            _ => Self::empty(&self.scope),
-        };
+        let mut below = Self::empty(&self.scope).observed(self.observed_at(path));
+        self.report(path, FileUse::Presence, true)?;
+        if let Some(dir) = self.host(false)?
+            && let Ok(host::OpenResult::Dir(opened)) =
+                dir.open_file_(true, path, OFlags::DIRECTORY, true, false, FdFlags::empty())
+        {
+            below = self.child(dir.child(opened, path)?, path).await?;
+        }
         Ok(Some(Self { given: Some(given), ..below }))
     }
 
-    async fn child(&self, dir: Dir) -> Result<Self, Error> {
+    async fn child(&self, dir: HostDir, path: &str) -> Result<Self, Error> {
         let stat = dir.get_filestat().await?;
-        Ok(Self { host: Host::Open(self.scope.dirs.share(dir, &stat)), ..Self::empty(&self.scope) })
+        let host = Host::Open(self.scope.dirs.share(dir, &stat));
+        Ok(Self { host, ..Self::empty(&self.scope).observed(self.observed_at(path)) })
     }
 
     /// What the host does not list: given files, and without a folder of its own `.` and `..`.
@@ -170,8 +212,14 @@ impl WasiDir for Directory {
         if oflags.contains(OFlags::DIRECTORY) && oflags != OFlags::DIRECTORY {
             return Err(Error::invalid_argument());
         }
-        let dir = if write || oflags.intersects(OFlags::CREATE | OFlags::TRUNCATE) {
-            self.changing(path, oflags.contains(OFlags::CREATE))?
+        let reads = read && !oflags.intersects(OFlags::TRUNCATE | OFlags::EXCLUSIVE);
+        let target = if write || oflags.intersects(OFlags::CREATE | OFlags::TRUNCATE) {
+            let creates = oflags.contains(OFlags::CREATE);
+            if reads {
+                self.report(path, FileUse::Content, follow)?;
+            }
+            let follows_link = follow && !oflags.contains(OFlags::CREATE | OFlags::EXCLUSIVE);
+            self.changing(path, Change::Write { creates, follows_link })?
         } else if let Some(Entry::File(file)) = self.given(path) {
             if oflags.contains(OFlags::DIRECTORY) || path.ends_with('/') {
                 return Err(Error::not_dir());
@@ -180,24 +228,31 @@ impl WasiDir for Directory {
         } else if let Some(folder) = self.known_folder(path).await? {
             return Ok(OpenResult::Dir(Box::new(folder)));
         } else {
-            self.holding(path)?
+            self.report(path, FileUse::Content, follow)?;
+            Target { dir: self.holding(path)?, path: path.into(), follows_link: follow }
         };
-        if is_pipe(&dir, path, follow).await {
+        let Target { dir, path: name, follows_link } = &target;
+        if is_pipe(dir, name, *follows_link).await {
             return Err(if oflags.contains(OFlags::DIRECTORY) {
                 Error::not_dir()
             } else {
                 Error::not_supported()
             });
         }
-        Ok(match dir.open_file_(follow, path, oflags, read, write, FdFlags::empty())? {
-            host::OpenResult::Dir(dir) => OpenResult::Dir(Box::new(self.child(dir).await?)),
+        Ok(match dir.open_file_(*follows_link, name, oflags, read, write, FdFlags::empty())? {
+            host::OpenResult::Dir(opened) => {
+                OpenResult::Dir(Box::new(self.child(dir.child(opened, name)?, path).await?))
+            }
             host::OpenResult::File(file) => {
-                OpenResult::File(Box::new(OpenFile::new(file, &self.scope, write, flags).await?))
+                let mut file = OpenFile::new(file, &self.scope, write, flags).await?;
+                file.observed = self.observed_at(path).filter(|_| reads);
+                OpenResult::File(Box::new(file))
             }
         })
     }
 
     async fn readdir(&self, cursor: ReaddirCursor) -> Result<Entries, Error> {
+        self.report("", FileUse::Listing, true)?;
         let listed = match (self.host(false)?, &self.given) {
             (Some(dir), None) => return dir.readdir(cursor).await,
             (Some(dir), Some(_)) => Some(dir.readdir(0.into()).await?),
@@ -226,7 +281,10 @@ impl WasiDir for Directory {
         }
         match self.known_folder(path).await? {
             Some(folder) => folder.get_filestat().await,
-            None => stat(&*self.holding(path)?, path, follow).await,
+            None => {
+                self.report(path, FileUse::Metadata, follow || path.ends_with('/'))?;
+                stat(&*self.holding(path)?, path, follow).await
+            }
         }
     }
 
@@ -234,11 +292,13 @@ impl WasiDir for Directory {
         if self.given(path).is_some() || self.known_folder(path).await?.is_some() {
             return Err(Error::invalid_argument());
         }
+        self.report(path, FileUse::Presence, false)?;
         self.holding(path)?.read_link(path).await
     }
 
     async fn create_dir(&self, path: &str) -> Result<(), Error> {
-        self.changing(path, true)?.create_dir(path).await
+        let Target { dir, path, .. } = self.changing(path, Change::MakeFolder)?;
+        dir.create_dir(&path).await
     }
 
     /// The host's paths may pass through an output folder: another job's folder or input, or a file
@@ -247,31 +307,43 @@ impl WasiDir for Directory {
         if self.scope.is_output && (target.starts_with('/') || target.split('/').any(|name| name == "..")) {
             return Err(Error::perm());
         }
-        self.changing(path, true)?.symlink(target, path).await
+        let Target { dir, path, .. } = self.changing(path, Change::Add)?;
+        dir.symlink(target, &path).await
     }
 
     async fn remove_dir(&self, path: &str) -> Result<(), Error> {
+        let Target { dir, path: name, .. } = self.changing(path, Change::Take)?;
+        // Whether it fails shows whether the folder is empty.
+        self.report(path, FileUse::Listing, false)?;
         // `cap-std` refuses a slash at the end.
-        let name = if path.starts_with('/') { path } else { path.trim_end_matches('/') };
-        self.changing(path, false)?.remove_dir(name).await
+        dir.remove_dir(if name.starts_with('/') { &name } else { name.trim_end_matches('/') }).await
     }
 
     async fn unlink_file(&self, path: &str) -> Result<(), Error> {
-        self.changing(path, false)?.unlink_file(path).await
+        let Target { dir, path, .. } = self.changing(path, Change::Take)?;
+        dir.unlink_file(&path).await
     }
 
     async fn rename(&self, path: &str, to_dir: &dyn WasiDir, to_path: &str) -> Result<(), Error> {
-        let (from, to) = (self.changing(path, false)?, other(to_dir)?.receiving(to_path, self)?);
+        let (from, to) = (self.giving(path)?, other(to_dir)?.receiving(to_path, self)?);
+        let is_folder =
+            stat(&from.dir, &from.path, false).await.map(|stat| stat.filetype == FileType::Directory);
+        if let (Ok(true), Some(old), Some(new)) =
+            (&is_folder, self.observed_at(path), other(to_dir)?.observed_at(to_path))
+        {
+            old.report_moved_tree(&new)?;
+        }
         // `cap-std` ignores a slash at the end of the new name.
-        if to_path.ends_with('/') && stat(&from, path, false).await?.filetype != FileType::Directory {
+        if to_path.ends_with('/') && !is_folder? {
             return Err(Error::not_dir());
         }
-        from.rename_(path, &to, to_path)
+        from.dir.rename_(&from.path, &to.dir, &to.path)
     }
 
     /// A link out of a read-only mount would be a way to write to its file.
     async fn hard_link(&self, path: &str, to_dir: &dyn WasiDir, to_path: &str) -> Result<(), Error> {
-        self.changing(path, false)?.hard_link_(path, &*other(to_dir)?.receiving(to_path, self)?, to_path)
+        let (from, to) = (self.giving(path)?, other(to_dir)?.receiving(to_path, self)?);
+        from.dir.hard_link_(&from.path, &to.dir, &to.path)
     }
 
     async fn set_times(
@@ -281,11 +353,12 @@ impl WasiDir for Directory {
         mtime: Option<SystemTimeSpec>,
         follow: bool,
     ) -> Result<(), Error> {
-        let dir = self.changing(path, path == ".")?;
+        let Target { dir, path, follows_link } =
+            self.changing(path, Change::SetTimes { follows_link: follow })?;
         // To follow links, `cap-std` opens the file.
-        if follow && is_pipe(&dir, path, follow).await {
+        if follow && is_pipe(&dir, &path, follows_link).await {
             return Err(Error::not_supported());
         }
-        dir.set_times(path, atime, mtime, follow).await
+        dir.set_times(&path, atime, mtime, follows_link).await
     }
 }

@@ -1,7 +1,8 @@
 //! A file as one job has it open: its own offset and flags, over a descriptor that may be shared.
 
+use super::observed::Observed;
 use super::shared::{Handle, Scope};
-use crate::lock;
+use crate::{FileUse, lock};
 use rustix::fs::{OFlags, fcntl_setfl};
 use std::any::Any;
 use std::io::{self, IoSlice, IoSliceMut, SeekFrom};
@@ -19,6 +20,7 @@ pub(super) struct OpenFile {
     /// Whether it is open for writing, and so not shared.
     writes: bool,
     in_writable_mount: bool,
+    pub observed: Option<Observed>,
 }
 
 impl OpenFile {
@@ -31,6 +33,7 @@ impl OpenFile {
             flags: FdFlags::empty(),
             writes,
             in_writable_mount: scope.writable,
+            observed: None,
         };
         file.set_fdflags(flags).await?;
         Ok(file)
@@ -39,6 +42,10 @@ impl OpenFile {
     /// The system lets an owner change a file's times through a descriptor that only reads.
     fn changing(&self) -> Result<&File, Error> {
         if self.in_writable_mount { Ok(&self.file) } else { Err(Error::perm()) }
+    }
+
+    fn report(&self, kind: FileUse) -> Result<(), Error> {
+        self.observed.as_ref().map_or(Ok(()), |observed| observed.report(kind, true))
     }
 
     fn offset(&self) -> u64 {
@@ -68,6 +75,7 @@ impl WasiFile for OpenFile {
     }
 
     async fn get_filestat(&self) -> Result<Filestat, Error> {
+        self.report(FileUse::Metadata)?;
         self.file.get_filestat().await.map(in_range)
     }
 
@@ -109,7 +117,9 @@ impl WasiFile for OpenFile {
         atime: Option<SystemTimeSpec>,
         mtime: Option<SystemTimeSpec>,
     ) -> Result<(), Error> {
-        self.changing()?.set_times(atime, mtime).await
+        let file = self.changing()?;
+        self.report(FileUse::Write)?;
+        file.set_times(atime, mtime).await
     }
 
     async fn read_vectored<'a>(&self, buffers: &mut [IoSliceMut<'a>]) -> Result<u64, Error> {

@@ -5,8 +5,10 @@ mod budget;
 mod dir;
 mod file;
 mod given;
+mod host_dir;
 mod marshal;
 mod mount;
+mod observed;
 mod shared;
 
 pub(super) use mount::{HostPath, Mount};
@@ -21,6 +23,7 @@ use dir::Directory;
 use given::Given;
 use gpuwasm_cl::hypercall::Wasi;
 use marshal::Scratch;
+use observed::Observed;
 use std::path::PathBuf;
 use wasi_common::snapshots::preview_1::types::{Filetype, Oflags, Rights, Whence};
 use wasi_common::{Table, WasiClocks, WasiCtx};
@@ -42,6 +45,7 @@ impl FileSystem {
     /// `None` if the job can reach nothing.
     pub fn new(
         batch: &Batch,
+        job: u64,
         files: Vec<(String, PathBuf)>,
         output: Option<PathBuf>,
     ) -> Result<Option<Box<Self>>> {
@@ -49,13 +53,25 @@ impl FileSystem {
         if options.mounts.is_empty() && files.is_empty() && output.is_none() {
             return Ok(None);
         }
+        let observed = |path: &PathBuf, is_output| {
+            options.on_access.clone().map(|callback| Observed {
+                callback,
+                job,
+                path: path.clone(),
+                is_output,
+            })
+        };
         let mut preopens = Vec::new();
         for mount in &options.mounts {
-            preopens.push((mount.guest.clone(), mount.root()?.clone()));
+            preopens
+                .push((mount.guest.clone(), mount.root()?.clone().observed(observed(&mount.host, false))));
         }
         if let Some(path) = output {
-            batch.engine().keep_cache_out_of(path.canonicalize().iter().map(PathBuf::as_path));
-            preopens.push((OUTPUT.into(), Directory::output(options.locate_output(path)?)));
+            let (observed, caches) = (observed(&path, true), batch.engine().cache_locations().clone());
+            preopens.push((
+                OUTPUT.into(),
+                Directory::output(options.locate_output(path)?, caches).observed(observed),
+            ));
         }
         if !files.is_empty() {
             let given = Given::new(options, files)?;

@@ -1,7 +1,9 @@
 //! The paths on the host that a user names: mounts, and a job's own files and output folder.
 
 use super::dir::Directory;
+use super::host_dir::HostDir;
 use super::shared::Identity;
+use crate::cache::CacheLocations;
 use anyhow::{Result, anyhow, ensure};
 use cap_std::ambient_authority;
 use cap_std::fs::{Dir, OpenOptions, OpenOptionsExt};
@@ -14,7 +16,7 @@ use std::{fmt, io};
 
 /// Opened once for all jobs.
 pub(in crate::wasi) struct Mount {
-    host: PathBuf,
+    pub(super) host: PathBuf,
     pub(super) guest: String,
     opened: io::Result<(Directory, Option<Writable>)>,
 }
@@ -27,13 +29,16 @@ struct Writable {
 }
 
 impl Mount {
-    pub fn new(host: PathBuf, guest: String, writable: bool) -> Self {
+    /// It is writable if it is told the `caches` to keep guests from.
+    pub fn new(host: PathBuf, guest: String, caches: Option<&CacheLocations>) -> Self {
         let opened = Dir::open_ambient_dir(&host, ambient_authority()).and_then(|dir| {
-            let writable = writable.then(|| {
-                let (path, identity) = (host.canonicalize()?, identity(&host)?);
-                io::Result::Ok(Writable { dir: Arc::new(dir.try_clone()?), path, identity })
-            });
-            Ok((Directory::mounted(dir, writable.is_some()), writable.transpose()?))
+            let Some(caches) = caches else {
+                let dir = wasi_common::sync::dir::Dir::from_cap_std(dir);
+                return Ok((Directory::mounted(HostDir::plain(dir), false), None));
+            };
+            let (path, identity) = (host.canonicalize()?, identity(&host)?);
+            let writable = Writable { dir: Arc::new(dir.try_clone()?), path, identity };
+            Ok((Directory::mounted(HostDir::writable(dir, caches)?, true), Some(writable)))
         });
         Self { host, guest, opened }
     }

@@ -2,12 +2,13 @@
 //! one descriptor, and none of them uses its offset.
 
 use super::budget::Held;
+use super::host_dir::HostDir;
 use crate::lock;
 use std::collections::HashMap;
 use std::ops::Deref;
 use std::sync::{Arc, Mutex, Weak};
 use wasi_common::file::Filestat;
-use wasi_common::sync::{dir::Dir, file::File};
+use wasi_common::sync::file::File;
 
 /// An open file or folder.
 pub(super) struct Handle<T> {
@@ -64,7 +65,7 @@ pub(in crate::wasi) struct Scope {
     /// Whether it is a job's output folder, where links may only lead down.
     pub(super) is_output: bool,
     pub(super) files: Shelf<File>,
-    pub(super) dirs: Shelf<Dir>,
+    pub(super) dirs: Shelf<HostDir>,
 }
 
 impl Scope {

@@ -5,10 +5,16 @@
 //! binary can crash a driver. Nothing in it is needed: any of it can be deleted at any time.
 //! Past a size, what was used longest ago is.
 
+mod drivers;
+mod locations;
+
+pub(crate) use drivers::{hold as hold_driver_cache, is_ours as is_our_driver_cache};
+pub(crate) use locations::CacheLocations;
+
 use anyhow::{Context, Result, ensure};
 use rustix::fs::OFlags;
 use std::fs::{self, File, Metadata};
-use std::io::{ErrorKind, Read, Write};
+use std::io::{self, ErrorKind, Read, Write};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
@@ -27,13 +33,36 @@ pub fn cache_dir() -> Result<PathBuf> {
         .context("there is no home folder; set GPUWASM_CACHE_DIR")
 }
 
-/// Deletes everything that is cached in [`cache_dir`].
+/// Deletes everything that is cached in [`cache_dir`]. Other processes may be using it: their builds go on.
 pub fn clear_cache() -> Result<()> {
-    let entries = cache_dir()?.join(ENTRIES);
-    match fs::remove_dir_all(&entries) {
+    let dir = cache_dir()?;
+    let cleared = clear_entries(&dir.join(ENTRIES)).and_then(|()| drivers::clear(&dir));
+    cleared.with_context(|| format!("cannot clear {}", dir.display()))
+}
+
+/// The folder stays, since others may be about to write in it.
+fn clear_entries(entries: &Path) -> io::Result<()> {
+    match fs::read_dir(entries) {
         Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
-        result => result.with_context(|| format!("cannot clear {}", entries.display())),
+        listing => listing?.try_for_each(|entry| remove_if_present(&entry?.path())),
     }
+}
+
+fn remove_if_present(path: &Path) -> io::Result<()> {
+    match if path.is_dir() { fs::remove_dir_all(path) } else { fs::remove_file(path) } {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
+        result => result,
+    }
+}
+
+/// Makes a folder if there is none, and gives its absolute path. It must be this user's alone.
+pub(crate) fn create_private(dir: &Path) -> Result<PathBuf> {
+    let dir = std::path::absolute(dir)?;
+    let created =
+        fs::DirBuilder::new().recursive(true).mode(0o700).create(&dir).and_then(|()| dir.metadata());
+    let metadata = created.with_context(|| format!("cannot create {}", dir.display()))?;
+    ensure!(is_private(&metadata), "other users can write to {}", dir.display());
+    Ok(dir)
 }
 
 /// The name of an entry that depends on all of `parts`, and on this release.
@@ -52,15 +81,7 @@ pub(crate) struct Cache {
 
 impl Cache {
     pub fn open(dir: &Path) -> Result<Self> {
-        let entries = std::path::absolute(dir)?.join(ENTRIES);
-        let opened = fs::DirBuilder::new()
-            .recursive(true)
-            .mode(0o700)
-            .create(&entries)
-            .and_then(|()| entries.metadata());
-        let metadata = opened.with_context(|| format!("cannot create {}", entries.display()))?;
-        ensure!(is_private(&metadata), "other users can write to {}", entries.display());
-        Ok(Self { entries })
+        Ok(Self { entries: create_private(&dir.join(ENTRIES))? })
     }
 
     /// What [`Cache::open`] was given.
@@ -68,9 +89,8 @@ impl Cache {
         self.entries.parent().unwrap_or(&self.entries)
     }
 
-    /// Whether its entries are within `dir`, which has no symbolic link in its path, or the reverse.
-    pub fn overlaps(&self, dir: &Path) -> bool {
-        self.entries.canonicalize().is_ok_and(|entries| entries.starts_with(dir) || dir.starts_with(entries))
+    pub fn has(&self, key: &str) -> bool {
+        self.entries.join(key).is_file()
     }
 
     /// A file that goes with an entry.
@@ -112,8 +132,11 @@ impl Cache {
             let mut file = tempfile::NamedTempFile::new_in(&self.entries)?;
             file.write_all(checksum(key, content).as_bytes())?;
             file.write_all(content)?;
-            file.persist(&path).map_err(|failure| failure.error)?;
-            Ok(())
+            match file.persist(&path) {
+                // Otherwise the cache was cleared meanwhile.
+                Err(failure) if failure.error.kind() != ErrorKind::NotFound => Err(failure.error.into()),
+                _ => Ok(()),
+            }
         };
         write().with_context(|| format!("cannot write {}", path.display()))
     }
@@ -127,12 +150,16 @@ impl Cache {
         });
         let mut files: Vec<_> = described.collect();
         files.sort_unstable();
-        let mut kept = bytes.max(LEAST_FILE_BYTES);
+        let (mut kept, mut is_full) = (bytes.max(LEAST_FILE_BYTES), false);
         for (_, bytes, path) in files.into_iter().rev() {
             match kept.saturating_add(bytes.max(LEAST_FILE_BYTES)) {
                 more @ ..=MAX_BYTES => kept = more,
-                _ => _ = fs::remove_file(path),
+                _ => is_full |= fs::remove_file(path).is_ok(),
             }
+        }
+        // The driver's cache has no limit of its own.
+        if is_full {
+            _ = drivers::clear(self.dir());
         }
     }
 }

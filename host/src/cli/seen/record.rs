@@ -1,0 +1,82 @@
+//! The keys `saw` and `wrote` of a row.
+
+use super::state::Aspect;
+use serde::{Deserialize, Serialize};
+use std::collections::BTreeMap;
+use std::ops::Not;
+
+#[derive(Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Record {
+    #[serde(skip_serializing_if = "Saw::is_empty")]
+    pub saw: Saw,
+    /// Its stdout file, and what it left in its output folder.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub wrote: Vec<WrittenFile>,
+    /// Whether its stdout file took the place of another.
+    #[serde(skip_serializing_if = "Not::not")]
+    pub overwrote: bool,
+}
+
+/// What a job has seen that is no part of its key.
+#[derive(Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Saw {
+    /// The variables that number it, if it asked for its environment.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub env: Option<BTreeMap<String, String>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub index: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub count: Option<u64>,
+    /// The first index and the size of its barrier's block.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub block: Option<(u64, u64)>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub stdin: Option<SeenStdin>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub files: Vec<SeenPath>,
+}
+
+impl Saw {
+    fn is_empty(&self) -> bool {
+        *self == Self::default()
+    }
+
+    /// Whether the row can serve no job with another index.
+    pub fn depends_on_index(&self) -> bool {
+        self.env.is_some() || self.index.is_some()
+    }
+}
+
+/// The start of the stdin of `run`.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub struct SeenStdin {
+    pub bytes: u64,
+    pub hash: String,
+    pub to_end: bool,
+}
+
+#[derive(PartialEq, Serialize, Deserialize)]
+pub struct SeenPath {
+    pub path: String,
+    pub aspect: Aspect,
+    pub follows_link: bool,
+    pub state: String,
+    /// While this is the same, so is the state.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub stamp: Option<String>,
+    /// The batch's own writes that the job saw. The state is then the one before those.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub series: Option<u32>,
+}
+
+#[derive(PartialEq, Serialize, Deserialize)]
+pub struct WrittenFile {
+    pub path: String,
+    /// Empty for a file that several jobs write.
+    pub state: String,
+    pub stamp: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub series: Option<u32>,
+}

@@ -1,0 +1,95 @@
+//! The helper's own end.
+
+use super::reply::Reply;
+use super::{DETACHED, FAILED, LOG, SOURCE};
+use crate::cache::Cache;
+use crate::device::{self, DeviceChoice};
+use anyhow::{Result, anyhow, bail};
+use crossbeam_channel::RecvTimeoutError;
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use rustix::time::{ClockId, clock_gettime};
+use std::ffi::OsString;
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::os::fd::AsFd;
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+const CPU_SECONDS_LIMIT: i64 = 600;
+/// Far longer, since a helper shares its cores with the batch that it builds for.
+const TIME_LIMIT: Duration = Duration::from_secs(3600);
+const MEMORY_LIMIT: u64 = 8 << 30;
+const CHECK_PERIOD: Duration = Duration::from_millis(100);
+
+/// The work of a program that was named to [`crate::EngineBuilder::build_helper`]. `words` are
+/// those that follow its own arguments. The process should exit as soon as this returns.
+pub fn serve_build(words: &[OsString]) -> Result<()> {
+    let [device, dir, key, lifetime] = words else {
+        bail!("expected a device, a cache, a key and a lifetime")
+    };
+    for (resource, most) in [(Resource::Data, MEMORY_LIMIT), (Resource::Core, 0)] {
+        let limit = getrlimit(resource);
+        let current = Some(limit.current.map_or(most, |current| current.min(most)));
+        setrlimit(resource, Rlimit { current, ..limit })?;
+    }
+    // Whatever a driver prints goes to the log.
+    let mut parent = File::from(io::stdout().as_fd().try_clone_to_owned()?);
+    rustix::stdio::dup2_stdout(io::stderr())?;
+    let dir = Some(Path::new(dir)).filter(|dir| !dir.as_os_str().is_empty());
+    device::place_driver_cache(dir);
+
+    let (choice, source) = (device.to_string_lossy().parse()?, io::read_to_string(io::stdin())?);
+    let reply = build(choice, source, || lifetime != DETACHED && has_gone(&parent))
+        .unwrap_or_else(|error| Reply::Failed(format!("{error:#}")));
+    if let Some(cache) = dir.and_then(|dir| Cache::open(dir).ok()) {
+        store(&cache, &key.to_string_lossy(), &reply);
+    }
+    // The run that asked may have ended.
+    _ = parent.write_all(&reply.to_bytes()?);
+    match reply {
+        Reply::Failed(words) => Err(anyhow!(words)),
+        _ => Ok(()),
+    }
+}
+
+fn build(choice: DeviceChoice, source: String, is_unwanted: impl Fn() -> bool) -> Result<Reply> {
+    let ((sender, receiver), started) = (crossbeam_channel::bounded(1), Instant::now());
+    device::spawn_builder(move || {
+        sender.send(match device::open(choice, 1, false) {
+            Ok(opened) => opened.device.build(&source).map(Reply::Built),
+            Err(_) => Ok(Reply::DeviceUnavailable),
+        })
+    })?;
+    while started.elapsed() < TIME_LIMIT && clock_gettime(ClockId::ProcessCPUTime).tv_sec < CPU_SECONDS_LIMIT
+    {
+        match receiver.recv_timeout(CHECK_PERIOD) {
+            Ok(reply) => return reply,
+            Err(RecvTimeoutError::Disconnected) => bail!("the build panicked"),
+            // SAFETY: this only ends the process, without the exit handlers that would crash the compiler.
+            Err(RecvTimeoutError::Timeout) if is_unwanted() => unsafe { libc::_exit(0) },
+            Err(RecvTimeoutError::Timeout) => {}
+        }
+    }
+    bail!("the driver's compiler did not finish")
+}
+
+/// A pipe that has lost its reader reports an error, whatever is asked.
+fn has_gone(parent: &File) -> bool {
+    poll(&mut [PollFd::new(parent, PollFlags::empty())], Some(&Timespec::default())) == Ok(1)
+}
+
+/// A cache that cannot be written is the parent's to report.
+fn store(cache: &Cache, key: &str, reply: &Reply) {
+    match reply {
+        Reply::Failed(_) => {
+            _ = File::create(cache.companion(key, FAILED));
+            return;
+        }
+        Reply::Built(binary) => _ = cache.write(key, binary),
+        Reply::DeviceUnavailable => {}
+    }
+    for extension in [FAILED, LOG, SOURCE] {
+        _ = fs::remove_file(cache.companion(key, extension));
+    }
+}
