@@ -178,15 +178,16 @@ lint-python: $(VENV)/installed
 golden:
 	INSTA_UPDATE=always cargo test --package gpuwasm-compiler --test golden
 
-samples: $(SAMPLES) $(DEBUGGED) target/samples/hello-16MiB.wasm
+samples: $(SAMPLES) $(DEBUGGED) target/samples/hello-16MiB.wasm target/samples/steps.wasm
 
 tools:
 	@scripts/install-tools.sh driver compiler
 
-$(SAMPLES) $(DEBUGGED): | tools
+$(SAMPLES) $(DEBUGGED) target/samples/steps.wasm: | tools
 
 # Linked without -O, with which clang would also run any wasm-opt that it finds.
-target/samples/%.wasm: wasm-samples/%.c $(wildcard wasm-samples/*.h)
+vpath %.c wasm-samples tests/guests
+target/samples/%.wasm: %.c $(wildcard wasm-samples/*.h)
 	@mkdir -p $(@D)
 	$(WASI_CC) -O2 -Wall -Wextra -Werror -c $< -o $(@:.wasm=.o)
 	$(WASI_CC) $(@:.wasm=.o) -Wl,--strip-debug -o $@

@@ -111,6 +111,10 @@ impl Module {
     fn start(&self, options: &Bound<PyDict>, expected: Option<usize>) -> PyResult<Run> {
         let batch = options::apply(self.0.batch(), options)?;
         batch.check().map_err(|error| ModuleError::new_err(message(&error)))?;
+        if let Some(notice) = batch.idle_notice() {
+            let (py, notice) = (options.py(), std::ffi::CString::new(notice.replace("--invoke", "invoke="))?);
+            PyErr::warn(py, &py.get_type::<pyo3::exceptions::PyRuntimeWarning>(), &notice, 3)?;
+        }
         Run::start(batch, expected)
     }
 }

@@ -96,3 +96,8 @@ def test_nvrtc_is_found_among_this_pythons_packages_or_a_warning_says_so(tmp_pat
     missing = python("-c", script, env=os.environ | driver_only | unset)
     assert missing.stdout == "opencl:0\n"
     assert "RuntimeWarning: jobs run on the CPU" in missing.stderr and "pip install" in missing.stderr
+
+
+def test_a_module_that_only_initialises_says_so():
+    with pytest.warns(RuntimeWarning, match="only `_initialize` runs.*invoke="):
+        assert next(Module(b'(module (func (export "_initialize")))').map([Job()])).ok

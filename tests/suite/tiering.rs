@@ -58,9 +58,8 @@ fn compile_fills_the_cache_and_clear_empties_it() {
     for _ in 0..2 {
         assert_eq!(command("cache clear").parts(), (0, "", ""));
     }
-    let left: Vec<_> =
-        std::fs::read_dir(dir.path()).unwrap().map(|entry| entry.unwrap().file_name()).collect();
-    assert_eq!(left, ["stats.json"], "a file that is not the cache's stays");
+    let left = std::process::Command::new("find").args([".", "-type", "f"]).current_dir(&dir).output().unwrap();
+    assert_eq!(text(&left.stdout), "./stats.json\n", "a file that is not the cache's stays");
 }
 
 #[test]
@@ -88,29 +87,40 @@ fn the_kernel_changes_under_running_jobs() {
 }
 
 #[test]
-fn a_failed_build_is_remembered_and_leaves_jobs_interpreted() {
+fn only_a_refused_build_is_remembered_and_any_failure_leaves_jobs_interpreted() {
     let dir = tempfile::tempdir().unwrap();
     let builder = Engine::builder().device(DeviceChoice::OpenCl(None)).cache_dir(dir.path());
     let module = |engine: Engine| Module::from_bytes(&engine, guest("troubles")).unwrap();
-    let spin = |engine| {
-        run_with_stats(
-            module(engine).batch().invoke("spin").timeout(Duration::from_millis(500)),
-            [Job::new()],
-        )
+    // Gives the share that ran compiled. The build may have to wait for a turn until somebody waits for it.
+    let spin_until_built = |engine| {
+        let mut instances = module(engine).batch().timeout(Duration::from_millis(500)).instantiate(1).unwrap();
+        for _ in 0..2 {
+            assert_eq!(instances.call("spin", |_| vec![]).unwrap()[0].status, gpuwasm::Status::Timeout);
+            instances.settle().unwrap();
+        }
+        instances.take_stats().compiled_share
     };
-    spin(builder.clone().tier(Tier::Interpret).build().unwrap());
+    spin_until_built(builder.clone().tier(Tier::Interpret).build().unwrap());
 
     let attempts = dir.path().join("attempts");
     let crashing =
-        builder.build_helper("sh", ["-c", "echo >> \"$0\"; kill -SEGV $$", attempts.to_str().unwrap()]);
-    for _ in 0..2 {
-        let (outcomes, stats) = spin(crashing.clone().build().unwrap());
-        assert_eq!((outcomes[0].status, stats.compiled_share), (gpuwasm::Status::Timeout, 0.0));
-        assert_eq!(std::fs::read_to_string(&attempts).unwrap(), "\n");
+        builder.clone().build_helper("sh", ["-c", "echo >> \"$0\"; kill -SEGV $$", attempts.to_str().unwrap()]);
+    // A build that a signal ended is tried again by the next run, but not by the same one.
+    for tried in ["\n", "\n\n"] {
+        assert_eq!(spin_until_built(crashing.clone().build().unwrap()), 0.0);
+        assert_eq!(std::fs::read_to_string(&attempts).unwrap(), tried);
     }
     let insisting = module(crashing.tier(Tier::Compile).build().unwrap());
     assert_eq!(run_one(insisting.batch().invoke("count"), Job::new().args(["5"])).values, [Value::I32(0)]);
     assert!(insisting.compile().unwrap_err().to_string().contains("SIGSEGV"));
+
+    let script = format!(r#"echo >>"$0"; echo '#error refused' | {} build-kernel "$@""#, BINARY.display());
+    let refusing = builder.build_helper("sh", ["-c", &script, attempts.to_str().unwrap()]);
+    std::fs::remove_file(&attempts).unwrap();
+    for _ in 0..2 {
+        assert_eq!(spin_until_built(refusing.clone().build().unwrap()), 0.0);
+        assert_eq!(std::fs::read_to_string(&attempts).unwrap(), "\n");
+    }
 }
 
 #[test]
@@ -138,7 +148,7 @@ fn a_helper_holds_none_of_our_descriptors() {
 #[test]
 fn a_helper_that_cannot_open_the_device_leaves_the_build_to_us() {
     let dir = tempfile::tempdir().unwrap();
-    let script = r#"touch "$2/tried"; exec "$0" build-kernel opencl:99 "$2" "$3""#;
+    let script = r#"touch "$2/tried"; exec "$0" build-kernel opencl:99 "$2" "$3" "$4""#;
     let builder = Engine::builder().device(DeviceChoice::OpenCl(None)).cache_dir(dir.path());
     let engine = builder.build_helper("sh", ["-c", script, BINARY.to_str().unwrap()]);
     let module = Module::from_bytes(&engine.build().unwrap(), "(module (func))").unwrap();

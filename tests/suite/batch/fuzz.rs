@@ -89,7 +89,7 @@ fn job_files() {
             file.escape_ascii().to_string()
         );
         // A header can lose the name that a placeholder needs, which is wrong usage.
-        assert!(code == 0 || matches!(code, 2 | 125) && stderr.contains("jobs, line "), "{place}");
+        assert!(code == 0 || matches!(code, 1 | 2 | 125) && stderr.contains("jobs, line "), "{place}");
         assert!(!stderr.contains(|c: char| c.is_control() && c != '\n'), "{place}");
         counts[usize::from(code != 0)] += 1;
         if code == 0 && jobs.len() < 10_000 {

@@ -14,6 +14,8 @@ fn savings(clean: &str) -> Vec<Vec<u8>> {
         clean.replace('\n', "\r"),
         format!("\r\n\n{}", clean.replace('\n', "\n\n\r\n")),
         clean.trim_end().into(),
+        // As `cat` joins files that each have a mark.
+        format!("\u{feff}{}", clean.replace('\n', "\n\u{feff}\u{feff}")),
     ];
     texts
         .map(String::into_bytes)
@@ -51,9 +53,21 @@ fn tables() {
         ("--header {no.}", ",No.\n0,7\n", "7"),
         ("--header {any}", "", ""),
         ("--header", "a,b\r1,2\r3,4\r", "1 2|3 4"),
-        ("", "\"a\" ,\"\"\"\"\r\n\"b\r\nc\rd\",1\r\n", "a  \"|b\r\nc\rd 1"),
+        ("", "\"a\" ,\"\"\"\"\r\n\"b\r\nc\rd\",1\r\n", "a \"|b\r\nc\rd 1"),
         ("", "5\" disk,1\n", "5\" disk 1"),
         ("", "a\n\"b;c\"\n \n", "a|b;c| "),
+        ("", "Anna, \"big, slow\"\n\"x\" ,\t\" y \"\t\n a, b\n", "Anna big, slow|x  y | a  b"),
+        ("", "a, \"b\n \"\"c\"\" \"\n", "a b\n \"c\" "),
+        ("", "1,5\n", "1 5"),
+        ("", "sep=;\r\n1,5;2\r\n", "1,5 2"),
+        ("--header {b}", "\u{feff}\"SEP=|\"\na|b\n1|2\n\u{feff}sep=|\n3|4\n", "2|4"),
+        ("--delimiter ;", "sep=;;;\n1;2;3\n", "1 2 3"),
+        ("", "sep=x\n", "sep=x"),
+        ("--header", "v\na\n\"\"\n\nb\n", "a||b"),
+        ("", "\"\"\r\n\"\"\r\na\r\n\"\"", "||a|"),
+        ("--header {1}", "\"\"\na\n", "a"),
+        ("", "\",\"\na\n", ",|a"),
+        ("", "\"\"\na,b\n\"\"\n\"\",\"\"\n", "a b"),
         ("--delimiter ;", "1,5;2\n", "1,5 2"),
         ("--delimiter tab", "a\nb,c\n", "a|b,c"),
     ] {
@@ -91,7 +105,13 @@ fn a_bad_file_is_named_with_its_line_and_cause() {
             "1: only its first column has a name; if that is a title",
         ),
         ("--header --args-file", b"a, A\n1,2\n", "1: two columns are named \"a\""),
-        ("--args-lines", b"a\n\n\xe9\n", "3: it is not UTF-8"),
+        ("--args-file", b"a,b\nsep=;\n1;2\n", "2: it names another separator"),
+        ("--args-lines", b"a\xef\xbb\xbfb\n", "1: a byte-order mark stands within it"),
+        ("--args-file", b"a,b\xef\xbb\xbfc\n", "1: a byte-order mark stands within it"),
+        ("--args-lines", b"\xff\xfea\0\n\0b\0c", "2: it is cut short or is not UTF-16"),
+        ("--stdin-lines", b"\xfe\xff\0a\0\n\xd8\x3d", "2: it is cut short or is not UTF-16"),
+        ("--args-file", b"\xff\xfea\0\n\0\x00\xdcb\0\n\0", "2: it is cut short or is not UTF-16"),
+        ("--args-lines", b"\xff\xfea\0\r\0\n\0bb\r\n", "2: it is cut short or is not UTF-16"),
         ("--jobs-file", b"{}\n\n{\"arg\":[]}\n", "3: unknown field `arg`"),
         ("--jobs-file", b"{\"args\":[true]}\n", "1: expected a string or a number, not true"),
         ("--jobs-file", b"[\"a\"]\n", "1: expected a JSON object"),
@@ -106,6 +126,12 @@ fn a_bad_file_is_named_with_its_line_and_cause() {
             &format!("jobs, line {message}"),
         );
     }
+    folder.assert_fails(
+        "batch echo.wat --args-lines - --dry-run",
+        b"a\n\n\xe9\n",
+        1,
+        "stdin, line 3: it is not UTF-8",
+    );
     folder.assert_fails("batch echo.wat --args-lines gone", "", 125, "cannot read gone: No such file");
     folder.assert_fails("batch echo.wat --args-lines .", "", 125, "Is a directory");
 }

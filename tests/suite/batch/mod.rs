@@ -1,13 +1,17 @@
 //! `gpuwasm batch`, and the options that it shares with `run`, through the binary.
 
+mod caches;
 mod clashes;
 mod fuzz;
 mod job_files;
+mod losses;
 mod options;
 mod output;
 mod results;
 mod sources;
+mod stale;
 mod stopping;
+mod version_1;
 
 use crate::support::*;
 use serde_json::Value;
@@ -24,6 +28,13 @@ impl Folder {
         for name in ["echo", "troubles"] {
             folder.write(&format!("{name}.wat"), guest(name));
         }
+        folder
+    }
+
+    /// With `steps.wasm` too, from `tests/guests/steps.c`.
+    fn with_steps() -> Self {
+        let folder = Self::new();
+        folder.write("steps.wasm", sample("steps"));
         folder
     }
 

@@ -64,7 +64,7 @@ fn stdout_files() {
     let finished = folder.run(&format!("{words} --results rows.jsonl"), list);
     assert_eq!((finished.code, &*finished.stdout), (1, ""));
     assert_eq!(column(&folder.rows(), "status"), "exit error exit exit error");
-    assert_eq!(column(&folder.rows(), "stdout").trim(), "");
+    assert_eq!(column(&folder.rows(), "stdout").trim(), "?  E");
     assert_eq!(["out/d/a.html", "out/b.html", "out/c.html"].map(|name| folder.read(name)), ["A", "old", ""]);
     assert_eq!(folder.list("out"), ["b.html", "c.html", "d", "e.html"]);
     folder.assert_fails(&format!("{words} --only 1"), list, 1, "an earlier job took that path");

@@ -155,7 +155,7 @@ fn a_torn_last_line_is_dropped_and_no_other() {
     }
     let rows = folder.read("rows.jsonl");
     for other in
-        ["notes".into(), "{\"id\":1}".into(), format!("{{\n{rows}"), rows.replace("\"v\":1", "\"v\":2")]
+        ["notes".into(), "{\"id\":1}".into(), format!("{{\n{rows}"), rows.replace("\"v\":2", "\"v\":3")]
     {
         folder.write("rows.jsonl", &other);
         folder.assert_fails(&format!("{LINES} --resume"), "a\n", 125, "rows.jsonl: line 1 is not a row");

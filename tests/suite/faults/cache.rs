@@ -68,14 +68,3 @@ fn a_read_only_cache_gives_what_it_has() {
     assert_right(&mut batch("--tier compile"), "Permission denied");
     set_mode(0o700).unwrap();
 }
-
-#[test]
-fn a_cache_that_guests_can_write_in_is_not_used() {
-    let rig = Rig::new(Driver::Cuda);
-    fs::create_dir_all(rig.path().join("cache/1")).unwrap();
-    assert_right(&mut rig.batch("--dir ."), "guests can write in the cache");
-    assert_right(rig.batch("--output-dir cache/{#}").env("GPUWASM_CACHE_DIR", "cache/1"), "guests can write");
-    assert!(kernels(&rig).is_empty());
-    assert_eq!(rig.batch("--dir-ro .").finish().parts(), (0, &*right_output(), ""));
-    assert_eq!(kernels(&rig).len(), 1);
-}

@@ -22,13 +22,15 @@ pub struct Surroundings {
     pub inputs: Arc<NamedInputs>,
 }
 
-/// All are `None` without `--results`.
+/// It is empty without `--results`.
 #[derive(Default)]
 pub struct Results {
     /// Also `None` if rows go to stdout.
     pub file: Option<ResultsFile>,
     pub earlier: Option<Earlier>,
     pub recorder: Option<Arc<Recorder>>,
+    /// Whether a file that existed is resumed.
+    pub continues: bool,
 }
 
 /// Under `--results`, gives each plan its key, and the row that an earlier run left for it if that still holds.
@@ -57,7 +59,7 @@ pub fn open_results(
         Journal::default()
     };
     let recorder = Arc::new(Recorder::new(options, journal, numbering, block, stdin)?);
-    let results = Results { file, earlier, recorder: Some(recorder.clone()) };
+    let results = Results { file, earlier, recorder: Some(recorder.clone()), continues };
     let Some(entries) = entries else { return Ok((plans, results)) };
 
     let matcher = Matcher::new(plans, entries);

@@ -85,7 +85,7 @@ impl Sink {
     pub fn new(
         options: &Options,
         schema: Schema,
-        Results { file: results, earlier, recorder }: Results,
+        Results { file: results, earlier, recorder, continues }: Results,
         [stdout_folder, output_folder]: [Option<String>; 2],
         own: Arc<OwnFiles>,
         inputs: Arc<NamedInputs>,
@@ -107,6 +107,7 @@ impl Sink {
             has_values: options.guest.invoke.is_some(),
             has_rows,
             stdout_files: stdout_folder.map(|folder| StdoutFiles {
+                follows_earlier_run: continues,
                 own,
                 inputs,
                 recorder: recorder.clone(),

@@ -10,12 +10,18 @@ use crate::cli::results::Ending;
 use crate::cli::seen::{Record, Recorder};
 use anyhow::{Context, Error, Result};
 use gpuwasm::Outcome;
+use rustix::fs::{XattrFlags, fsetxattr, getxattr};
 use std::fs::File;
 use std::io::{self, ErrorKind, Write};
 use std::path::Path;
 use std::sync::Arc;
 
+/// An extended attribute, which tells a job's output from a file of the user's.
+const MARK: &str = "user.gpuwasm.output";
+
 pub struct StdoutFiles {
+    /// Whether earlier rows are resumed. Their jobs' files may be from a release or a disk that has no marks.
+    pub follows_earlier_run: bool,
     pub own: Arc<OwnFiles>,
     pub inputs: Arc<NamedInputs>,
     pub recorder: Option<Arc<Recorder>>,
@@ -47,7 +53,14 @@ impl StdoutFiles {
             true => self.writable.check(path).and_then(|()| fill(self.stream(name)?)),
             false => {
                 self.writable.check(path.parent().unwrap_or(path))?;
-                let write = || change(self.recorder.as_deref(), path, || replace(path, fill));
+                let write = || {
+                    change(self.recorder.as_deref(), path, || {
+                        replace(path, |file| {
+                            _ = fsetxattr(&*file, MARK, b"", XattrFlags::empty());
+                            fill(file)
+                        })
+                    })
+                };
                 record.overwrote = self.inputs.write_output(path, write)?;
                 self.recorder.iter().for_each(|recorder| recorder.add_stdout_file(record, name));
                 Ok(())
@@ -65,7 +78,7 @@ impl StdoutFiles {
         Ok(())
     }
 
-    /// For a job that has failed. A file in the place of its output would pass for that.
+    /// For a job that has failed. An earlier job's file in the place of its output would pass for that.
     pub fn clear(&mut self, name: &str) -> Result<()> {
         let path = Path::new(name);
         remove_leftover(path);
@@ -73,7 +86,8 @@ impl StdoutFiles {
             let checked = self.own.check(path).and_then(|()| self.inputs.check_output(path));
             checked.and_then(|()| self.writable.check(path.parent().unwrap_or(path))).is_ok()
         };
-        if path.is_file() && !is_stream(path) && is_ours_to_replace() {
+        let is_of_a_job = self.follows_earlier_run || getxattr(path, MARK, &mut [0u8; 1]).is_ok();
+        if is_of_a_job && path.is_file() && !is_stream(path) && is_ours_to_replace() {
             let moved = change(self.recorder.as_deref(), path, || self.set_aside.take(path, &self.writable));
             moved.with_context(|| {
                 format!("cannot move aside {name}, which is not the output of its failed job")

@@ -2,6 +2,7 @@
 
 use super::host_dir::Change;
 use crate::access::{Access, Callback, FileAccess, FileUse};
+use anyhow::anyhow;
 use std::path::PathBuf;
 use wasi_common::Error;
 
@@ -24,7 +25,8 @@ impl Observed {
 
     pub fn report(&self, kind: FileUse, follows_link: bool) -> Result<(), Error> {
         let access = FileAccess { kind, path: &self.path, follows_link, is_output: self.is_output };
-        (self.callback)(self.job, Access::File(access)).map_err(Error::trap)
+        // As text, since an error of the system would become the guest's errno.
+        (self.callback)(self.job, Access::File(access)).map_err(|error| Error::trap(anyhow!("{error:#}")))
     }
 
     /// Whether a change succeeds shows what is there, or for a plain creation only that its folder is.
