@@ -58,7 +58,8 @@ fn compile_fills_the_cache_and_clear_empties_it() {
     for _ in 0..2 {
         assert_eq!(command("cache clear").parts(), (0, "", ""));
     }
-    let left = std::process::Command::new("find").args([".", "-type", "f"]).current_dir(&dir).output().unwrap();
+    let left =
+        std::process::Command::new("find").args([".", "-type", "f"]).current_dir(&dir).output().unwrap();
     assert_eq!(text(&left.stdout), "./stats.json\n", "a file that is not the cache's stays");
 }
 
@@ -93,9 +94,10 @@ fn only_a_refused_build_is_remembered_and_any_failure_leaves_jobs_interpreted() 
     let module = |engine: Engine| Module::from_bytes(&engine, guest("troubles")).unwrap();
     // Gives the share that ran compiled. The build may have to wait for a turn until somebody waits for it.
     let spin_until_built = |engine| {
-        let mut instances = module(engine).batch().timeout(Duration::from_millis(500)).instantiate(1).unwrap();
+        let mut instances =
+            module(engine).batch().timeout(Duration::from_millis(500)).instantiate(1).unwrap();
         for _ in 0..2 {
-            assert_eq!(instances.call("spin", |_| vec![]).unwrap()[0].status, gpuwasm::Status::Timeout);
+            assert_eq!(instances.call("spin", |_| []).unwrap()[0].status, gpuwasm::Status::Timeout);
             instances.settle().unwrap();
         }
         instances.take_stats().compiled_share
@@ -103,8 +105,9 @@ fn only_a_refused_build_is_remembered_and_any_failure_leaves_jobs_interpreted() 
     spin_until_built(builder.clone().tier(Tier::Interpret).build().unwrap());
 
     let attempts = dir.path().join("attempts");
-    let crashing =
-        builder.clone().build_helper("sh", ["-c", "echo >> \"$0\"; kill -SEGV $$", attempts.to_str().unwrap()]);
+    let crashing = builder
+        .clone()
+        .build_helper("sh", ["-c", "echo >> \"$0\"; kill -SEGV $$", attempts.to_str().unwrap()]);
     // A build that a signal ended is tried again by the next run, but not by the same one.
     for tried in ["\n", "\n\n"] {
         assert_eq!(spin_until_built(crashing.clone().build().unwrap()), 0.0);

@@ -53,22 +53,47 @@ impl Scan {
     }
 }
 
-/// Drops the blanks that people type around a quoted cell, as in `Anna, "big, slow"`. The line starts at `start`,
-/// and `scan` has followed the lines before it.
-pub fn strip_padding(text: &mut Vec<u8>, start: usize, scan: &mut Scan, delimiter: Option<u8>) {
-    if !scan.quoted && !text[start..].contains(&b'"') {
-        return;
-    }
-    let is_blank =
-        |byte: u8| delimiter != Some(byte) && (byte == b' ' || byte == b'\t' && delimiter.is_some());
-    let line = text.split_off(start);
-    let mut runs = line.chunk_by(|&a, &b| is_blank(a) && is_blank(b)).peekable();
-    while let Some(run) = runs.next() {
-        let next = runs.peek().map(|next| next[0]);
-        let is_padding = if scan.closed { next != Some(b'"') } else { !scan.inside && next == Some(b'"') };
-        if scan.quoted || !is_blank(run[0]) || !is_padding {
-            run.iter().for_each(|&byte| scan.step(byte, delimiter));
-            text.extend(run);
+/// Drops the blanks that people type around a quoted cell, as in `Anna, "big, slow"`.
+#[derive(Default)]
+pub struct Padding {
+    pub scan: Scan,
+    /// A line where blanks stood between a separator and a quote, and one where they start an unquoted cell.
+    before_quote: Option<u64>,
+    pub in_value: Option<u64>,
+}
+
+impl Padding {
+    /// Takes each line in turn. It starts at `start`.
+    pub fn strip(&mut self, text: &mut Vec<u8>, start: usize, line_number: u64, delimiter: Option<u8>) {
+        let is_blank =
+            |byte: u8| delimiter != Some(byte) && (byte == b' ' || byte == b'\t' && delimiter.is_some());
+        let (line, scan) = (text.split_off(start), &mut self.scan);
+        let mut runs = line.chunk_by(|&a, &b| is_blank(a) && is_blank(b)).peekable();
+        while let Some(run) = runs.next() {
+            let (next, is_outside) = (runs.peek().map(|next| next[0]), !scan.quoted && is_blank(run[0]));
+            let is_before_quote = next == Some(b'"');
+            let follows_separator = is_outside && !scan.inside && !scan.closed && scan.cells > 0;
+            if follows_separator && is_before_quote {
+                self.before_quote = Some(line_number);
+            } else if follows_separator
+                && next.is_some_and(|next| !next.is_ascii_control() && Some(next) != delimiter)
+            {
+                self.in_value = Some(line_number);
+            }
+            if !is_outside || !(if scan.closed { !is_before_quote } else { !scan.inside && is_before_quote })
+            {
+                run.iter().for_each(|&byte| scan.step(byte, delimiter));
+                text.extend(run);
+            }
         }
+    }
+
+    /// Whoever types the one kind of blank may not mean the other to be part of a value.
+    pub fn check(&self) -> Result<(), String> {
+        let Some((quote, value)) = self.before_quote.zip(self.in_value) else { return Ok(()) };
+        Err(format!(
+            "a blank follows a separator before a quote in line {quote}, and before a value in line {value}, where it \
+             would be part of that; remove the blanks, or quote the value"
+        ))
     }
 }

@@ -4,7 +4,7 @@
 //! written are known: those tell the separator, and a quote that `csv` would let swallow other rows.
 
 use super::lines::{BYTE_ORDER_MARK, HAS_MARK, Lines, NOT_TEXT, TOO_MANY_VALUES};
-use super::quotes::{Scan, strip_padding};
+use super::quotes::{Padding, Scan};
 use super::{Input, Inputs, Kind, Schema, column_names};
 use anyhow::Result;
 use csv::{ByteRecord, ReaderBuilder, Terminator};
@@ -25,8 +25,7 @@ struct RowText {
     delimiter: Option<u8>,
     /// Of all that the parser has been given.
     scan: Scan,
-    /// Of all that has been read.
-    padding: Scan,
+    padding: Padding,
 }
 
 impl RowText {
@@ -37,7 +36,7 @@ impl RowText {
         }
         let start = self.bytes.len();
         self.ended = self.ended || !self.lines.append(&mut self.bytes)?;
-        if !self.padding.quoted
+        if !self.padding.scan.quoted
             && let Some(named) = named_separator(&self.bytes[start..])
         {
             if self.delimiter.replace(named).map_or(self.has_rows, |known| known != named) {
@@ -49,7 +48,7 @@ impl RowText {
             self.bytes.truncate(start);
             self.bytes.push(self.lines.end);
         }
-        strip_padding(&mut self.bytes, start, &mut self.padding, self.delimiter);
+        self.padding.strip(&mut self.bytes, start, self.lines.number, self.delimiter);
         Ok(!self.ended)
     }
 
@@ -64,7 +63,7 @@ impl RowText {
                 .skip(1)
                 .step_by(2)
                 .any(|cell| !cell.trim_ascii().is_empty());
-            text.bytes.iter().all(is_blank) && !text.padding.quoted && !is_quoted_text
+            text.bytes.iter().all(is_blank) && !text.padding.scan.quoted && !is_quoted_text
         };
         while self.extend()? && is_blank_row(self) {
             empty_cells += usize::from(is_lone_empty_cell(&self.bytes));
@@ -142,6 +141,8 @@ pub fn open(lines: Lines, header: bool, delimiter: Option<u8>) -> Result<(Schema
         (schema.names, table.empty_cells) =
             (Some(column_names([String::new()].iter())?), table.empty_cells - 1);
     } else if let Some(cells) = ahead.take_if(|_| header) {
+        // Names lose their blanks.
+        table.parser.get_mut().padding.in_value = None;
         // Read now, so that a title is reported as one and not as a missing column.
         ahead = table.row()?;
         let filled = |cells: &[String]| cells.iter().filter(|cell| !cell.trim().is_empty()).count();
@@ -169,7 +170,7 @@ impl Table {
             has_rows: false,
             delimiter,
             scan: Scan::default(),
-            padding: Scan::default(),
+            padding: Padding::default(),
         };
         let empty_cells = text.skip_blank_rows()?;
         if text.delimiter.is_none() {
@@ -220,6 +221,7 @@ impl Table {
         if scan.quoted {
             return Err("a quote is never closed".into());
         }
+        text.padding.check()?;
         let is_lone_column = width == 1 && self.first.is_some_and(|(_, first)| first == 1);
         let content = self.record.as_slice();
         if !is_lone_column && content.trim_ascii().is_empty() {
