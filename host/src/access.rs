@@ -50,8 +50,10 @@ pub enum FileUse {
     Content,
     /// It lists the folder.
     Listing,
-    /// It may create, change or remove what is there, from now until it ends.
+    /// It creates, changes or removes what is there, or opens it for writing.
     Write,
+    /// It writes to a file that it has opened by this path.
+    WriteMore,
 }
 
 pub(crate) type Callback = Arc<dyn Fn(u64, Access) -> Result<()> + Send + Sync>;

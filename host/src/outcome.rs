@@ -99,7 +99,7 @@ pub struct Outcome {
     pub frames: Vec<Frame>,
     /// Whether its stack was deeper than these frames, or than its trap's.
     pub frames_omitted: bool,
-    /// Why the host could not run it, or which job cancelled its block.
+    /// Why the host could not run it, which job cancelled its block, or why a write to inherited stdio failed.
     pub message: Option<String>,
     /// What the function of [`crate::Batch::invoke`] returned.
     pub values: Vec<Value>,

@@ -1,20 +1,32 @@
 //! The files that jobs read, which no output may replace. They are known by their inodes, so by any path or link.
 
 use crate::cli::args::{Mount, Options};
+use crate::cli::hash::short_hash;
 use crate::cli::lock;
 use crate::cli::plan::Plan;
+use crate::cli::seen::resolve;
 use crate::cli::source::Stdin;
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::io;
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
+use std::time::SystemTime;
 
-type Inode = (u64, u64);
+/// With the time of its creation, since a deleted file's number is used again.
+type Inode = (u64, u64, Option<SystemTime>);
 
 /// `None` unless it is a plain file.
 fn inode(path: &Path) -> Option<Inode> {
-    path.metadata().ok().filter(|file| file.is_file()).map(|file| (file.dev(), file.ino()))
+    path.metadata()
+        .ok()
+        .filter(|file| file.is_file())
+        .map(|file| (file.dev(), file.ino(), file.created().ok()))
+}
+
+fn real_path_hash(path: &Path) -> [u8; 16] {
+    short_hash(resolve(path, true).as_os_str().as_bytes())
 }
 
 pub struct NamedInputs {
@@ -27,6 +39,8 @@ struct Files {
     inputs: HashSet<Inode>,
     /// Outputs that stand where another file did.
     overwritten: HashSet<Inode>,
+    /// By a hash of the real path, what guests write in output folders, and whether a file was there before.
+    guests_outputs: HashMap<[u8; 16], bool>,
 }
 
 impl NamedInputs {
@@ -50,10 +64,15 @@ impl NamedInputs {
     pub fn add(&self, path: &Path) -> io::Result<()> {
         let mut files = lock(&self.files);
         let Some(inode) = inode(path) else { return Ok(()) };
-        if files.overwritten.contains(&inode) {
+        let by_guest = (!files.guests_outputs.is_empty())
+            .then(|| files.guests_outputs.get(&real_path_hash(path)))
+            .flatten()
+            .copied();
+        if files.overwritten.contains(&inode) || by_guest == Some(true) {
             return Err(io::Error::other(format!("this batch has overwritten its input {path:?}")));
         }
-        files.inputs.insert(inode);
+        // What the batch has itself created is no input.
+        files.inputs.extend(by_guest.is_none().then_some(inode));
         Ok(())
     }
 
@@ -65,6 +84,14 @@ impl NamedInputs {
         write()?;
         files.overwritten.extend(old.and_then(|_| inode(path)));
         Ok(old.is_some())
+    }
+
+    /// For what a guest is about to write in its output folder.
+    pub fn add_guest_output(&self, path: &Path) -> io::Result<()> {
+        let (mut files, old) = (lock(&self.files), inode(path));
+        files.check(old)?;
+        files.guests_outputs.entry(real_path_hash(path)).or_insert(old.is_some());
+        Ok(())
     }
 
     pub fn check_output(&self, path: &Path) -> io::Result<()> {

@@ -20,11 +20,13 @@ static WAITING: Mutex<Option<BTreeMap<u64, Waker>>> = Mutex::new(None);
 
 pub(super) struct Inherited {
     ticket: u64,
+    /// Why a write failed, unless only its reader had gone.
+    pub loss: Option<String>,
 }
 
 impl Inherited {
     pub fn new() -> Self {
-        Self { ticket: ticket() }
+        Self { ticket: ticket(), loss: None }
     }
 
     /// Whether a read would not block. If it would, `waker` is woken when that has changed.
@@ -59,14 +61,21 @@ impl Inherited {
         Ok(bytes)
     }
 
-    pub fn write(to_stderr: bool, mut bytes: &[u8]) -> Step {
+    pub fn write(&mut self, to_stderr: bool, mut bytes: &[u8]) -> Step {
         let stream = if to_stderr { stderr() } else { stdout() };
         while !bytes.is_empty() {
             match retry_on_intr(|| rustix::io::write(stream, bytes)) {
                 Ok(count) => bytes = &bytes[count..],
                 // Another program has made the stream non-blocking.
                 Err(Errno::AGAIN) => _ = is_ready(stream, PollFlags::OUT, None),
-                Err(error) => return Err(errno(error)),
+                Err(Errno::PIPE) => return Err(errno(Errno::PIPE)),
+                Err(error) => {
+                    self.loss = Some(format!(
+                        "cannot write to {}: {error}",
+                        if to_stderr { "stderr" } else { "stdout" }
+                    ));
+                    return Err(errno(error));
+                }
             }
         }
         Ok(())

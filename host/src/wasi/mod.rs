@@ -130,8 +130,9 @@ impl Context {
 
     /// Moves what was captured into `outcome`.
     pub fn take_output(&mut self, outcome: &mut Outcome) {
-        if let Streams::Captured(_, log) = &mut self.streams {
-            log.take(outcome);
+        match &mut self.streams {
+            Streams::Captured(_, log) => log.take(outcome),
+            Streams::Inherited(streams) => outcome.message = outcome.message.take().or(streams.loss.take()),
         }
     }
 }

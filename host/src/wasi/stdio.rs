@@ -76,7 +76,7 @@ impl Streams {
                     return Err(Stop::Reply(Reply::OutputLimit));
                 }
             }
-            Self::Inherited(_) => Inherited::write(to_stderr, bytes)?,
+            Self::Inherited(streams) => streams.write(to_stderr, bytes)?,
         }
         guest.write_size(3, bytes.len())
     }

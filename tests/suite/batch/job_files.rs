@@ -112,6 +112,7 @@ fn a_bad_file_is_named_with_its_line_and_cause() {
         ("--args-file", b"a,b\nsep=;\n1;2\n", "2: it names another separator"),
         ("--args-lines", b"a\xef\xbb\xbfb\n", "1: a byte-order mark stands within it"),
         ("--args-file", b"a,b\xef\xbb\xbfc\n", "1: a byte-order mark stands within it"),
+        ("--args-lines", b"\xff\xfea\0\n\0\xfe\xff\0b", "2: it is cut short or is not UTF-16"),
         ("--args-lines", b"\xff\xfea\0\n\0b\0c", "2: it is cut short or is not UTF-16"),
         ("--stdin-lines", b"\xfe\xff\0a\0\n\xd8\x3d", "2: it is cut short or is not UTF-16"),
         ("--args-file", b"\xff\xfea\0\n\0\x00\xdcb\0\n\0", "2: it is cut short or is not UTF-16"),

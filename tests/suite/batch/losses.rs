@@ -47,22 +47,32 @@ fn no_output_replaces_an_input_by_any_path() {
 
 #[test]
 fn a_later_input_that_was_overwritten_is_an_error_in_each_run() {
-    let folder = Folder::with_steps();
-    folder.write("a", "first");
-    folder.write("a.out", "second");
-    let batch = "batch steps.wasm stdin 9 --stdin-files - --stdout-file {}.out --results rows.jsonl --resume";
-    let mut child = folder.command(batch).spawn().unwrap();
-    let mut stdin = child.stdin.take().unwrap();
-    writeln!(stdin, "a").unwrap();
-    while folder.read("a.out") == "second" {
-        assert!(child.try_wait().unwrap().is_none());
-        std::thread::sleep(Duration::from_millis(10));
+    for output in ["--stdout-file out/{#}/f", "--output-dir out/{#} put /out/t x mv /out/t /out/f"] {
+        let folder = Folder::with_steps();
+        folder.write("a", "first");
+        folder.write("out/1/f", "second");
+        let batch =
+            format!("batch steps.wasm stdin 9 --stdin-files - {output} --results rows.jsonl --resume");
+        let mut child = folder.command(&batch).spawn().unwrap();
+        let mut stdin = child.stdin.take().unwrap();
+        writeln!(stdin, "a").unwrap();
+        while folder.read("out/1/f") == "second" {
+            assert!(child.try_wait().unwrap().is_none());
+            std::thread::sleep(Duration::from_millis(10));
+        }
+        writeln!(stdin, "out/1/f").unwrap();
+        drop(stdin);
+        assert_eq!(child.wait().unwrap().code(), Some(1));
+        folder.assert_fails(&batch, "a\nout/1/f\n", 1, "this batch has overwritten its input \"out/1/f\"");
+        assert!(!folder.path("out/2").exists());
     }
-    writeln!(stdin, "a.out").unwrap();
-    drop(stdin);
-    assert_eq!(child.wait().unwrap().code(), Some(1));
-    folder.assert_fails(batch, "a\na.out\n", 1, "this batch has overwritten its input \"a.out\"");
-    assert!(!folder.path("a.out.out").exists());
+}
+
+#[test]
+fn a_job_may_read_its_own_output_through_a_mount() {
+    let words =
+        "batch steps.wasm --repeat 1 --dir-ro .::/d --output-dir k put /out/f a cat /d/k/0/f add /out/f b";
+    assert_eq!(Folder::with_steps().stdout(words, ""), "a .\n");
 }
 
 #[test]
@@ -86,7 +96,9 @@ fn a_failed_jobs_stdout_is_in_its_row_or_printed() {
 #[test]
 fn stderr_that_cannot_be_stored_fails_the_command() {
     let folder = Folder::with_steps();
-    for command in ["batch steps.wasm warn ::: a b", "run steps.wasm warn a --lanes 2"] {
+    for command in
+        ["batch steps.wasm warn ::: a b", "run steps.wasm warn a --lanes 2", "run steps.wasm warn a"]
+    {
         assert_eq!(folder.shell(&format!("\"$0\" {command} 2>/dev/full")).finish().code, 125);
     }
 }

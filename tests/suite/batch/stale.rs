@@ -158,21 +158,54 @@ fn outputs_must_still_hold_what_was_written() {
 }
 
 #[test]
+fn a_change_by_somebody_else_counts_after_a_kill_too() {
+    let folder = Folder::with_steps();
+    folder.write("d/a", "old");
+    folder.write("jobs", "cat,/d/a,pass,pass\nadd,/d/a,x,hang\n");
+    let has_paused = || {
+        folder.holds("d/a", "oldx")
+            && folder.read(".gpuwasm-writes-rows.jsonl").contains("\"left\":\"4 bytes")
+    };
+    folder.kill("--lanes 1 --dir d::/d --args-file jobs", has_paused);
+    let batch = "batch --dir d::/d cat /d/a pass ::: pass";
+    folder.assert_resumes(batch, "old", 0);
+    folder.write("d/a", "newer");
+    folder.assert_resumes(batch, "newer", 1);
+}
+
+#[test]
 fn a_killed_attempts_output_is_moved_aside_and_no_other() {
-    for (option, expected) in [("", "x"), ("--keep-partial-output", "xx")] {
+    for (options, expected) in [
+        ("--resume", ["kept", "old", "x", "x", "x"]),
+        ("--overwrite", ["kept", "old", "x", "x", "x"]),
+        ("--resume --keep-partial-output", ["kept", "oldx", "x", "xx", "xxx"]),
+    ] {
         let folder = Folder::with_steps();
         folder.write("out/a/older", "kept");
-        let batch = "--output-dir out/{1} --repeat 2 add /out/{#0} x add /out/all x";
-        folder.kill(&format!("{batch} {{2}} ::: a ::: hang"), || folder.holds("out/a/all", "xx"));
-        let words = format!(
-            "batch steps.wasm --results rows.jsonl --resume --only 1 {option} {batch} {{2}} ::: a ::: pass"
+        folder.write("out/a/log1", "old");
+        let batch = "--output-dir out/{1} --repeat 2 add /out/{#0} x add /out/all x {2}";
+        let killed = batch.replace("add /out/all", "add /out/log{#0} x add /out/all");
+        folder.kill(&format!("{killed} ::: a ::: hang"), || folder.holds("out/a/all", "xx"));
+        let words =
+            format!("batch steps.wasm --results rows.jsonl {options} --only 1 {batch} ::: a ::: pass");
+        let (finished, is_moved) = (folder.run(&words, ""), !options.contains("keep"));
+        assert_eq!(finished.stderr.contains("to out/.gpuwasm-old/1"), is_moved, "{finished:?}");
+        assert_eq!(
+            ["older", "log1", "0", "1", "all"].map(|name| folder.read(&format!("out/a/{name}"))),
+            expected
         );
-        let finished = folder.run(&words, "");
-        assert_eq!(finished.stderr.contains("to out/.gpuwasm-old/1"), option.is_empty(), "{finished:?}");
-        let files = ["older", "0", "1", "all"].map(|name| folder.read(&format!("out/a/{name}")));
-        assert_eq!(files, ["kept", "x", expected, "xxx"]);
-        assert_eq!(folder.holds("out/.gpuwasm-old/1/a/1", "x"), option.is_empty());
+        for (name, content) in [("1", "x"), ("log1", "oldx"), ("all", "xx")] {
+            assert_eq!(folder.holds(&format!("out/.gpuwasm-old/1/a/{name}"), content), is_moved);
+        }
     }
+}
+
+#[test]
+fn an_earlier_output_that_is_now_an_input_stays() {
+    let folder = Folder::with_steps();
+    folder.assert_resumes("batch --output-dir out put /out/f ::: first", "", 1);
+    let resumed = folder.resume_with("batch --output-dir out stdin 9 --stdin-files -", "out/0/f\n");
+    assert_eq!(resumed, ("first".into(), 1));
 }
 
 #[test]
@@ -180,6 +213,8 @@ fn repeats_that_share_a_file_are_kept_or_run_again_together() {
     let folder = Folder::with_steps();
     let batch = "batch --output-dir out/{} --repeat 3 --lanes 1 add /out/log {} ::: a";
     folder.assert_resumes(batch, "||", 3);
+    folder.assert_resumes(batch, "||", 0);
+    assert_eq!(folder.shell("cp -r out copy && rm -r out && mv copy out").finish().code, 0);
     folder.assert_resumes(batch, "||", 0);
     fs::remove_file(folder.path("out/a/log")).unwrap();
     folder.assert_resumes(batch, "||", 3);

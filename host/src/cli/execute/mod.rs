@@ -40,7 +40,7 @@ pub struct Work {
     pub planner: Planner,
     /// What each job starts as.
     pub blank: Job,
-    /// That which all jobs share.
+    /// The stdin that all jobs read, under `run`.
     pub stdin: Option<SharedInput>,
     pub numbering: Numbering,
     /// What every job is, if they are all alike. It is wrong usage if that cannot start.
@@ -81,7 +81,8 @@ pub fn execute(options: &Options, work: Work, interrupt: &Interrupt) -> Result<O
     let own_files = Arc::new(OwnFiles::new(options, job_file.as_deref())?);
     let batch = setup::set(batch, reports.trace.take(), Batch::trace);
     let guard = options.output.has_files().then(|| (inputs.clone(), own_files.clone()));
-    let batch = observed(batch, guard, results.recorder.clone());
+    let recorder = results.recorder.clone();
+    let batch = observed(batch, guard, recorder.clone());
     engine.fallback_notice().map(String::from).into_iter().chain(batch.idle_notice()).for_each(say);
 
     let sink = Arc::new(Mutex::new(Sink::new(options, schema, results, output_folders, own_files, inputs)));
@@ -102,6 +103,7 @@ pub fn execute(options: &Options, work: Work, interrupt: &Interrupt) -> Result<O
     let flushed = sink.flush();
     let (stats, profile) = ran?;
     flushed?;
+    recorder.map_or(Ok(()), |recorder| recorder.end_run())?;
     let end = flow.take_end();
     resume::settle(options, sink, matches!(end, Some(Ok(()))))?;
     // A live guest that exits has said all that there is to say, as under wasmtime.

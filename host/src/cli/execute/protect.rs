@@ -63,7 +63,7 @@ pub fn check_access(access: Access, inputs: &NamedInputs, own_files: &OwnFiles) 
         }
         Access::File(FileAccess { kind: FileUse::Write, is_output: true, path, .. }) => own_files
             .check(path)
-            .and_then(|()| inputs.check_output(path))
+            .and_then(|()| inputs.add_guest_output(path))
             .with_context(|| format!("cannot write to {path:?}")),
         _ => Ok(()),
     }

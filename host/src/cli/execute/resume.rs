@@ -29,8 +29,6 @@ pub struct Results {
     pub file: Option<ResultsFile>,
     pub earlier: Option<Earlier>,
     pub recorder: Option<Arc<Recorder>>,
-    /// Whether a file that existed is resumed.
-    pub continues: bool,
 }
 
 /// Under `--results`, gives each plan its key, and the row that an earlier run left for it if that still holds.
@@ -58,8 +56,8 @@ pub fn open_results(
     } else {
         Journal::default()
     };
-    let recorder = Arc::new(Recorder::new(options, journal, numbering, block, stdin)?);
-    let results = Results { file, earlier, recorder: Some(recorder.clone()), continues };
+    let recorder = Recorder::new(options, journal, numbering, block, stdin)?;
+    let results = Results { file, earlier, recorder: Some(recorder.clone()) };
     let Some(entries) = entries else { return Ok((plans, results)) };
 
     let matcher = Matcher::new(plans, entries);

@@ -6,6 +6,7 @@
 pub mod backtrace;
 mod console;
 mod failures;
+mod output_dirs;
 mod progress;
 pub mod rerun;
 mod set_aside;
@@ -23,10 +24,11 @@ use crate::cli::results::{Earlier, Ending, ResultsFile, Row, Stored};
 use crate::cli::seen::{Record, Recorder};
 use crate::cli::source::Schema;
 use crate::cli::spool::Spool;
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use console::{Console, values_line};
 use failures::Failures;
 use gpuwasm::Outcome;
+use output_dirs::OutputDirs;
 use progress::Counts;
 use serde::{Deserialize, Serialize};
 use set_aside::SetAside;
@@ -62,8 +64,8 @@ pub struct Sink {
     stdout_files: Option<StdoutFiles>,
     /// The jobs whose stdout is in no file and no row, until it is printed.
     unsaved: HashSet<u64>,
-    /// For the files of earlier attempts in output folders, unless they are to stay.
-    set_aside: Option<SetAside>,
+    /// `None` also if the files of earlier attempts are to stay.
+    output_dirs: Option<OutputDirs>,
     recorder: Option<Arc<Recorder>>,
     pub writable: Writable,
     /// `None` if there are no rows, or they go to stdout.
@@ -85,7 +87,7 @@ impl Sink {
     pub fn new(
         options: &Options,
         schema: Schema,
-        Results { file: results, earlier, recorder, continues }: Results,
+        Results { file: results, mut earlier, recorder }: Results,
         [stdout_folder, output_folder]: [Option<String>; 2],
         own: Arc<OwnFiles>,
         inputs: Arc<NamedInputs>,
@@ -107,18 +109,24 @@ impl Sink {
             has_values: options.guest.invoke.is_some(),
             has_rows,
             stdout_files: stdout_folder.map(|folder| StdoutFiles {
-                follows_earlier_run: continues,
+                of_earlier_rows: earlier
+                    .as_mut()
+                    .map(|rows| std::mem::take(&mut rows.stdout_files))
+                    .unwrap_or_default(),
+                has_told_of_older_file: false,
                 own,
-                inputs,
+                inputs: inputs.clone(),
                 recorder: recorder.clone(),
                 writable: Writable::new(&options.guest.dir),
                 set_aside: SetAside::new(folder),
                 stream: None,
             }),
             unsaved: HashSet::new(),
-            set_aside: output_folder
-                .filter(|_| output.resumes() && !output.keep_partial_output)
-                .map(SetAside::new),
+            output_dirs: output_folder.filter(|_| !output.keep_partial_output).map(|folder| OutputDirs {
+                inputs,
+                writable: Writable::new(&options.guest.dir),
+                set_aside: SetAside::new(folder),
+            }),
             recorder,
             writable: Writable::new(&options.guest.dir),
             results,
@@ -146,11 +154,7 @@ impl Sink {
         match (kept, &self.recorder, self.stdout_files.as_mut().zip(plan.stdout_file.as_ref())) {
             (Some(stored), _, Some((files, name))) if !stored.ok => files.clear(name)?,
             (None, Some(recorder), _) => {
-                if let Some(set_aside) = &mut self.set_aside {
-                    let cleared = recorder.clear_output(plan, |path| set_aside.take(path, &self.writable));
-                    cleared
-                        .with_context(|| format!("cannot move aside the earlier output of job {index}"))?;
-                }
+                self.output_dirs.as_mut().map_or(Ok(()), |dirs| dirs.prepare(plan, recorder))?;
                 recorder.begin_job(plan);
             }
             _ => {}
@@ -173,6 +177,10 @@ impl Sink {
 
     /// Records a job as soon as it has ended.
     pub fn finish(&mut self, outcome: &Outcome) -> Result<()> {
+        // A live guest has been told that its output was lost, and has taken no notice.
+        if let Some(loss) = outcome.message.as_ref().filter(|_| outcome.ok()) {
+            bail!("{loss}");
+        }
         let plan = self.plans.as_mut().and_then(|plans| plans.remove(&outcome.index));
         match &plan {
             Some(plan) => self.record(plan, outcome)?,

@@ -2,8 +2,10 @@
 
 use crate::cli::links::Writable;
 use crate::cli::terminal::say;
-use std::fs;
+use rustix::fs::OFlags;
+use std::fs::{self, File};
 use std::io::{self, ErrorKind};
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
 /// Within the outputs' own folder, so on their disk, and hidden, so that no `*` takes it for an output.
@@ -23,13 +25,28 @@ impl SetAside {
 
     /// A folder's content must have gone first. One that still holds something stays too.
     pub fn take(&mut self, path: &Path, writable: &Writable) -> io::Result<()> {
-        let below = path.strip_prefix(&self.outputs).map_err(io::Error::other)?;
-        let to = self.folder(writable)?.join(below);
-        writable.check(to.parent().unwrap_or(&to))?;
+        let to = self.place_for(path, writable)?;
         if path.symlink_metadata()?.is_dir() {
             return fs::create_dir_all(to).map(|()| _ = fs::remove_dir(path));
         }
-        to.parent().map_or(Ok(()), fs::create_dir_all).and_then(|()| fs::rename(path, to))
+        fs::rename(path, to)
+    }
+
+    /// Copies a file, and cuts it back to the length that it had.
+    pub fn take_appended(&mut self, path: &Path, length: u64, writable: &Writable) -> io::Result<()> {
+        let to = self.place_for(path, writable)?;
+        let mut file =
+            File::options().read(true).write(true).custom_flags(OFlags::NOFOLLOW.bits() as i32).open(path)?;
+        io::copy(&mut file, &mut File::create_new(to)?)?;
+        file.set_len(length)
+    }
+
+    fn place_for(&mut self, path: &Path, writable: &Writable) -> io::Result<PathBuf> {
+        let below = path.strip_prefix(&self.outputs).map_err(io::Error::other)?;
+        let to = self.folder(writable)?.join(below);
+        let folder = to.parent().unwrap_or(&to);
+        writable.check(folder).and_then(|()| fs::create_dir_all(folder))?;
+        Ok(to)
     }
 
     fn folder(&mut self, writable: &Writable) -> io::Result<&Path> {

@@ -2,15 +2,18 @@
 
 use super::console::values_line;
 use super::set_aside::SetAside;
+use crate::cli::hash::short_hash;
 use crate::cli::links::Writable;
 use crate::cli::named_inputs::NamedInputs;
 use crate::cli::own_files::{OwnFiles, is_stream};
 use crate::cli::replace::{remove_leftover, replace};
 use crate::cli::results::Ending;
-use crate::cli::seen::{Record, Recorder};
+use crate::cli::seen::{Record, Recorder, WrittenFile};
+use crate::cli::terminal::say;
 use anyhow::{Context, Error, Result};
 use gpuwasm::Outcome;
 use rustix::fs::{XattrFlags, fsetxattr, getxattr};
+use std::collections::HashSet;
 use std::fs::File;
 use std::io::{self, ErrorKind, Write};
 use std::path::Path;
@@ -20,8 +23,9 @@ use std::sync::Arc;
 const MARK: &str = "user.gpuwasm.output";
 
 pub struct StdoutFiles {
-    /// Whether earlier rows are resumed. Their jobs' files may be from a release or a disk that has no marks.
-    pub follows_earlier_run: bool,
+    /// Hashes of the names in resumed rows. Those files may be from a release or a disk that has no marks.
+    pub of_earlier_rows: HashSet<[u8; 16]>,
+    pub has_told_of_older_file: bool,
     pub own: Arc<OwnFiles>,
     pub inputs: Arc<NamedInputs>,
     pub recorder: Option<Arc<Recorder>>,
@@ -61,8 +65,10 @@ impl StdoutFiles {
                         })
                     })
                 };
-                record.overwrote = self.inputs.write_output(path, write)?;
-                self.recorder.iter().for_each(|recorder| recorder.add_stdout_file(record, name));
+                let overwrote = self.inputs.write_output(path, write)?;
+                record
+                    .wrote
+                    .extend(self.recorder.is_some().then(|| WrittenFile::stdout_file(name, overwrote)));
                 Ok(())
             }
         });
@@ -86,12 +92,18 @@ impl StdoutFiles {
             let checked = self.own.check(path).and_then(|()| self.inputs.check_output(path));
             checked.and_then(|()| self.writable.check(path.parent().unwrap_or(path))).is_ok()
         };
-        let is_of_a_job = self.follows_earlier_run || getxattr(path, MARK, &mut [0u8; 1]).is_ok();
-        if is_of_a_job && path.is_file() && !is_stream(path) && is_ours_to_replace() {
+        if !path.is_file() || is_stream(path) || !is_ours_to_replace() {
+            return Ok(());
+        }
+        if self.of_earlier_rows.contains(&short_hash(name.as_bytes()))
+            || getxattr(path, MARK, &mut [0u8; 1]).is_ok()
+        {
             let moved = change(self.recorder.as_deref(), path, || self.set_aside.take(path, &self.writable));
             moved.with_context(|| {
                 format!("cannot move aside {name}, which is not the output of its failed job")
             })?;
+        } else if !std::mem::replace(&mut self.has_told_of_older_file, true) {
+            say(format!("{name} is an older file, and not the output of its job, which failed"));
         }
         Ok(())
     }
@@ -109,7 +121,7 @@ fn change(
     change: impl FnOnce() -> io::Result<()>,
 ) -> io::Result<()> {
     match recorder {
-        Some(recorder) => recorder.change(path, change),
+        Some(recorder) => recorder.as_own_write(path, change),
         None => change(),
     }
 }

@@ -36,7 +36,7 @@ impl Checker {
         let mut holds = true;
         while let Some(plan) = self.plans.next() {
             let plan = plan.and_then(|mut plan| {
-                holds &= self.check(&mut plan)?;
+                holds &= self.saw_the_same(&mut plan)?;
                 Ok(plan)
             });
             let ends_block = plan.as_ref().map_or(true, |plan| (plan.index + 1).is_multiple_of(self.block));
@@ -48,8 +48,9 @@ impl Checker {
         checked.iter_mut().flatten().filter(|_| !holds).for_each(|plan| plan.stored = None);
     }
 
-    /// Says whether what the job saw is unchanged. A row whose outputs are gone is simply replaced.
-    fn check(&mut self, plan: &mut Plan) -> Result<bool> {
+    /// False if what the job saw has changed, so that its row is to go to the old rows. If only its outputs
+    /// have, the plan is marked to run again, and its new row replaces the old.
+    fn saw_the_same(&mut self, plan: &mut Plan) -> Result<bool> {
         let Some(mut stored) = plan.stored.filter(|stored| !stored.reruns) else { return Ok(true) };
         let record = match stored.evidence {
             Evidence::Version1 => {
@@ -68,8 +69,8 @@ impl Checker {
         }
         stored.reruns = !self.recorder.is_as_written(&record);
         plan.stored = Some(stored);
-        if let Some(name) = plan.stdout_file.as_ref().filter(|_| record.overwrote && !stored.reruns) {
-            self.inputs.add_overwritten(name.as_ref());
+        for file in record.wrote.iter().filter(|file| file.overwrote && !stored.reruns) {
+            self.inputs.add_overwritten(file.path.as_ref());
         }
         Ok(true)
     }

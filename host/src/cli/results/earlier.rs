@@ -5,6 +5,7 @@ use super::matching::{Entry, Evidence, Stored};
 use super::old_rows::{OldRows, old_rows_path};
 use super::reader::LineReader;
 use super::row::{Ending, FORMAT_VERSION};
+use crate::cli::hash::short_hash;
 use crate::cli::replace::{remove_leftover, replace};
 use crate::cli::seen::Saw;
 use anyhow::{Context, Result, bail};
@@ -12,6 +13,7 @@ use gpuwasm::Status;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::value::RawValue;
+use std::collections::HashSet;
 use std::fs::File;
 use std::io::{self, BufRead, BufWriter, Write};
 use std::os::unix::fs::PermissionsExt;
@@ -33,6 +35,7 @@ struct Head<'a> {
     #[serde(borrow)]
     saw: Option<&'a RawValue>,
     wrote: Option<IgnoredAny>,
+    stdout_file: Option<String>,
 }
 
 pub struct Earlier {
@@ -44,6 +47,8 @@ pub struct Earlier {
     fates: Vec<u64>,
     /// Whether a kept row has a new index.
     has_moved: bool,
+    /// A hash of the name of each file that a row has as its stdout.
+    pub stdout_files: HashSet<[u8; 16]>,
 }
 
 impl Earlier {
@@ -51,7 +56,14 @@ impl Earlier {
     pub fn load(path: &Path, results: &mut ResultsFile, retry_failed: bool) -> Result<(Self, Vec<Entry>)> {
         let (old_path, path) = (old_rows_path(path), path.canonicalize()?);
         let reader = LineReader::open(&path)?;
-        let mut earlier = Self { path, old_path, reader, fates: Vec::new(), has_moved: false };
+        let mut earlier = Self {
+            path,
+            old_path,
+            reader,
+            fates: Vec::new(),
+            has_moved: false,
+            stdout_files: HashSet::new(),
+        };
         let mut entries = earlier.read_entries(results, retry_failed)?;
         // Of two rows for one job, the later is from a rerun.
         entries.sort_unstable_by_key(|entry| (entry.place, std::cmp::Reverse(entry.stored.line)));
@@ -66,7 +78,10 @@ impl Earlier {
         while self.reader.read(offset)? {
             let (text, line) = (self.reader.line.trim_ascii(), u32::try_from(self.fates.len())?);
             match entry(text, offset, line, retry_failed) {
-                Ok(entry) => entries.push(entry),
+                Ok((entry, stdout_file)) => {
+                    entries.push(entry);
+                    self.stdout_files.extend(stdout_file.map(|name| short_hash(name.as_bytes())));
+                }
                 Err(_) if text.is_empty() => {}
                 Err(_)
                     if self.reader.file.fill_buf()?.is_empty()
@@ -150,8 +165,9 @@ impl Earlier {
     }
 }
 
-fn entry(text: &[u8], offset: u64, line: u32, retry_failed: bool) -> Result<Entry> {
-    let Head { v, index, key, ok, status, saw, wrote } = serde_json::from_slice(text)?;
+/// With the name of its stdout file.
+fn entry(text: &[u8], offset: u64, line: u32, retry_failed: bool) -> Result<(Entry, Option<String>)> {
+    let Head { v, index, key, ok, status, saw, wrote, stdout_file } = serde_json::from_slice(text)?;
     let evidence = match v {
         1 => Evidence::Version1,
         FORMAT_VERSION if saw.is_none() && wrote.is_none() => Evidence::KeyAlone,
@@ -163,11 +179,8 @@ fn entry(text: &[u8], offset: u64, line: u32, retry_failed: bool) -> Result<Entr
     // A key that this version did not make matches no job.
     let key = u128::from_str_radix(key, 16).unwrap_or_default().to_be_bytes();
     let reruns = !ok && (retry_failed || status == Status::Cancelled.to_string());
-    Ok(Entry {
-        place: (key, index.get().parse()?),
-        stored: Stored { offset, line, ok, reruns, evidence },
-        is_pinned,
-    })
+    let stored = Stored { offset, line, ok, reruns, evidence };
+    Ok((Entry { place: (key, index.get().parse()?), stored, is_pinned }, stdout_file))
 }
 
 /// Whether a last line is the start of a row, or what a crash left after some.

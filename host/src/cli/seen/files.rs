@@ -1,8 +1,9 @@
 //! The host's files as a row sees them: without the batch's own writes.
 
-use super::journal::{Journal, Writer};
+use super::journal::Journal;
 use super::record::{SeenPath, WrittenFile};
 use super::state::{Aspect, MISSING, describe, resolve, settled_stamp, stamp};
+use super::written::Written;
 use crate::cli::hash::short_hash;
 use crate::cli::lock;
 use std::collections::{BTreeMap, HashMap};
@@ -48,7 +49,7 @@ impl Files {
             follows_link,
             state: "out of reach".into(),
             stamp: None,
-            series: None,
+            write_id: None,
         };
         let Some(real) = self.reachable(path, follows_link, output) else { return seen };
         if aspect == Aspect::Listing {
@@ -58,7 +59,7 @@ impl Files {
         let original = || {
             lock(&self.journal)
                 .get(&real)
-                .map(|written| (written.original[aspect as usize].clone(), written.series))
+                .map(|written| (written.original[aspect as usize].clone(), written.write_id))
         };
         if original().is_none() {
             (seen.state, seen.stamp) = match aspect {
@@ -67,8 +68,8 @@ impl Files {
             };
         }
         // Asked again, since a job may have begun to write it meanwhile.
-        if let Some((state, series)) = original() {
-            (seen.state, seen.stamp, seen.series) = (state, None, Some(series));
+        if let Some((state, write_id)) = original() {
+            (seen.state, seen.stamp, seen.write_id) = (state, None, Some(write_id));
         }
         seen
     }
@@ -79,7 +80,7 @@ impl Files {
             return true;
         }
         let now = self.see(path, seen.aspect, seen.follows_link, output);
-        now.state == seen.state && (seen.series.is_none() || now.series == seen.series)
+        now.state == seen.state && (seen.write_id.is_none() || now.write_id == seen.write_id)
     }
 
     fn remembering(
@@ -120,37 +121,28 @@ impl Files {
         real.ancestors().take_while(|folder| self.is_mounted(folder) && !folder.exists())
     }
 
-    /// A file that the command has just written for one job.
-    pub fn own_output(&self, name: &str) -> WrittenFile {
-        let path = Path::new(name);
-        WrittenFile {
-            path: name.into(),
-            state: describe(path, Aspect::Content),
-            stamp: stamp(path),
-            series: None,
-        }
-    }
-
     /// What stands at one of a job's outputs, unless nothing does.
-    pub fn written(&self, path: String, real: &Path) -> Option<WrittenFile> {
-        let series =
-            lock(&self.journal).get(real).map(|written| (written.series, written.writer == Writer::Shared));
+    pub fn describe_output(&self, path: String, real: &Path) -> Option<WrittenFile> {
+        let known = |written: &Written| {
+            (
+                written.write_id,
+                written.writer.is_several(),
+                written.original[Aspect::Presence as usize] == "file",
+            )
+        };
+        let (write_id, is_shared, overwrote) = lock(&self.journal).get(real).map(known)?;
         // A log that all repeats append to would be read again for each.
-        let is_shared_output = series.is_some_and(|(_, is_shared)| is_shared);
-        let state = if is_shared_output { String::new() } else { describe(real, Aspect::Content) };
-        Some(WrittenFile { path, state, stamp: Some(stamp(real)?), series: series.map(|(series, _)| series) })
+        let state = if is_shared { String::new() } else { describe(real, Aspect::Content) };
+        Some(WrittenFile { path, state, stamp: Some(stamp(real)?), write_id: Some(write_id), overwrote })
     }
 
     /// What other jobs of the batch have since done to it does not count.
     pub fn is_as_written(&self, file: &WrittenFile) -> bool {
         let real = resolve(file.path.as_ref(), false);
-        let is_shared = || {
-            lock(&self.journal).get(&real).is_some_and(|written| {
-                written.writer == Writer::Shared && Some(written.series) == file.series
-            })
-        };
+        let is_shared =
+            |written: &Written| written.writer.is_several() && Some(written.write_id) == file.write_id;
         file.stamp.is_some() && file.stamp == stamp(&real)
-            || is_shared()
+            || lock(&self.journal).get(&real).is_some_and(is_shared)
             || file.state == describe(&real, Aspect::Content)
     }
 }

@@ -1,49 +1,21 @@
 //! The batch's own writes to mounts and output folders, in a hidden file beside the results.
 //!
-//! A path is noted before it is first written, with its *original* state, and again when its last writer
-//! has ended, with the state that it was *left* in. While it stays as it was left, jobs count as seeing the
-//! original. So the batch's writes never make a row stale, even those of a killed job that has no row, and
-//! anybody else's do. The last line for a path counts.
+//! A path is noted before it is written, with its *original* state, and again once writing has ended or
+//! paused, with the state that it was *left* in. While it stays as it was left, jobs count as seeing the
+//! original. So the batch's writes never make a row stale, even those of a killed job that has no row.
+//! Anybody else's do, unless the batch was killed in the very moment of writing that path. The last line
+//! for a path counts.
 
 use super::state::{Aspect, MISSING, OWN_ASPECTS, describe, resolve};
+use super::written::{Writer, Written};
 use crate::cli::replace::replace;
 use rustix::fs::OFlags;
-use serde::{Deserialize, Serialize};
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::ffi::OsString;
 use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader, BufWriter, ErrorKind, Write};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
-
-/// Who has written a path.
-#[derive(Clone, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Writer {
-    /// What was written has been moved aside.
-    Nobody,
-    /// One job, in its own output folder. Repeats of an input can share that.
-    Job {
-        folder: String,
-        repeat: u64,
-    },
-    Shared,
-}
-
-#[derive(Serialize, Deserialize)]
-pub struct Written {
-    /// By each of [`OWN_ASPECTS`].
-    pub original: [String; 3],
-    /// Tells this series of writes from any other to the same path.
-    pub series: u32,
-    pub writer: Writer,
-    /// `None` while it is being written.
-    left: Option<String>,
-    #[serde(skip)]
-    writing_jobs: u64,
-    #[serde(skip)]
-    is_changed_by_others: bool,
-}
 
 #[derive(Default)]
 pub struct Journal {
@@ -53,34 +25,45 @@ pub struct Journal {
     file: Option<File>,
     /// By their real paths.
     written: BTreeMap<PathBuf, Written>,
+    /// Those that are noted as being written, and whether they have been since [`Journal::note_pauses`].
+    active: HashMap<PathBuf, bool>,
+    /// What earlier runs wrote in output folders, and is for its writer to undo.
+    earlier: HashMap<Writer, Vec<PathBuf>>,
 }
 
 impl Journal {
-    /// Unless it `continues`, that of an earlier batch is dropped.
+    /// Unless it `continues`, only the outputs of killed jobs are remembered from an earlier batch.
     pub fn open(results: &Path, continues: bool) -> io::Result<Self> {
         let (results, mut name) = (resolve(results, true), OsString::from(".gpuwasm-writes-"));
         name.extend(results.file_name());
         let path = results.with_file_name(name);
         let mut journal = Self { path: Some(path.clone()), ..Self::default() };
-        if !continues {
-            _ = fs::remove_file(&path);
-        } else if path.is_file() {
-            journal.load(&path)?;
+        if path.is_file() {
+            journal.load(&path, continues)?;
         }
         Ok(journal)
     }
 
     /// Also rewrites the file with one line for each path.
-    fn load(&mut self, path: &Path) -> io::Result<()> {
+    fn load(&mut self, path: &Path, continues: bool) -> io::Result<()> {
         for line in BufReader::new(File::open(path)?).split(b'\n') {
             // A kill may have torn the last line, whose write had then not begun or has not been closed.
             if let Ok((name, written)) = serde_json::from_slice::<(PathBuf, Written)>(&line?) {
                 self.written.insert(self.folder().join(name), written);
             }
         }
+        self.written.retain(|_, written| {
+            continues || !written.has_finished_writer && written.writer != Writer::Others
+        });
         for (path, written) in &mut self.written {
-            let now = describe(path, Aspect::Metadata);
-            written.is_changed_by_others = *written.left.get_or_insert_with(|| now.clone()) != now;
+            written.compare_with(path);
+            // A file that several repeats wrote is in the row of any that has finished.
+            if !written.writer.is_several() || !written.has_finished_writer {
+                self.earlier.entry(written.writer.clone()).or_default().push(path.clone());
+            }
+        }
+        if self.written.is_empty() {
+            return fs::remove_file(path);
         }
         replace(path, |file| {
             let mut file = BufWriter::new(file);
@@ -130,66 +113,99 @@ impl Journal {
         })
     }
 
-    /// What this writer alone has created in a folder, with each folder after its content.
-    pub fn created_by(&self, writer: &Writer, folder: &Path) -> Vec<PathBuf> {
-        let created = self
-            .below(folder)
-            .filter(|(_, written)| written.writer == *writer && written.original[0] == MISSING);
-        let mut paths: Vec<_> = created.map(|(path, _)| path.clone()).collect();
-        paths.reverse();
-        paths
+    /// The paths that this writer wrote in earlier runs, with their original states. They are given once.
+    pub fn take_earlier_writes(&mut self, writer: &Writer) -> Vec<(PathBuf, [String; 3])> {
+        let paths = self.earlier.remove(writer).into_iter().flatten();
+        let still_its_own = paths.filter(|path| self.written[path].writer == *writer);
+        still_its_own.map(|path| (path.clone(), self.written[&path].original.clone())).collect()
     }
 
-    /// [`Journal::end_write`] must follow, unless the path is written until the run ends.
-    pub fn begin_write(&mut self, path: &Path, writer: &Writer) -> io::Result<()> {
-        let original = || OWN_ASPECTS.map(|aspect| describe(path, aspect));
-        self.begin(path, writer, original)
+    /// Takes in that such a path is back in its original state.
+    pub fn release(&mut self, path: &Path) -> io::Result<()> {
+        let written = self.entry(path)?;
+        (written.writer, written.has_finished_writer, written.is_changed_by_others) =
+            (Writer::Nobody, false, false);
+        self.note_left(path)
     }
 
-    /// For a file that the command itself has opened already. No job counts as seeing it.
+    fn entry(&mut self, path: &Path) -> io::Result<&mut Written> {
+        Ok(self.written.get_mut(path).ok_or(ErrorKind::NotFound)?)
+    }
+
+    /// For a file that the command has open for the whole run. No job counts as seeing it.
     pub fn hide(&mut self, path: &Path) -> io::Result<()> {
-        self.begin(path, &Writer::Shared, || OWN_ASPECTS.map(|_| MISSING.into()))
+        let missing = Written::new(OWN_ASPECTS.map(|_| MISSING.into()));
+        self.written
+            .insert(path.into(), Written { writer: Writer::Others, writing_jobs: 1, write_id: 0, ..missing });
+        self.note(path)
     }
 
-    fn begin(
-        &mut self,
-        path: &Path,
-        writer: &Writer,
-        original: impl FnOnce() -> [String; 3],
-    ) -> io::Result<()> {
-        self.written
-            .extract_if(path.to_owned()..=path.to_owned(), |_, written| written.is_changed_by_others)
-            .for_each(drop);
-        let written = self.written.entry(path.into()).or_insert_with(|| Written {
-            original: original(),
-            series: fastrand::u32(..),
-            writer: Writer::Nobody,
-            left: None,
-            writing_jobs: 0,
-            is_changed_by_others: false,
-        });
-        let is_alone = [&Writer::Nobody, writer].contains(&&written.writer);
-        let earlier =
-            std::mem::replace(&mut written.writer, if is_alone { writer.clone() } else { Writer::Shared });
-        (written.left, written.writing_jobs) = (None, written.writing_jobs + 1);
-        if written.writing_jobs == 1 || earlier != written.writer { self.note(path) } else { Ok(()) }
+    /// [`Journal::end_write`] must follow.
+    pub fn begin_write(&mut self, path: &Path, writer: &Writer) -> io::Result<()> {
+        if self.get(path).is_none() {
+            self.written.insert(path.into(), Written::new(OWN_ASPECTS.map(|aspect| describe(path, aspect))));
+        }
+        let written = self.entry(path)?;
+        let writers = written.writer.and(writer);
+        written.writing_jobs += 1;
+        if std::mem::replace(&mut written.writer, writers) != written.writer {
+            self.active.remove(path);
+        }
+        self.continue_write(path)
+    }
+
+    /// Must come before each further write.
+    pub fn continue_write(&mut self, path: &Path) -> io::Result<()> {
+        if self.active.insert(path.into(), true).is_some() {
+            return Ok(());
+        }
+        let written = self.entry(path)?;
+        (written.left, written.left_content) = (None, None);
+        self.note(path)
     }
 
     pub fn end_write(&mut self, path: &Path) -> io::Result<()> {
-        let written = self.written.get_mut(path).ok_or(ErrorKind::NotFound)?;
+        let written = self.entry(path)?;
         written.writing_jobs -= 1;
-        if written.writing_jobs > 0 {
-            return Ok(());
+        let is_first_to_finish = !std::mem::replace(&mut written.has_finished_writer, true);
+        match written.writing_jobs {
+            0 => self.note_left(path),
+            _ if is_first_to_finish => self.note(path),
+            _ => Ok(()),
         }
-        written.left = Some(describe(path, Aspect::Metadata));
+    }
+
+    fn note_left(&mut self, path: &Path) -> io::Result<()> {
+        self.active.remove(path);
+        self.entry(path)?.left = Some(describe(path, Aspect::Metadata));
         self.note(path)
     }
 
-    /// Takes in that a path of [`Journal::created_by`] has been moved aside.
-    pub fn release(&mut self, path: &Path) -> io::Result<()> {
-        let written = self.written.get_mut(path).ok_or(ErrorKind::NotFound)?;
-        (written.writer, written.is_changed_by_others) = (Writer::Nobody, false);
-        written.left = Some(describe(path, Aspect::Metadata));
-        self.note(path)
+    /// Notes the state of each path that has not been written since this was last called.
+    pub fn note_pauses(&mut self) -> io::Result<()> {
+        let paused = self.active.extract_if(|_, is_recent| !std::mem::take(is_recent));
+        let paused: Vec<_> = paused.map(|(path, _)| path).collect();
+        paused.iter().try_for_each(|path| self.note_left(path))
+    }
+
+    /// At the end of a run. No row has the last content of a file that several jobs wrote.
+    pub fn note_contents(&mut self) -> io::Result<()> {
+        let is_wanted = |written: &Written| {
+            written.writer.is_several()
+                && written.writing_jobs == 0
+                && written.left_content.is_none()
+                && !written.is_changed_by_others
+        };
+        let paths: Vec<_> = self
+            .written
+            .iter()
+            .filter(|(_, written)| is_wanted(written))
+            .map(|(path, _)| path.clone())
+            .collect();
+        for path in paths.iter().filter(|path| path.is_file()) {
+            self.entry(path)?.left_content = Some(describe(path, Aspect::Content));
+            self.note(path)?;
+        }
+        Ok(())
     }
 }

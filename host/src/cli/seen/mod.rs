@@ -1,13 +1,17 @@
 //! What each job sees and writes beyond its key: recorded as it runs, and checked before its row is reused.
 
+mod attempts;
 mod files;
 mod journal;
 mod record;
 mod state;
 mod stdin;
+mod written;
 
+pub use attempts::Leftover;
 pub use journal::Journal;
-pub use record::{Record, Saw};
+pub use record::{Record, Saw, WrittenFile};
+pub use state::resolve;
 
 use crate::cli::args::Options;
 use crate::cli::lock;
@@ -16,13 +20,17 @@ use crate::cli::results::old_rows_path;
 use anyhow::Result;
 use files::Files;
 use gpuwasm::{Access, FileAccess, FileUse, SharedInput};
-use journal::Writer;
-use state::{Aspect, resolve};
+use state::Aspect;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 use stdin::StdinHashes;
+use written::Writer;
+
+/// A path that has not been written for this long, or for twice as long at most, has its state noted.
+const PAUSE: Duration = Duration::from_millis(100);
 
 pub struct Recorder {
     numbering: Numbering,
@@ -43,6 +51,8 @@ struct Running {
     stdin: Option<(u64, bool)>,
     /// The real paths whose writes it has begun, and whether each is its output.
     writing: BTreeMap<PathBuf, bool>,
+    /// The real path of each, by the path that the job last gave for it.
+    real_paths: HashMap<PathBuf, PathBuf>,
 }
 
 struct OutputFolder {
@@ -70,7 +80,7 @@ impl Recorder {
         numbering: Numbering,
         block: Option<u64>,
         stdin: Option<SharedInput>,
-    ) -> Result<Self> {
+    ) -> Result<Arc<Self>> {
         let mounts = options.guest.dir.iter().chain(&options.guest.dir_ro);
         let files = Files::new(mounts.map(|mount| resolve(mount.host.as_ref(), true)).collect(), journal);
         let old_rows = options.output.results.as_deref().map(old_rows_path);
@@ -78,7 +88,25 @@ impl Recorder {
         for path in own_files.filter(|path| files.is_mounted(path)) {
             lock(&files.journal).hide(&path)?;
         }
-        Ok(Self { numbering, block, stdin: stdin.map(StdinHashes::new), files, jobs: Mutex::default() })
+        let stdin = stdin.map(StdinHashes::new);
+        let recorder = Arc::new(Self { numbering, block, stdin, files, jobs: Mutex::default() });
+        if !options.guest.dir.is_empty() || options.output.output_dir.is_some() {
+            let recorder = Arc::downgrade(&recorder);
+            // A journal that cannot be written fails the next write too.
+            std::thread::spawn(move || {
+                while recorder
+                    .upgrade()
+                    .is_some_and(|recorder| lock(&recorder.files.journal).note_pauses().is_ok())
+                {
+                    std::thread::sleep(PAUSE);
+                }
+            });
+        }
+        Ok(recorder)
+    }
+
+    pub fn end_run(&self) -> io::Result<()> {
+        lock(&self.files.journal).note_contents()
     }
 
     fn job(&self, index: u64) -> Arc<Mutex<Running>> {
@@ -122,6 +150,10 @@ impl Recorder {
             FileUse::Content => Aspect::Content,
             FileUse::Listing => Aspect::Listing,
             FileUse::Write => return self.add_write(job, access),
+            FileUse::WriteMore => {
+                let real = job.real_paths.get(path);
+                return real.map_or(Ok(()), |real| lock(&self.files.journal).continue_write(real));
+            }
         };
         if job.looked_at.insert((path.into(), aspect, follows_link)) {
             job.saw.files.push(self.files.see(path, aspect, follows_link, output));
@@ -135,14 +167,18 @@ impl Recorder {
             return Ok(());
         };
         let own = job.output.as_ref().filter(|_| access.is_output);
-        let writer = own.filter(|own| own.real != real).map_or(&Writer::Shared, |own| &own.writer);
+        let writer = own.filter(|own| own.real != real).map_or(&Writer::Others, |own| &own.writer);
         let new_folders = own.into_iter().flat_map(|own| self.files.missing_folders(&own.real));
-        for (path, writer) in new_folders.map(|folder| (folder, &Writer::Shared)).chain([(&*real, writer)]) {
-            if !job.writing.contains_key(path) {
-                lock(&self.files.journal).begin_write(path, writer)?;
-                job.writing.insert(path.into(), *writer != Writer::Shared);
+        for (path, writer) in new_folders.map(|folder| (folder, &Writer::Others)).chain([(&*real, writer)]) {
+            let journal = &mut *lock(&self.files.journal);
+            if job.writing.contains_key(path) {
+                journal.continue_write(path)?;
+            } else {
+                journal.begin_write(path, writer)?;
+                job.writing.insert(path.into(), *writer != Writer::Others);
             }
         }
+        job.real_paths.insert(access.path.into(), real);
         Ok(())
     }
 
@@ -159,13 +195,15 @@ impl Recorder {
         for (real, is_output) in writing {
             lock(&self.files.journal).end_write(&real)?;
             let name = output.as_ref().filter(|_| is_output).and_then(|output| output.name_of(&real));
-            wrote.extend(name.and_then(|name| self.files.written(name.to_string_lossy().into(), &real)));
+            wrote.extend(
+                name.and_then(|name| self.files.describe_output(name.to_string_lossy().into(), &real)),
+            );
         }
-        Ok(Record { saw, wrote, overwrote: false })
+        Ok(Record { saw, wrote })
     }
 
     /// Makes a change of the command's own, which jobs may see if it is in a mount.
-    pub fn change<T>(&self, path: &Path, change: impl FnOnce() -> io::Result<T>) -> io::Result<T> {
+    pub fn as_own_write<T>(&self, path: &Path, change: impl FnOnce() -> io::Result<T>) -> io::Result<T> {
         let Some(real) = self.files.reachable(path, false, None) else { return change() };
         let paths: Vec<_> = real
             .parent()
@@ -173,26 +211,19 @@ impl Recorder {
             .flat_map(|folder| self.files.missing_folders(folder))
             .chain([&*real])
             .collect();
-        paths.iter().try_for_each(|path| lock(&self.files.journal).begin_write(path, &Writer::Shared))?;
+        paths.iter().try_for_each(|path| lock(&self.files.journal).begin_write(path, &Writer::Others))?;
         let result = change();
         paths.iter().try_for_each(|path| lock(&self.files.journal).end_write(path)).and(result)
     }
 
-    pub fn add_stdout_file(&self, record: &mut Record, name: &str) {
-        record.wrote.push(self.files.own_output(name));
-    }
-
-    /// Has `take` move away each file and folder that earlier attempts of this job created in its output folder.
-    pub fn clear_output(&self, plan: &Plan, mut take: impl FnMut(&Path) -> io::Result<()>) -> io::Result<()> {
-        let Some(output) = OutputFolder::of(plan) else { return Ok(()) };
-        let journal = &mut *lock(&self.files.journal);
-        for real in journal.created_by(&output.writer, &output.real) {
-            let name = output
-                .name_of(&real)
-                .filter(|name| name.symlink_metadata().is_ok() && resolve(name, false) == real);
-            name.map_or(Ok(()), |name| take(&name)).and_then(|()| journal.release(&real))?;
-        }
-        Ok(())
+    /// Has `take` move away what earlier attempts of this job left in its output folder.
+    pub fn undo_earlier_attempts(
+        &self,
+        plan: &Plan,
+        take: impl FnMut(&Path, Leftover) -> io::Result<bool>,
+    ) -> io::Result<()> {
+        OutputFolder::of(plan)
+            .map_or(Ok(()), |output| attempts::undo(&mut lock(&self.files.journal), &output, take))
     }
 
     /// Whether this job would see what the row's job saw.

@@ -1,6 +1,6 @@
 //! The keys `saw` and `wrote` of a row.
 
-use super::state::Aspect;
+use super::state::{Aspect, describe, stamp};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 use std::ops::Not;
@@ -13,9 +13,6 @@ pub struct Record {
     /// Its stdout file, and what it left in its output folder.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub wrote: Vec<WrittenFile>,
-    /// Whether its stdout file took the place of another.
-    #[serde(skip_serializing_if = "Not::not")]
-    pub overwrote: bool,
 }
 
 /// What a job has seen that is no part of its key.
@@ -68,7 +65,7 @@ pub struct SeenPath {
     pub stamp: Option<String>,
     /// The batch's own writes that the job saw. The state is then the one before those.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub series: Option<u32>,
+    pub write_id: Option<u32>,
 }
 
 #[derive(PartialEq, Serialize, Deserialize)]
@@ -78,5 +75,16 @@ pub struct WrittenFile {
     pub state: String,
     pub stamp: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub series: Option<u32>,
+    pub write_id: Option<u32>,
+    /// Whether it took the place of another file.
+    #[serde(default, skip_serializing_if = "Not::not")]
+    pub overwrote: bool,
+}
+
+impl WrittenFile {
+    /// For one that the command has just written.
+    pub fn stdout_file(name: &str, overwrote: bool) -> Self {
+        let (state, stamp) = (describe(name.as_ref(), Aspect::Content), stamp(name.as_ref()));
+        Self { path: name.into(), state, stamp, write_id: None, overwrote }
+    }
 }

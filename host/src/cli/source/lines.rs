@@ -20,8 +20,8 @@ pub const HAS_MARK: &str =
     "a byte-order mark stands within it; if files were joined, end each with a newline";
 const NOT_UTF_16: &str =
     "it is cut short or is not UTF-16, as the file's start is; save the whole file as UTF-8";
-/// The bytes of a CRLF in UTF-8, taken as UTF-16. Unicode has no such character.
-const UTF_8_LINE_ENDING: &str = "\u{a0d}";
+/// Unicode has no such characters. They are a CRLF in UTF-8 and a mark of the other byte order, taken as UTF-16.
+const NOT_CHARACTERS: [char; 2] = ['\u{a0d}', '\u{fffe}'];
 const HAS_NUL: &str = "it holds a NUL; give -0 if NULs end its lines, or else save the file as UTF-8, or as UTF-16 \
                        with a byte-order mark";
 
@@ -99,9 +99,7 @@ impl Lines {
             _ if text.len() > MAX_LINE_BYTES => {
                 Err(self.error(self.number, "it is longer than the limit of 256 MiB"))
             }
-            _ if self.is_utf_16
-                && str::from_utf8(added).is_ok_and(|line| line.contains(UTF_8_LINE_ENDING)) =>
-            {
+            _ if self.is_utf_16 && str::from_utf8(added).is_ok_and(|line| line.contains(NOT_CHARACTERS)) => {
                 Err(self.error(self.number, NOT_UTF_16))
             }
             Some(0) if self.end != 0 => Err(self.error(self.number, HAS_NUL)),

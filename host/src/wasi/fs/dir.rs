@@ -245,7 +245,7 @@ impl WasiDir for Directory {
             }
             host::OpenResult::File(file) => {
                 let mut file = OpenFile::new(file, &self.scope, write, flags).await?;
-                file.observed = self.observed_at(path).filter(|_| reads);
+                (file.observed, file.shows_older_content) = (self.observed_at(path), reads);
                 OpenResult::File(Box::new(file))
             }
         })

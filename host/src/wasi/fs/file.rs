@@ -21,6 +21,8 @@ pub(super) struct OpenFile {
     writes: bool,
     in_writable_mount: bool,
     pub observed: Option<Observed>,
+    /// Whether the job can read what the file held before it was opened.
+    pub shows_older_content: bool,
 }
 
 impl OpenFile {
@@ -34,6 +36,7 @@ impl OpenFile {
             writes,
             in_writable_mount: scope.writable,
             observed: None,
+            shows_older_content: false,
         };
         file.set_fdflags(flags).await?;
         Ok(file)
@@ -41,7 +44,10 @@ impl OpenFile {
 
     /// The system lets an owner change a file's times through a descriptor that only reads.
     fn changing(&self) -> Result<&File, Error> {
-        if self.in_writable_mount { Ok(&self.file) } else { Err(Error::perm()) }
+        if !self.in_writable_mount {
+            return Err(Error::perm());
+        }
+        self.report(FileUse::WriteMore).map(|()| &**self.file)
     }
 
     fn report(&self, kind: FileUse) -> Result<(), Error> {
@@ -75,7 +81,9 @@ impl WasiFile for OpenFile {
     }
 
     async fn get_filestat(&self) -> Result<Filestat, Error> {
-        self.report(FileUse::Metadata)?;
+        if self.shows_older_content {
+            self.report(FileUse::Metadata)?;
+        }
         self.file.get_filestat().await.map(in_range)
     }
 
@@ -118,7 +126,9 @@ impl WasiFile for OpenFile {
         mtime: Option<SystemTimeSpec>,
     ) -> Result<(), Error> {
         let file = self.changing()?;
-        self.report(FileUse::Write)?;
+        if !self.writes {
+            self.report(FileUse::Write)?;
+        }
         file.set_times(atime, mtime).await
     }
 
