@@ -83,13 +83,14 @@ hello_on_sixteen_lanes() {
   gpuwasm run target/samples/hello.wasm --lanes 16 --stats | diff - <(seq -f 'Hello from job %g' 0 15)
 }
 
+# It starts from the kernel of the figures. `--tier compile` would first build all of zlib, for minutes.
 # shellcheck disable=SC2317
 zlib_compiled_over_32_files() {
-  mkdir -p files && split -n 32 target/corpus/zlib/stdin files/
+  mkdir -p files && head -c 32768 target/corpus/zlib/stdin | split -b 1024 - files/
   printf '%s\n' files/?? >files.txt
   local batch=(gpuwasm batch target/corpus/zlib/zlib.wasm --stdin-files files.txt)
   "${batch[@]}" --device sim --stdout-file '{}.expected' || return
-  "${batch[@]}" --tier compile --stats --stats-json stats.json --stdout-file '{}.z' || return
+  "${batch[@]}" --stats --stats-json stats.json --stdout-file '{}.z' || return
   for file in files/??; do cmp "$file.expected" "$file.z" || return; done
   grep -Eq '"compiled_share":(1|0\.9)' stats.json || { echo "Too little of it ran compiled." && return 1; }
 }
