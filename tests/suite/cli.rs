@@ -145,9 +145,10 @@ fn results() {
     assert!(rows[5]["seconds"].take().as_f64().unwrap() > 0.0);
     // Stored rows are matched by their key, so its value is part of the format.
     let expected = json!({
-        "v": 1, "index": 5, "id": null, "key": "61dfdf45c4843e9b01ceae30edf74abc", "input": [], "args": ["x"], "ok": false, "status": "trap",
+        "v": 2, "index": 5, "id": null, "key": "61dfdf45c4843e9b01ceae30edf74abc", "input": [], "args": ["x"], "ok": false, "status": "trap",
         "exit_code": null, "fuel": 44, "seconds": null, "stdout": "5", "stderr": "",
         "trap": {"kind": "unreachable", "frames": [{"function": "\u{1b}[31m\n", "offset": 264}, {"function": "_start", "offset": 347}]},
+        "saw": {"env": {"GPUWASM_COUNT": "6", "GPUWASM_INDEX": "5"}},
     });
     assert_eq!(rows[5], expected);
 
