@@ -58,7 +58,7 @@ FAULTS = [
     Fault("tables not restored", "isolation::tenants::SIM", "host/src/scheduler/orders.rs",
           "[SPACE_TABLES, SPACE_STACK]", "[SPACE_STACK, SPACE_STACK]"),
     Fault("local not cleared", "isolation::tenants::INTERPRETED", "cl/kernel/interpreter.cl",
-          "count = ip->b; i < count;", "count = ip->b; i + 1 < count;"),
+          "count = CURRENT.b; i < count;", "count = CURRENT.b; i + 1 < count;"),
     Fault("store to waiting lanes", "isolation::tenants::LOCKSTEP", "cl/kernel/lockstep/rows.cl",
           "BLEND(i32, mask, bytes == 4", "BLEND(i32, ALL_LANES, bytes == 4"),
     Fault("offset's bytes dropped", "cases::offsets_in_interleaved_words", "cl/kernel/layout.cl",

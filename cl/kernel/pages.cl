@@ -16,7 +16,7 @@ INLINE void copy_initial(Vm *vm, u32 space, u64 at, u32 bytes) {
 
 #if PAGED
 
-#if INTERLEAVE != WARP
+#if WARP > 1 && INTERLEAVE != WARP
 #error "The lanes of a warp take frames together, so they must be the lanes that share a frame."
 #endif
 
