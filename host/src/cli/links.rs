@@ -6,6 +6,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 /// The folders that guests may write.
+#[derive(Clone)]
 pub struct Writable(Vec<PathBuf>);
 
 impl Writable {

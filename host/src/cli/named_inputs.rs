@@ -45,7 +45,7 @@ struct Files {
 
 impl NamedInputs {
     pub fn new(options: &Options) -> Self {
-        let mounts = options.guest.dir.iter().chain(&options.guest.dir_ro).cloned().collect();
+        let mounts = options.guest.mounts().cloned().collect();
         Self { mounts, files: Mutex::default() }
     }
 

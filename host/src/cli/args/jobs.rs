@@ -188,6 +188,11 @@ pub struct Guest {
 }
 
 impl Guest {
+    /// The writable ones, and then the read-only ones.
+    pub fn mounts(&self) -> impl Iterator<Item = &Mount> {
+        self.dir.iter().chain(&self.dir_ro)
+    }
+
     pub fn env(&self) -> impl Iterator<Item = (&String, &String)> {
         self.env.iter().filter_map(|(name, value)| Some((name, value.as_ref()?)))
     }

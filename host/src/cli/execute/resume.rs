@@ -69,10 +69,8 @@ pub fn open_results(
 
 /// Its rows say nothing of the stdin and count of `run`, of mounts, or of output files.
 fn trusts_version_1(options: &Options, numbering: Numbering) -> bool {
-    let (guest, output) = (&options.guest, &options.output);
-    let has_mounts = !guest.dir.is_empty() || !guest.dir_ro.is_empty();
-    let has_output_files = output.stdout_file.is_some() || output.output_dir.is_some();
-    let is_whole = matches!(numbering, Numbering::Batch) && !has_mounts && !has_output_files;
+    let (output, has_mounts) = (&options.output, options.guest.mounts().next().is_some());
+    let is_whole = matches!(numbering, Numbering::Batch) && !has_mounts && !output.has_files();
     output.old_rows.map_or(is_whole, |choice| choice == OldRows::Keep)
 }
 

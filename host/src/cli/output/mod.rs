@@ -99,6 +99,7 @@ impl Sink {
             true => Printing::AsFinished,
             false => Printing::InOrder,
         };
+        let writable = Writable::new(&options.guest.dir);
         let shows_ids = output.tag && schema.has_ids();
         let needs_plans = has_rows || has_stdout_files || shows_ids && printing == Printing::AsFinished;
         let needs_places = printing == Printing::InOrder && (shows_ids || earlier.is_some());
@@ -117,18 +118,18 @@ impl Sink {
                 own,
                 inputs: inputs.clone(),
                 recorder: recorder.clone(),
-                writable: Writable::new(&options.guest.dir),
+                writable: writable.clone(),
                 set_aside: SetAside::new(folder),
                 stream: None,
             }),
             unsaved: HashSet::new(),
             output_dirs: output_folder.filter(|_| !output.keep_partial_output).map(|folder| OutputDirs {
                 inputs,
-                writable: Writable::new(&options.guest.dir),
+                writable: writable.clone(),
                 set_aside: SetAside::new(folder),
             }),
             recorder,
-            writable: Writable::new(&options.guest.dir),
+            writable,
             results,
             earlier,
             console: Console::new(),

@@ -81,7 +81,7 @@ impl Recorder {
         block: Option<u64>,
         stdin: Option<SharedInput>,
     ) -> Result<Arc<Self>> {
-        let mounts = options.guest.dir.iter().chain(&options.guest.dir_ro);
+        let mounts = options.guest.mounts();
         let files = Files::new(mounts.map(|mount| resolve(mount.host.as_ref(), true)).collect(), journal);
         let old_rows = options.output.results.as_deref().map(old_rows_path);
         let own_files = options.reports().chain(&old_rows).map(|path| resolve(path, true));
