@@ -8,7 +8,7 @@ typedef struct {
   s64 until_sample;
   u32 samples;
   u32 work;
-} Tally;
+} SliceCounters;
 
 #if COMPILED && !LOCKSTEP
 NOINLINE s64 run_compiled(Vm *vm, s64 fuel) {
@@ -21,22 +21,22 @@ NOINLINE s64 run_compiled(Vm *vm, s64 fuel) {
 }
 #endif
 
-/* Gives the fuel that it spent. The profile is a tally of where the interpreter is each time it has
+/* Gives the fuel that it spent. The profile is a count of where the interpreter is each time it has
  * spent a period of fuel.
  *
  * A detour is not added to the interpreted fuel. It gets so little fuel that the interpreter leaves at its first
  * jump, before it could stray from the copy. */
-INLINE s64 run_interpreted(Vm *vm, Tally *tally, s64 fuel) {
+INLINE s64 run_interpreted(Vm *vm, SliceCounters *counters, s64 fuel) {
   const u32 detour = COMPILED ? vm->detour : 0;
-  s64 allowed = detour ? -((s64)1 << 40) : MIN(fuel, tally->until_sample);
+  s64 allowed = detour ? -((s64)1 << 40) : MIN(fuel, counters->until_sample);
   s64 spent = allowed - interpret(vm, vm->code + detour, allowed);
   vm->detour = 0;
   if (detour) return spent;
-  tally->interpreted += spent;
-  tally->until_sample -= spent;
-  if (tally->until_sample < 0) {
-    if (tally->samples < MAX_SAMPLES) vm->lane->samples[tally->samples++] = vm->origin;
-    tally->until_sample = vm->lane->sample_period;
+  counters->interpreted += spent;
+  counters->until_sample -= spent;
+  if (counters->until_sample < 0) {
+    if (counters->samples < MAX_SAMPLES) vm->lane->samples[counters->samples++] = vm->origin;
+    counters->until_sample = STATE(vm)->sample_period;
   }
   return spent;
 }
@@ -55,7 +55,7 @@ NOINLINE u32 rare_step(Vm *vm, s64 fuel) {
   Slots frame = &SLOT(vm->stack, vm->sp), operands = &SLOT(frame, ip->a);
   Step step = step_of(0, 0);
   switch (ip->op) {
-  case OP_Halt: if (!is_uncaught(vm)) post_results(vm); break;
+  case OP_Halt: if (!is_uncaught(vm)) post_request(vm, ip, frame); break;
   case OP_Hypercall: call_import(vm, ip, frame, fuel); break;
   case OP_ExceptionBox: step = box_step(vm, operands); break;
   case OP_ExceptionUnbox: step = unbox_step(vm, operands); break;
@@ -65,21 +65,21 @@ NOINLINE u32 rare_step(Vm *vm, s64 fuel) {
   return step.fuel;
 }
 
-/* Gives the work that is not yet in the tally, and adds it. */
-INLINE u32 add_work_and_toil(Vm *vm, Tally *tally, u32 work) {
-  work += vm->toil;
-  vm->toil = 0;
-  tally->work += work;
+/* Counts `work` and the lane's unfuelled work, and gives their sum. */
+INLINE u32 count_work(Vm *vm, SliceCounters *counters, u32 work) {
+  work += vm->unfuelled_work;
+  vm->unfuelled_work = 0;
+  counters->work += work;
   return work;
 }
 
 /* Runs the lane in one tier for about `slice` at most, and gives the work that it did. */
-INLINE u32 take_turn(Vm *vm, Tally *tally, u32 slice) {
+INLINE u32 take_turn(Vm *vm, SliceCounters *counters, u32 slice) {
   s64 spent = 0, weight = INTERPRETER_WEIGHT;
   u32 op = vm->code[vm->pc].op;
   if (IS_RARE(op)) {
-    spent = rare_step(vm, tally->fuel);
-    tally->interpreted += spent;
+    spent = rare_step(vm, counters->fuel);
+    counters->interpreted += spent;
   } else {
 #if COMPILED && !LOCKSTEP
     if (op == OP_Compiled) {
@@ -88,21 +88,21 @@ INLINE u32 take_turn(Vm *vm, Tally *tally, u32 slice) {
     }
     if (op != OP_Compiled || vm->detour)
 #endif
-      spent += run_interpreted(vm, tally, slice / INTERPRETER_WEIGHT);
+      spent += run_interpreted(vm, counters, slice / INTERPRETER_WEIGHT);
   }
-  tally->fuel += spent;
+  counters->fuel += spent;
   /* A jump forward gives back fuel that a later one charges, so `spent` can be negative. */
-  return add_work_and_toil(vm, tally, (u32)(MAX(spent, 1) * weight));
+  return count_work(vm, counters, (u32)(MAX(spent, 1) * weight));
 }
 
 #if WARP == 1 && !LOCKSTEP
 
-INLINE u32 run_slice(Vm *vm, Tally *tally, u32 slice, Ballot ballot) {
-  while (!vm->stopped && tally->work < slice) {
-    take_turn(vm, tally, slice - tally->work);
-    if (claim_wanted_blocks(vm, ballot)) add_work_and_toil(vm, tally, 0);
+INLINE u32 run_slice(Vm *vm, SliceCounters *counters, u32 slice, Ballot ballot) {
+  while (!vm->stopped && counters->work < slice) {
+    take_turn(vm, counters, slice - counters->work);
+    if (claim_wanted_blocks(vm, ballot)) count_work(vm, counters, 0);
   }
-  return tally->work;
+  return counters->work;
 }
 
 #elif WARP > 1
@@ -117,8 +117,11 @@ INLINE u64 rank_of(Vm *vm, u64 favoured) {
 
 /* In each turn, the lanes at one continuation run and the others wait. The slice is charged for
  * the longest of them, so the whole warp ends it in the same turn. */
-INLINE u32 run_slice(Vm *vm, Tally *tally, u32 slice, Ballot ballot) {
-  u64 favoured = (vm->lane->flags & FLAG_FAVOURED) != 0;
+INLINE u32 run_slice(Vm *vm, SliceCounters *counters, u32 slice, Ballot ballot) {
+  const u32 wait = vm->stopped ? 0 : STATE(vm)->launches_waited * WARP + LANE_IN_WARP;
+  const u32 longest_wait = warp_max32(ballot, wait);
+  u64 favoured = wait == longest_wait && wait / WARP >= LAUNCHES_UNTIL_FAVOURED;
+  if (favoured) vm->lane->flags |= FLAG_FAVOURED;
   u32 used = 0;
   u64 first;
   do {
@@ -133,8 +136,8 @@ INLINE u32 run_slice(Vm *vm, Tally *tally, u32 slice, Ballot ballot) {
     vm->turn_lanes = LANES_WHERE(chosen);
     vm->waiting_priority = PRIORITY_IN(second);
 #endif
-    u32 work = chosen ? take_turn(vm, tally, slice - used) : 0;
-    if (claim_wanted_blocks(vm, ballot)) work += add_work_and_toil(vm, tally, 0);
+    u32 work = chosen ? take_turn(vm, counters, slice - used) : 0;
+    if (claim_wanted_blocks(vm, ballot)) work += count_work(vm, counters, 0);
     used += warp_max32(ballot, work);
   } while (first && used < slice);
   return used;

@@ -13,7 +13,7 @@ INLINE u32 thrown_word(Vm *vm, u32 index) {
 INLINE int box_is_equal(Vm *vm, TableRef boxes, u32 box, u32 words) {
   u32 equal = 0;
   ROLLED while (equal < words && table_get(vm, boxes, box + equal) == thrown_word(vm, equal)) equal++;
-  vm->toil += equal * INTERPRETER_WEIGHT;
+  vm->unfuelled_work += equal * INTERPRETER_WEIGHT;
   return equal == words;
 }
 
@@ -26,7 +26,7 @@ INLINE Step box_step(Vm *vm, Slots operands) {
   if (!has_room(vm, SPACE_TABLES, (u64)(end + words) * vm->module->columns * 4)) return step_of(0, 0);
   ROLLED for (u32 i = 0; i < words; i++) table_set(vm, boxes, end + i, thrown_word(vm, i));
   SLOT(vm->stack, boxes->at) = end + words;
-  vm->toil += words * INTERPRETER_WEIGHT;
+  vm->unfuelled_work += words * INTERPRETER_WEIGHT;
   return step_result(operands, end + 1);
 }
 
@@ -35,7 +35,7 @@ INLINE Step unbox_step(Vm *vm, Slots operands) {
   TableRef boxes = table_at(vm, vm->module->boxes);
   ROLLED for (u32 i = 0, word = OPERAND(0) - 1; i < vm->module->thrown_slots; i++, word += 2)
     SLOT(vm->stack, vm->module->thrown + i) = (u64)table_get(vm, boxes, word + 1) << 32 | table_get(vm, boxes, word);
-  vm->toil += vm->module->thrown_slots * INTERPRETER_WEIGHT;
+  vm->unfuelled_work += vm->module->thrown_slots * INTERPRETER_WEIGHT;
   return step_of(1, 0);
 }
 

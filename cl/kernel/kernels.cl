@@ -1,18 +1,25 @@
-/* The two kernels. Each work-item takes one record of the mailbox. */
+/* The two kernels. Each work-item takes one lane of one of the launch's warps. */
+
+/* A block of several warps is filled up with empty entries. */
+#define RETURN_IF_EMPTY(entry) if (BLOCK_WARPS > 1 && !((entry)->running | (entry)->commanded)) return
 
 KERNEL(data_init, BUFFERS) {
+  GLOBAL const WarpEntry *entry = WARP_ENTRY(WORK_ITEM / WARP);
+  if (!(entry->commanded >> LANE_IN_WARP & 1)) return;
   Vm vm;
-  OPEN_LANE(&vm, WORK_ITEM);
+  OPEN_LANE(&vm, entry, LANE_IN_WARP);
   initialise(&vm);
 }
 
-/* Delivers the host's orders, then runs each lane until it stops or its slice is over. */
+/* Carries out the host's commands, then runs each lane until it stops or its slice is over. */
 KERNEL(wasm_entry, BUFFERS) {
   DECLARE_BALLOT(ballot);
+  GLOBAL const WarpEntry *entry = WARP_ENTRY(WORK_ITEM / WARP);
+  RETURN_IF_EMPTY(entry);
   Vm vm;
-  OPEN_LANE(&vm, WORK_ITEM);
-  do exchange(&vm);
+  OPEN_LANE(&vm, entry, LANE_IN_WARP);
+  do do_transfers(&vm);
   while (claim_wanted_blocks(&vm, ballot));
-  Tally tally = begin_slice(&vm);
-  end_slice(&vm, &tally, run_slice(&vm, &tally, vm.lane->slice, ballot));
+  SliceCounters counters = begin_slice(&vm, entry);
+  end_slice(&vm, entry, &counters, run_slice(&vm, &counters, entry->slice, ballot));
 }

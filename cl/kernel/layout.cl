@@ -6,7 +6,7 @@
  *
  * The heap has a *map*, which says of each block whether the lane has written it. Where the heap
  * is a space like the others, that is a byte. Where it is PAGED, it is a word: an odd one holds
- * the number of a frame of the pool, which is a row of one block, and an even one where the
+ * the number of a page of the pool, which is a row of one block, and an even one where the
  * module's data has the block's initial content. A map of zeroes is a heap of zeroes. */
 
 /* Byte 0 of a lane's space. */
@@ -18,8 +18,8 @@ typedef GLOBAL Slot *Slots;
 #define SLOT(slots, index) (slots)[(u64)(index) * INTERLEAVE]
 #define WORD(space, index) ((GLOBAL Word *)(space))[(u64)(index) * INTERLEAVE]
 
-INLINE Space lane_space(GLOBAL u8 *buffer, u64 pitch, u32 place, u32 cell) {
-  return buffer + (u64)(place / INTERLEAVE) * INTERLEAVE * pitch + place % INTERLEAVE * cell;
+INLINE Space lane_space(GLOBAL u8 *buffer, u64 pitch, u32 lane, u32 cell) {
+  return buffer + (u64)(lane / INTERLEAVE) * INTERLEAVE * pitch + lane % INTERLEAVE * cell;
 }
 
 INLINE GLOBAL u8 *locate(Space space, u64 address, u32 cell) {

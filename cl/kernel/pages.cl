@@ -11,13 +11,13 @@ INLINE u32 initial_content(Vm *vm, u32 space, u64 at) {
 /* `at` starts a block, and `bytes` is a block at most. */
 INLINE void copy_initial(Vm *vm, u32 space, u64 at, u32 bytes) {
   copy_in(vm, space, at, MODULE_DATA(vm, u8, initial_content(vm, space, at)), bytes);
-  vm->toil += bytes * WORK_PER_BYTE;
+  vm->unfuelled_work += bytes * WORK_PER_BYTE;
 }
 
 #if PAGED
 
 #if WARP > 1 && INTERLEAVE != WARP
-#error "The lanes of a warp take frames together, so they must be the lanes that share a frame."
+#error "The lanes of a warp take pages together, so they must be the lanes that share a page."
 #endif
 
 /* Whether a range that is in bounds can be written now. If not, the lane must leave its instruction
@@ -32,18 +32,18 @@ NOINLINE int make_writable(Vm *vm, u64 start, u32 bytes) {
   return 1;
 }
 
-/* One more than the number of the row's frame for a block, or 0 if the pool is empty. The lanes of a
+/* One more than the number of the row's page for a block, or 0 if the pool is empty. The lanes of a
  * row share it, so that their accesses coalesce. It is the row's for good, and serves its next jobs too. */
-INLINE u32 frame_for(Vm *vm, u32 block) {
-  if (!vm->frames[block]) {
-    u32 taken = ATOMIC_INCREMENT((GLOBAL Word *)(vm->mailbox + LAUNCH(vm)->frames_taken));
-    if (taken < LAUNCH(vm)->frames) vm->frames[block] = taken + 1;
+INLINE u32 page_for(Vm *vm, u32 block) {
+  if (!vm->row_pages[block]) {
+    u32 taken = ATOMIC_ADD(&COUNTERS(vm)->pool_pages, 1);
+    if (taken < LAUNCH(vm)->pool_pages) vm->row_pages[block] = taken + 1;
   }
-  return vm->frames[block];
+  return vm->row_pages[block];
 }
 
-NOINLINE void own_block(Vm *vm, u64 at, u32 frame) {
-  ENTRY(vm->heap, at) = frame * 2 + 1;
+NOINLINE void own_block(Vm *vm, u64 at, u32 page) {
+  ENTRY(vm->heap, at) = page * 2 + 1;
   GLOBAL const Word *from = in_global(MODULE_DATA(vm, Word, initial_content(vm, SPACE_HEAP, at)));
   const Space to = in_global(to_write(vm->heap, at));
   ROLLED for (u32 i = 0; i < BLOCK_BYTES / 4; i += 4) {
@@ -51,7 +51,7 @@ NOINLINE void own_block(Vm *vm, u64 at, u32 frame) {
     GLOBAL Word *words = &WORD(to, i);
     WORD(words, 0) = a, WORD(words, 1) = b, WORD(words, 2) = c, WORD(words, 3) = d;
   }
-  vm->toil += BLOCK_BYTES * WORK_PER_BYTE;
+  vm->unfuelled_work += BLOCK_BYTES * WORK_PER_BYTE;
 }
 
 /* The lane's vote for the first block that it wants and does not own, or 0. No two are equal. */
@@ -65,7 +65,7 @@ INLINE u32 wanted_block_vote(Vm *vm) {
 /* Gives each lane the range that it wants, or stops it to ask for a larger pool. Says whether any lane
  * got a block. Every lane of the warp must call it.
  *
- * All lanes that can run take a block when the first one wants it. The frame has room for them anyway,
+ * All lanes that can run take a block when the first one wants it. The page has room for them anyway,
  * and copying costs a warp as much for one lane as for all. They would else each copy it alone, and
  * fall out of step with the others while they do. */
 INLINE int claim_wanted_blocks(Vm *vm, Ballot ballot) {
@@ -73,17 +73,17 @@ INLINE int claim_wanted_blocks(Vm *vm, Ballot ballot) {
   ROLLED for (;;) {
     const u32 vote = wanted_block_vote(vm), winner = warp_max32(ballot, vote);
     if (!winner) return has_claimed;
-    const u32 block = winner / WARP - 1, frame = warp_max32(ballot, vote == winner ? frame_for(vm, block) : 0);
+    const u32 block = winner / WARP - 1, page = warp_max32(ballot, vote == winner ? page_for(vm, block) : 0);
     SHARE_STORES();
     const u64 at = (u64)block * BLOCK_BYTES;
     const int wants_it = vote / WARP == winner / WARP;
-    if (frame && (wants_it || (!vm->stopped && at < vm->heap_bytes && !is_written(vm->heap, at)))) {
-      own_block(vm, at, frame - 1);
+    if (page && (wants_it || (!vm->stopped && at < vm->heap_bytes && !is_written(vm->heap, at)))) {
+      own_block(vm, at, page - 1);
     } else if (wants_it) {
       stop(vm, HYPERCALL_POOL, 0, 0);
       vm->wanted_bytes = 0;
     }
-    has_claimed |= frame != 0;
+    has_claimed |= page != 0;
   }
 }
 

@@ -151,9 +151,9 @@ template <class T> INLINE T *in_global(T *pointer) {
 
 /* Gives the word's old value. */
 #ifdef __OPENCL_C_VERSION__
-#define ATOMIC_INCREMENT(word) atomic_inc((volatile __global u32 *)(word))
+#define ATOMIC_ADD(word, amount) atomic_add((volatile __global u32 *)(word), (u32)(amount))
 #elif defined(__CUDACC__)
-#define ATOMIC_INCREMENT(word) atomicAdd((u32 *)(word), 1u)
+#define ATOMIC_ADD(word, amount) atomicAdd((u32 *)(word), (u32)(amount))
 #else
-#define ATOMIC_INCREMENT(word) __sync_fetch_and_add(word, 1u)
+#define ATOMIC_ADD(word, amount) __sync_fetch_and_add(word, (u32)(amount))
 #endif

@@ -5,6 +5,8 @@
 
 typedef struct {
   GLOBAL u8 *mailbox;
+  GLOBAL const u8 *inputs;
+  /* It is the start of the lane's LaneState. */
   GLOBAL Lane *lane;
   GLOBAL const Module *module;
   GLOBAL const Instruction *code;
@@ -12,8 +14,8 @@ typedef struct {
   Slots stack;
   Space tables;
 #if PAGED
-  /* For each block, the frame that the lane's row has for it. See `pages.cl`. */
-  GLOBAL Word *frames;
+  /* For each block, the page that the lane's row has for it. See `pages.cl`. */
+  GLOBAL Word *row_pages;
 #endif
   u64 heap_bytes;
   u32 stack_slots;
@@ -27,7 +29,7 @@ typedef struct {
    * no way into compiled code. */
   u32 detour;
   /* Work that no fuel stands for, since it depends on the layout or on the lane's last job. */
-  u32 toil;
+  u32 unfuelled_work;
   /* A range that the lane must own before it tries its instruction again, or 0 bytes. See `pages.cl`. */
   u32 wanted_address;
   u32 wanted_bytes;
@@ -49,7 +51,8 @@ typedef struct {
 #define PRIORITY(sp, pc) ((u64)(sp) << PC_BITS | (PC_MASK - (pc)))
 
 #define LAUNCH(vm) ((GLOBAL const Launch *)(vm)->mailbox)
-#define OUTBOX(vm) ((vm)->mailbox + LAUNCH(vm)->outbox)
+#define COUNTERS(vm) ((GLOBAL Counters *)((vm)->mailbox + LAUNCH(vm)->counters))
+#define STATE(vm) ((GLOBAL LaneState *)(vm)->lane)
 /* The records of type T at an offset that the module's header or another record gives. */
 #define MODULE_DATA(vm, T, offset) ((GLOBAL const T *)((GLOBAL const u32 *)(vm)->module + (offset)))
 

@@ -73,10 +73,28 @@ constants! {
     TRANSFER_RESTORE = 2;
     /// Copy from the mailbox to the lane.
     TRANSFER_WRITE = 3;
-    /// Copy from the lane to the outbox.
+    /// Copy from the lane to the log.
     TRANSFER_READ = 4;
-    /// Put a byte in the outbox for each block of the heap: whether it is marked as written.
+    /// Log a byte for each block of the heap: whether it is marked as written.
     TRANSFER_SURVEY = 5;
+
+    /// A [`LogEntry`] of bytes that a transfer has read, or of a part of a request.
+    LOG_DATA = 0;
+    /// One of a write to stdout. The number is its descriptor.
+    LOG_STDOUT = 1;
+    /// One of a write to stderr.
+    LOG_STDERR = 2;
+    /// One of a call or a return. See `trace.cl`.
+    LOG_TRACE = 3;
+    /// The log is handed out in units of this many bytes.
+    LOG_UNIT_BYTES = 16;
+
+    /// [`Strings::at`] of strings that the lane has not been sent.
+    NOT_SENT = u32::MAX;
+    /// Launches without a turn after which a lane goes first in its warp.
+    LAUNCHES_UNTIL_FAVOURED = 2;
+    /// The same in lockstep, where a lane that goes ahead may never be joined again.
+    LOCKSTEP_LAUNCHES_UNTIL_FAVOURED = 32;
 
     /// The lane executes in this launch, once its transfers are done.
     FLAG_RUN = 1;
@@ -84,7 +102,7 @@ constants! {
     FLAG_FAVOURED = 2;
     /// A `memory.grow` has returned -1.
     FLAG_GROWTH_REFUSED = 4;
-    /// The lane logs its calls and returns in place of its output. See `trace.cl`.
+    /// The lane logs its calls and returns. See `trace.cl`.
     FLAG_TRACED = 8;
     /// The lane has more transfers than this launch holds.
     FLAG_LOADING = 16;
@@ -94,15 +112,21 @@ constants! {
     FLAG_ASKED_INDEX = 64;
     /// The job has called `gpuwasm.count`.
     FLAG_ASKED_COUNT = 128;
+    /// The job has run in a kernel that does not mark the blocks that it writes.
+    FLAG_UNMARKED = 256;
+    /// The lane may answer `args_get`, `environ_get` and their sizes by itself.
+    FLAG_ANSWERS_STRINGS = 512;
+    /// Descriptors 0 to 2 are captured and unchanged, so the lane may answer calls on them by itself.
+    FLAG_ANSWERS_STDIO = 1024;
 
-    /// The lane stopped because its slice ran out. `reason` is the jump at which the interpreter
-    /// last ran out of fuel, or 0.
+    /// The lane needs nothing of the host: its slice ran out, or the log was full. `reason` is the jump
+    /// at which the interpreter last ran out of fuel, or 0.
     HYPERCALL_NONE = 0;
     /// The lane trapped: `reason` is the trap code and `detail` the address of a bad access.
     HYPERCALL_TRAP = 1;
     /// The lane needs `detail` bytes of the space `reason`, and will try again.
     HYPERCALL_GROW = 2;
-    /// The lane needs a frame, and the pool has none left. It will try again.
+    /// The lane needs a page, and the pool has none left. It will try again.
     HYPERCALL_POOL = 3;
     /// The outermost call has returned, and its results are posted as a request.
     HYPERCALL_HALT = 4;
@@ -114,7 +138,7 @@ constants! {
 }
 
 records! {
-    /// The start of a mailbox: what holds for every lane of one launch.
+    /// The start of a mailbox: what holds for every lane of one launch. Offsets count bytes from here.
     Launch {
         /// Bytes that each lane has room for, by space.
         capacity: [u64; 3],
@@ -122,42 +146,128 @@ records! {
         pitch: [u64; 4],
         /// The fuel past which a job must have no effect.
         max_fuel: i64,
-        /// Frames in the pool.
-        frames: u32,
-        /// Where in the mailbox a word counts the frames that were asked for.
-        frames_taken: u32,
-        /// Where the [`StockReply`] records start in the mailbox.
-        stock: u32,
-        /// Where in the mailbox a word for each WASI call counts those that lanes answered, or 0.
-        replayed: u32,
+        /// Pages in the pool.
+        pool_pages: u32,
         /// Slots that a lane may use before it must ask the host.
         stack_slots: u32,
         /// The size past which `memory.grow` fails.
         max_pages: u32,
         /// The most bytes that one hypercall gathers from iovecs.
         max_gather: u32,
-        /// Where the [`Lane`] records start in the mailbox. Work-item `i` takes record `i`.
-        lanes: u32,
-        /// Where the part of the mailbox that only the device writes starts.
-        outbox: u64,
+        /// Offset of the [`WarpEntry`] records, one for each warp of the launch.
+        warps: u32,
+        /// Offset of the [`Counters`].
+        counters: u32,
+        /// Offset of a word for each WASI call, which counts those that lanes answered. Or 0.
+        answered_calls: u32,
+        /// Offset of the list to which lanes append their [`Lane`] records, as reports.
+        reports: u32,
+        /// Offset of the log.
+        log: u32,
+        /// Its capacity, in units of [`LOG_UNIT_BYTES`].
+        log_units: u32,
+        /// The most bytes in one of its entries.
+        max_entry_bytes: u32,
+        /// How often the input buffer has been reused from its start. Input from before that is gone.
+        input_epoch: u32,
+        /// The flags that a lane gets if it does any work: [`FLAG_UNMARKED`] or none.
+        work_flags: u32,
+        /// Whether reports give [`Lane::written_blocks`].
+        counts_written: u32,
     }
 
-    /// A lane's continuation, its orders for one launch, and its report.
+    /// What lanes count up with atomic operations. A count goes on past its limit, and so tells the demand.
+    Counters {
+        /// Reports in the list.
+        reports: u32,
+        /// Units of the log that were asked for.
+        log_units: u32,
+        /// Pages of the pool that were asked for, in this launch and all before it.
+        pool_pages: u32,
+        /// Keeps the record's size a multiple of 8.
+        padding: u32,
+    }
+
+    /// A warp's part in one launch. Each mask has a bit for each of its lanes.
+    WarpEntry {
+        /// The number of its first lane in the group.
+        first_lane: u32,
+        /// The work that it may do.
+        slice: u32,
+        /// Interpreted fuel until the first sample. With `u32::MAX` it takes none.
+        sample_phase: u32,
+        /// The lanes that execute.
+        running: u32,
+        /// The lanes that have a [`Command`].
+        commanded: u32,
+        /// The lanes that must report even if they only keep running.
+        reporting: u32,
+        /// 1 if a lane that gets no turn has then waited for a whole launch, else 0.
+        counts_as_wait: u32,
+        /// Offset of its commands, in the order of their lanes.
+        commands: u32,
+    }
+
+    /// Gives a lane a new continuation, and transfers to do first.
+    Command {
+        /// See [`Lane::fuel`].
+        fuel: i64,
+        /// See [`Lane::interpreted`].
+        interpreted: i64,
+        /// See [`Lane::request_posted`].
+        request_posted: u64,
+        /// See [`Lane::flags`].
+        flags: u32,
+        /// See [`Lane::pc`].
+        pc: u32,
+        /// See [`Lane::sp`].
+        sp: u32,
+        /// See [`Lane::hypercall_num`].
+        hypercall_num: u32,
+        /// See [`Lane::pages`].
+        pages: u32,
+        /// See [`Lane::progress`].
+        progress: u32,
+        /// See [`Lane::result_slots`].
+        result_slots: u32,
+        /// See [`LaneState::output_room`].
+        output_room: u32,
+        /// See [`LaneState::fixed_reply_count`].
+        fixed_reply_count: u32,
+        /// Where in the mailbox the next offsets start, and those in its transfers.
+        data_base: u32,
+        /// Where in the input buffer the offsets in its [`Input`] start.
+        input_base: u32,
+        /// Offset of its [`Transfer`] records.
+        transfers: u32,
+        /// How many there are.
+        transfer_count: u32,
+        /// Offset of a new [`Input`]. With [`NOT_SENT`] the lane keeps the one that it has.
+        input: u32,
+    }
+
+    /// A lane's continuation, and what it did in its last launch. A copy of it is the lane's *report*.
     Lane {
         /// Fuel used, less what is pending at `pc`.
         fuel: i64,
         /// The part of `fuel` that was interpreted.
         interpreted: i64,
+        /// Bytes that it has logged of a request that is not complete yet.
+        request_posted: u64,
         /// See `hypercall_num`.
         detail: u64,
-        /// Bytes in the whole request of an import's hypercall.
-        request_bytes: u64,
-        /// Bytes of that request that earlier launches have posted.
-        request_posted: u64,
         /// A guess that lockstep code found wrong for the warp: a slot above a `pc`. Or 0.
         miss: u64,
-        /// Which lane of the group this is.
-        place: u32,
+        /// The part of `fuel` that it used in this launch.
+        launch_fuel: i64,
+        /// The part of that which was interpreted.
+        launch_interpreted: i64,
+        /// The sum of `work` since its last report.
+        unreported_work: u64,
+        /// The same for `warp_work`.
+        unreported_warp_work: u64,
+        /// Its number in the group.
+        id: u32,
         /// `FLAG_*` bits.
         flags: u32,
         /// The next instruction.
@@ -172,36 +282,94 @@ records! {
         pages: u32,
         /// How far an unfinished `table.grow` has come.
         progress: u32,
-        /// Work that the warp may do. On return, the work that it did, waiting included.
-        slice: u32,
+        /// Slots of results that the lane posts when its outermost call returns.
+        result_slots: u32,
+        /// Work that its warp did, this lane's waiting included.
+        warp_work: u32,
         /// Work that this lane did.
         work: u32,
-        /// Where this lane's [`Transfer`] records start in the mailbox.
-        transfers: u32,
-        /// How many there are.
-        transfer_count: u32,
-        /// How many of them the lane has finished.
+        /// How many of its command's transfers it has finished.
         transfers_done: u32,
         /// The work that they took.
         transfer_work: u32,
-        /// Slots of results that the lane posts when its outermost call returns.
-        result_slots: u32,
-        /// Where this lane's [`Answers`] are in the mailbox, or 0.
-        answers: u32,
-        /// Bytes of their stdin that it has read.
+        /// Bytes of stdin that it has read by itself.
         stdin_taken: u32,
-        /// Bytes of log at the start of its window.
-        logged: u32,
-        /// Where in the outbox the lane logs its output, and then posts a request.
-        window: u32,
-        /// How much room it has there.
-        window_bytes: u32,
-        /// Interpreted fuel until the first sample.
-        sample_phase: u32,
-        /// Interpreted fuel between samples.
-        sample_period: u32,
+        /// Offset of its first [`LogEntry`] in the mailbox, or 0.
+        first_entry: u32,
+        /// Blocks of its heap that are marked as written, if [`Launch::counts_written`].
+        written_blocks: u32,
         /// The `pc` of each sample, or 0.
         samples: [u32; 8],
+    }
+
+    /// A job's arguments or environment, each string ending in a NUL.
+    Strings {
+        /// Their offset in the input buffer, or [`NOT_SENT`].
+        at: u32,
+        /// How many they are.
+        count: u32,
+        /// Their length together.
+        bytes: u32,
+    }
+
+    /// What a lane can read without the host. The bytes stay in the input buffer over many launches.
+    Input {
+        /// The arguments.
+        args: Strings,
+        /// The environment.
+        env: Strings,
+        /// Offset of the next bytes of stdin.
+        stdin_at: u32,
+        /// How many there are.
+        stdin_bytes: u32,
+        /// Whether stdin ends after them.
+        stdin_ends: u32,
+        /// Keeps the record's size a multiple of 8.
+        padding: u32,
+    }
+
+    /// All that the device keeps of a lane between launches, besides its spaces.
+    LaneState {
+        /// The part that it reports.
+        lane: Lane,
+        /// Its offsets start at `input_base`.
+        input: Input,
+        /// See [`Command::input_base`].
+        input_base: u32,
+        /// The [`Launch::input_epoch`] in which `input` was sent.
+        input_epoch: u32,
+        /// Bytes that it may still log of stdout and stderr.
+        output_room: u32,
+        /// How many of the [`FixedReply`] records at the start of the input buffer hold for it.
+        fixed_reply_count: u32,
+        /// Launches in a row in which its warp gave it no turn.
+        launches_waited: u32,
+        /// Work that `data_init` has just done for it.
+        init_work: u32,
+        /// For this launch alone: see [`Command::data_base`].
+        data_base: u32,
+        /// Likewise: the offset of its transfers in the mailbox.
+        transfers: u32,
+        /// Likewise: how many they are.
+        transfer_count: u32,
+        /// Likewise: the offset of its last [`LogEntry`], or 0.
+        last_entry: u32,
+        /// Likewise: the most bytes that it logs in one entry.
+        max_entry_bytes: u32,
+        /// Likewise: interpreted fuel between its samples.
+        sample_period: u32,
+    }
+
+    /// Starts each entry of the log. Its bytes follow.
+    LogEntry {
+        /// Offset of the same lane's next entry in the mailbox, or 0.
+        next: u32,
+        /// A `LOG_*`.
+        kind: u32,
+        /// How many bytes follow.
+        bytes: u32,
+        /// Makes the record one unit of the log.
+        padding: u32,
     }
 
     /// One copy to or from a lane.
@@ -214,43 +382,14 @@ records! {
         address: u32,
         /// Bytes to copy. Outside the heap, this and `address` are multiples of 4.
         bytes: u32,
-        /// Where the data lies in the mailbox or the outbox: a multiple of 8. For a reset, the
-        /// work after which it pauses.
+        /// For a write, the offset of its data: a multiple of 8. For a reset, the work after which it pauses.
         data: u32,
         /// Keeps records 8-byte aligned.
         padding: u32,
     }
 
-    /// A job's arguments or environment, each string ending in a NUL.
-    Strings {
-        /// Where they are in the mailbox, or 0 if they are not.
-        at: u32,
-        /// How many they are.
-        count: u32,
-        /// Their length together.
-        bytes: u32,
-    }
-
-    /// What the host has prepared for a lane's WASI calls in one launch.
-    Answers {
-        /// The arguments.
-        args: Strings,
-        /// The environment.
-        env: Strings,
-        /// Where the next bytes of stdin are in the mailbox.
-        stdin_at: u32,
-        /// How many there are.
-        stdin_bytes: u32,
-        /// Whether stdin ends after them.
-        stdin_ends: u32,
-        /// Bytes of its window that the lane may fill with a log of stdout and stderr.
-        log_room: u32,
-        /// How many of the launch's [`StockReply`] records hold for it.
-        stock_count: u32,
-    }
-
     /// The host's reply to a call that changes nothing, and whose last argument points to its result.
-    StockReply {
+    FixedReply {
         /// The hypercall.
         call: u32,
         /// Its first argument.
@@ -336,6 +475,11 @@ records! {
         /// The static slot that says whether it was dropped.
         dropped: u32,
     }
+}
+
+/// The interpreted fuel between two samples of a slice. `record.cl` computes the same.
+pub fn sample_period(slice: u32) -> u32 {
+    (slice / INTERPRETER_WEIGHT / MAX_SAMPLES).max(1)
 }
 
 /// The slot that links a frame to its caller's.

@@ -12,7 +12,7 @@ pub struct Target {
     pub warp: u32,
     /// Whether the device can access memory at any alignment.
     pub unaligned: bool,
-    /// Whether heaps are made of frames from a pool.
+    /// Whether heaps are made of pages from a pool.
     pub paged: bool,
     /// Whether a warp is one work-item, which runs it as vectors, and not a work-group.
     pub lockstep: bool,
@@ -42,9 +42,14 @@ impl Target {
         Self { warp: width, lockstep: true, ..Self::scalar(width) }
     }
 
-    /// How many records of a mailbox each work-item takes, and how many work-items make a group.
-    pub const fn work_sizes(self) -> (u32, u32) {
-        if self.lockstep { (self.warp, 1) } else { (1, self.warp * self.block_warps) }
+    /// How many work-items run one warp.
+    pub const fn work_items_per_warp(self) -> u32 {
+        if self.lockstep { 1 } else { self.warp }
+    }
+
+    /// How many work-items make a work-group, or a CUDA block.
+    pub const fn work_group(self) -> u32 {
+        self.work_items_per_warp() * self.block_warps
     }
 
     /// Whether the lanes of a warp part and rejoin within compiled code, where the dispatcher cannot count them.
@@ -123,7 +128,7 @@ fn write_source(out: &mut String, target: Target, code: Code) -> Result {
         out.push_str(files!("vector.cl"));
     }
     out.push_str(files!("layout.cl", "memory.cl", "vm.cl", "copy.cl", "pages.cl", "bulk.cl", "exception.cl"));
-    out.push_str(files!("request.cl", "replay.cl", "trace.cl", "interpreter.cl"));
+    out.push_str(files!("log.cl", "request.cl", "replay.cl", "trace.cl", "interpreter.cl"));
     if target.lockstep {
         out.push_str(files!("lockstep/masks.cl", "numeric.cl", "lockstep/rows.cl", "lockstep/warp.cl"));
     }

@@ -27,61 +27,53 @@ extern crate self as gpuwasm;
 #[doc = include_str!("../../docs/library.md")]
 mod manual {}
 
-mod access;
-mod batch;
+// Each folder imports only from those that are listed before it. `docs/architecture.md` is a tour.
+mod sync;
+
+mod model;
+
+mod policy;
+
+mod memory;
+
 mod cache;
-mod check;
+
+mod device;
+
+mod wasi;
+
+mod spec;
+
+mod tiering;
+
+mod service;
+
+mod launch;
+
+mod schedule;
+
+mod inspect;
+
+mod api;
+
 #[cfg(feature = "embedded-cli")]
 #[doc(hidden)]
 pub mod cli;
-mod device;
-mod engine;
-mod entry;
-mod host_function;
-mod inspection;
-mod instances;
-mod intrinsic;
-mod job;
-mod module;
-mod outcome;
-mod outcomes;
-mod profile;
-mod reorder;
-mod scheduler;
-mod stats;
-mod symbols;
-mod tiering;
-mod timeline;
+
 #[cfg(feature = "unstable")]
 #[doc(hidden)]
 pub mod unstable;
-mod value;
-mod verify;
-mod wasi;
 
-pub use access::{Access, FileAccess, FileUse};
 pub use anyhow::{Error, Result};
-pub use batch::Batch;
+pub use api::{Batch, Engine, EngineBuilder, Footprint, Instances, Module, Outcomes, Problem, Stage};
 pub use cache::{cache_dir, clear_cache};
-pub use check::{Footprint, Problem};
 #[cfg(feature = "embedded-cli")]
 #[doc(hidden)]
 pub use device::nvrtc::set_python_path;
-pub use device::{DeviceChoice, DeviceInfo, DeviceKind, devices, driver_advice};
-pub use engine::{Engine, EngineBuilder, Layout, Tier};
-pub use host_function::{Address, Caller, IntoHostFunction};
-pub use instances::Instances;
-pub use job::Job;
-pub use module::{Module, Stage};
-pub use outcome::{Frame, Outcome, Status, Trap};
-pub use outcomes::Outcomes;
-pub use profile::{HotFunction, Hypercalls, Profile};
-pub use stats::Stats;
+pub use device::{devices, driver_advice};
+pub use model::{
+    Access, DeviceChoice, DeviceInfo, DeviceKind, DeviceList, FileAccess, FileUse, Frame, HotFunction,
+    Hypercalls, Job, Layout, Outcome, Profile, SharedInput, Stats, Status, Tier, Trap, Value,
+};
+pub use spec::{Address, Caller, IntoHostFunction};
 pub use tiering::serve_build;
-pub use value::Value;
-pub use wasi::SharedInput;
-
-/// Nothing here is left half changed by a panic, so a poisoned lock is as good as any.
-fn lock<T: ?Sized>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
-}

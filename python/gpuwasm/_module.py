@@ -34,6 +34,7 @@ class Options(TypedDict, total=False):
     max_output: int | None
     timeout: float | None
     fuel: int | None
+    host_memory: int | None
     lanes: int | None
     unordered: bool
     halt: bool

@@ -35,6 +35,7 @@ fn set(batch: Batch, name: &str, value: &Bound<PyAny>) -> PyResult<Batch> {
         "trap_unknown_imports" => |batch, value| Ok(batch.trap_unknown_imports(value.extract()?)),
         "max_memory" => |batch, value| Ok(batch.max_memory(value.extract()?)),
         "max_stack" => |batch, value| Ok(batch.max_stack(value.extract()?)),
+        "host_memory" => |batch, value| Ok(batch.host_memory(value.extract()?)),
         "max_output" => |batch, value| Ok(batch.max_output(value.extract()?)),
         "timeout" => |batch, value| Ok(batch.timeout(seconds(value.extract()?)?)),
         "fuel" => |batch, value| Ok(batch.fuel(value.extract()?)),

@@ -20,7 +20,7 @@ INLINE Place place_of(Vm *vm) {
 }
 
 /* Of lanes that are all at vector code, runs those that go next, and gives the work of that. */
-NOINLINE u32 take_turn_together(Warp *warp, Tally *tallies, Mask ready, Mask favoured, u32 slice) {
+NOINLINE u32 take_turn_together(Warp *warp, SliceCounters *counters, Mask ready, Mask favoured, u32 slice) {
   Place places[LOCKSTEP];
   u64 best = 0;
   u32 leader = 0;
@@ -54,11 +54,11 @@ NOINLINE u32 take_turn_together(Warp *warp, Tally *tallies, Mask ready, Mask fav
       u64 link = SLOT(vm->stack, vm->sp + vm->pc - RETURNING);
       vm->pc = LINK_PC(link), vm->sp = LINK_SP(link);
     }
-    s64 spent = (s32)((u32)fuel - warp->credit[lane]), interpreted = vm->detour ? run_interpreted(vm, tallies + lane, 0) : 0;
+    s64 spent = (s32)((u32)fuel - warp->credit[lane]), interpreted = vm->detour ? run_interpreted(vm, counters + lane, 0) : 0;
     u32 interpreting = (u32)MAX(interpreted, 0) * INTERPRETER_WEIGHT;
-    tallies[lane].fuel += spent + interpreted;
-    tallies[lane].interpreted += interpreted;
-    tallies[lane].work += MIN((u32)MAX(spent, 1) * LOCKSTEP_WEIGHT, work) + interpreting;
+    counters[lane].fuel += spent + interpreted;
+    counters[lane].interpreted += interpreted;
+    counters[lane].work += MIN((u32)MAX(spent, 1) * LOCKSTEP_WEIGHT, work) + interpreting;
     detours += interpreting;
   }
   return work + detours;
@@ -66,25 +66,29 @@ NOINLINE u32 take_turn_together(Warp *warp, Tally *tallies, Mask ready, Mask fav
 
 #endif
 
-NOINLINE u32 take_turns_alone(Vm *vm, Tally *tally, u32 slice) {
+NOINLINE u32 take_turns_alone(Vm *vm, SliceCounters *counters, u32 slice) {
   u32 used = 0;
-  while (!vm->stopped && used < slice && vm->code[vm->pc].op != OP_Compiled) used += take_turn(vm, tally, slice - used);
+  while (!vm->stopped && used < slice && vm->code[vm->pc].op != OP_Compiled) used += take_turn(vm, counters, slice - used);
   return used;
 }
 
 /* Nobody goes ahead of a lane that is still being interpreted or that needs the host, unless it is favoured. */
-INLINE u32 run_slice(Warp *warp, Tally *tallies, u32 slice) {
+INLINE u32 run_slice(Warp *warp, SliceCounters *counters, u32 slice) {
   Mask live = 0, favoured = 0;
+  u32 longest_wait = LOCKSTEP_LAUNCHES_UNTIL_FAVOURED;
   FOR_LANES(lane, ALL_LANES) {
-    live |= !warp->lanes[lane].stopped << lane;
-    favoured |= (warp->lanes[lane].lane->flags & FLAG_FAVOURED ? 1 : 0) << lane;
+    Vm *vm = warp->lanes + lane;
+    if (vm->stopped) continue;
+    live |= 1 << lane;
+    if (STATE(vm)->launches_waited >= longest_wait) longest_wait = STATE(vm)->launches_waited, favoured = 1 << lane;
   }
+  FOR_LANES(lane, favoured) warp->lanes[lane].lane->flags |= FLAG_FAVOURED;
   u32 used = 0;
   do {
     Mask ready = 0, held = 0;
     FOR_LANES(lane, live) {
       Vm *vm = warp->lanes + lane;
-      used += take_turns_alone(vm, tallies + lane, slice / LOCKSTEP + 1);
+      used += take_turns_alone(vm, counters + lane, slice / LOCKSTEP + 1);
       u32 stop = vm->lane->hypercall_num;
       if (vm->stopped) live ^= 1 << lane;
       else if (vm->code[vm->pc].op == OP_Compiled) ready |= 1 << lane;
@@ -92,7 +96,7 @@ INLINE u32 run_slice(Warp *warp, Tally *tallies, u32 slice) {
     }
 #if COMPILED
     if (ready & favoured || (ready && ready == live && !held))
-      used += take_turn_together(warp, tallies, ready, favoured, slice - MIN(used, slice));
+      used += take_turn_together(warp, counters, ready, favoured, slice - MIN(used, slice));
 #endif
     if (held) break;
   } while (live && used < slice);

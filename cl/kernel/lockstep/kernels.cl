@@ -1,16 +1,17 @@
-/* The two kernels for lockstep. Each work-item takes a warp's records. */
+/* The two kernels for lockstep. Each work-item takes a whole warp. */
 
 KERNEL(data_init, BUFFERS) {
-  FOR_LANES(lane, ALL_LANES) {
+  GLOBAL const WarpEntry *entry = WARP_ENTRY(WORK_ITEM);
+  FOR_LANES(lane, entry->commanded) {
     Vm vm;
-    OPEN_LANE(&vm, WORK_ITEM * LOCKSTEP + lane);
+    OPEN_LANE(&vm, entry, lane);
     initialise(&vm);
   }
 }
 
 INLINE GLOBAL const Transfer *next_restoration(Vm *vm) {
   GLOBAL const Transfer *next = TRANSFERS(vm) + vm->lane->transfers_done;
-  if (vm->lane->transfers_done == vm->lane->transfer_count) return 0;
+  if (vm->lane->transfers_done == STATE(vm)->transfer_count) return 0;
   return next->kind == TRANSFER_RESTORE && next->space == SPACE_HEAP ? next : 0;
 }
 
@@ -25,7 +26,7 @@ NOINLINE void restore_together(Warp *warp) {
       if (!theirs || theirs->address != range->address || theirs->bytes != range->bytes) continue;
       mask |= 1 << lane;
       vm->lane->transfers_done++;
-      vm->toil += range->bytes * WORK_PER_BYTE;
+      vm->unfuelled_work += range->bytes * WORK_PER_BYTE;
     }
     for (u64 done = 0; mask && done < range->bytes; done += BLOCK_BYTES) {
       const u64 at = range->address + done;
@@ -39,8 +40,9 @@ NOINLINE void restore_together(Warp *warp) {
 
 KERNEL(wasm_entry, BUFFERS) {
   Warp warp;
-  Tally tallies[LOCKSTEP];
-  FOR_LANES(lane, ALL_LANES) OPEN_LANE(warp.lanes + lane, WORK_ITEM * LOCKSTEP + lane);
+  SliceCounters counters[LOCKSTEP];
+  GLOBAL const WarpEntry *entry = WARP_ENTRY(WORK_ITEM);
+  FOR_LANES(lane, ALL_LANES) OPEN_LANE(warp.lanes + lane, entry, lane);
   warp.heap = warp.lanes->heap.bytes;
   warp.stack = (GLOBAL SlotRow *)warp.lanes->stack;
   warp.stack_slots = warp.lanes->stack_slots;
@@ -51,10 +53,10 @@ KERNEL(wasm_entry, BUFFERS) {
   u32 is_held = 0;
   FOR_LANES(lane, ALL_LANES) {
     Vm *vm = warp.lanes + lane;
-    exchange(vm);
-    is_held |= vm->lane->transfers_done < vm->lane->transfer_count || vm->lane->flags & FLAG_LOADING;
-    tallies[lane] = begin_slice(vm);
+    do_transfers(vm);
+    is_held |= vm->lane->transfers_done < STATE(vm)->transfer_count || vm->lane->flags & FLAG_LOADING;
+    counters[lane] = begin_slice(vm, entry);
   }
-  const u32 used = is_held ? 0 : run_slice(&warp, tallies, warp.lanes->lane->slice);
-  FOR_LANES(lane, ALL_LANES) end_slice(warp.lanes + lane, tallies + lane, used);
+  const u32 used = is_held ? 0 : run_slice(&warp, counters, entry->slice);
+  FOR_LANES(lane, ALL_LANES) end_slice(warp.lanes + lane, entry, counters + lane, used);
 }

@@ -3,6 +3,7 @@
 use super::{ENTRIES, cache_dir, drivers};
 use std::env;
 use std::path::{Component, Path, PathBuf};
+use std::sync::{Arc, OnceLock};
 
 /// The variables that place the caches of PoCL, NVIDIA, Intel, Mesa and AMD.
 const DRIVER_VARIABLES: [&str; 5] =
@@ -89,5 +90,23 @@ impl CacheLocations {
 
     pub fn lie_beyond(&self, path: &Path) -> bool {
         self.steps.iter().any(|step| step == path)
+    }
+}
+
+/// The locations of one engine's caches, which are looked up when a guest first gets a writable folder.
+#[derive(Default)]
+pub(crate) struct LazyLocations {
+    /// That of [`crate::EngineBuilder::cache_dir`], even if it is not in use.
+    configured: Option<PathBuf>,
+    found: OnceLock<Arc<CacheLocations>>,
+}
+
+impl LazyLocations {
+    pub fn new(configured: Option<PathBuf>) -> Self {
+        Self { configured, found: OnceLock::new() }
+    }
+
+    pub fn get(&self) -> &Arc<CacheLocations> {
+        self.found.get_or_init(|| CacheLocations::find(self.configured.as_deref()).into())
     }
 }

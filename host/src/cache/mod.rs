@@ -9,7 +9,7 @@ mod drivers;
 mod locations;
 
 pub(crate) use drivers::{hold as hold_driver_cache, is_ours as is_our_driver_cache};
-pub(crate) use locations::CacheLocations;
+pub(crate) use locations::{CacheLocations, LazyLocations};
 
 use anyhow::{Context, Result, ensure};
 use rustix::fs::OFlags;

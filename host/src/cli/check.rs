@@ -26,11 +26,11 @@ pub fn check(options: &Check) -> Result<()> {
     let only =
         if module.has_barrier() { ", under `gpuwasm run` only, since it imports a barrier" } else { "" };
     writeln!(out, "{name} can run{only}. A job starts with {} of memory.", BinaryBytes(footprint.memory))?;
-    let named = options.engine.device.filter(|&device| device != DeviceChoice::Auto);
-    for id in named.map_or_else(|| gpuwasm::devices().iter().map(|device| device.id).collect(), |id| vec![id])
-    {
+    let is_named = options.engine.device.is_some_and(|device| device != DeviceChoice::Auto);
+    let all = || Ok(gpuwasm::devices().iter().map(|device| device.id).collect());
+    for id in if is_named { options.engine.named_devices() } else { all() }? {
         let engine = match builder.clone().device(id).build() {
-            Err(error) if named.is_none() => {
+            Err(error) if !is_named => {
                 writeln!(out, "  {id:9} {error:#}")?;
                 continue;
             }

@@ -35,7 +35,7 @@ pub fn run(options: &EngineOptions) -> Result<ExitCode> {
             }
             usable.into_iter().map(|info| info.id).collect()
         }
-        Some(choice) => vec![choice],
+        Some(_) => options.named_devices()?,
     };
     let mut failures = 0;
     for choice in choices {

@@ -1,71 +1,25 @@
 //! What the rest of the host needs of a device. Each driver implements [`Device`] and [`Queue`].
 
-mod choice;
 mod cuda;
+mod discovery;
 mod host_memory;
 pub(crate) mod nvrtc;
 mod opencl;
 mod probe;
 mod sim;
 
-pub use choice::{DeviceChoice, devices, driver_advice};
-pub(crate) use choice::{Opened, open};
+pub(crate) use discovery::{Opened, open, open_one};
+pub use discovery::{devices, driver_advice};
 pub(crate) use opencl::place_driver_cache;
 
+use crate::model::{DeviceChoice, DeviceInfo, DeviceKind};
 use anyhow::{Context, Result};
 use gpuwasm_cl::Target;
 use std::any::Any;
-use std::fmt;
 use std::ops::Range;
 use std::sync::Arc;
 use std::thread::JoinHandle;
 use std::time::Duration;
-
-/// What sort of hardware a device is.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum DeviceKind {
-    /// A GPU or another accelerator.
-    Gpu,
-    /// The host's processor, through a driver.
-    Cpu,
-    /// The host's processor, through no driver.
-    Simulator,
-}
-
-/// A device that was found.
-#[derive(Clone, Debug)]
-#[non_exhaustive]
-pub struct DeviceInfo {
-    /// The choice that selects it.
-    pub id: DeviceChoice,
-    /// What its driver calls it.
-    pub name: String,
-    /// The driver and its version.
-    pub driver: String,
-    /// What sort of hardware it is.
-    pub kind: DeviceKind,
-    /// Its cores, or multiprocessors.
-    pub compute_units: u32,
-    /// Its memory, in bytes.
-    pub memory: u64,
-    /// Why it cannot be used and what might mend that, if it cannot.
-    pub unusable: Option<String>,
-    pub(crate) max_allocation: u64,
-    /// Devices with the same compiler can load one another's kernels.
-    pub(crate) compiler: String,
-    /// The lanes that it can run in lockstep, if it is a CPU with a compiler.
-    pub(crate) vector_lanes: Option<u32>,
-}
-
-impl fmt::Display for DeviceInfo {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        match self.kind {
-            DeviceKind::Simulator => self.id.fmt(f),
-            _ => write!(f, "{} ({}, {})", self.id, self.name, self.driver),
-        }
-    }
-}
 
 /// A buffer or a kernel, which only the device that made it can look into.
 #[derive(Clone)]
@@ -88,6 +42,14 @@ impl Handle {
 
 pub(crate) trait Device: Send + Sync {
     fn info(&self) -> &DeviceInfo;
+    /// The bytes of its memory that nobody has allocated. It is all of them where the driver does not say.
+    fn free_memory(&self) -> u64 {
+        self.info().memory
+    }
+    /// How many lanes of a kernel it can run at once, if the driver says.
+    fn resident_lanes(&self, _kernel: &Handle, _target: Target) -> Option<u64> {
+        None
+    }
     /// The interpreter, if the device comes with it and cannot build source.
     fn built_in(&self, _target: Target) -> Option<Handle> {
         None
@@ -121,6 +83,8 @@ const MAX_PITCH: u64 = i32::MAX as u64;
 pub(crate) const SILENCE: Duration = Duration::from_millis(500);
 /// The context of an error from [`Queue::check`] or [`Queue::collect`].
 pub(crate) const FAILED: &str = "the device failed";
+/// The context of an error from [`Queue::submit`], or from preparing for it.
+pub(crate) const LAUNCH_FAILED: &str = "cannot launch a kernel";
 
 pub(crate) type Done = Box<dyn FnOnce() + Send>;
 
@@ -129,6 +93,9 @@ pub(crate) trait Queue: Send {
     /// Copies `rows` rows of `from_pitch` bytes to the starts of rows of `to_pitch` bytes.
     fn spread(&mut self, from: &Handle, from_pitch: u64, to: &Handle, to_pitch: u64, rows: u64)
     -> Result<()>;
+    /// The host memory that each [`BufferCopy`] goes through, which on a GPU is pinned. It is 8-byte aligned
+    /// and has at least `bytes`. If it has to grow for that, its content is lost. No launch may be running.
+    fn staging(&mut self, bytes: usize) -> Result<&mut [u8]>;
     /// Starts a launch and returns at once. `done` is called, on any thread, when it has ended.
     fn submit(&mut self, launch: Launch, done: Done) -> Result<()>;
     /// Fails if the launch has. Some drivers never call `done` for such a one.
@@ -136,28 +103,35 @@ pub(crate) trait Queue: Send {
         Ok(())
     }
     /// Takes the launch that has ended.
-    fn collect(&mut self) -> Result<Completed>;
+    fn collect(&mut self) -> Result<Timing>;
+    /// Copies from the device to the staging memory, and waits for that. No launch may be running.
+    fn download(&mut self, copies: &[BufferCopy]) -> Result<()>;
 
-    /// Submits a launch and waits for it.
-    fn run(&mut self, launch: Launch) -> Result<Completed> {
+    /// Submits a launch and waits until it can be collected.
+    fn run(&mut self, launch: Launch) -> Result<()> {
         let (done, ended) = crossbeam_channel::bounded(1);
-        self.submit(launch, Box::new(move || _ = done.send(()))).context("cannot launch a kernel")?;
+        self.submit(launch, Box::new(move || _ = done.send(()))).context(LAUNCH_FAILED)?;
         while ended.recv_timeout(SILENCE).is_err_and(|error| error.is_timeout()) {
             self.check().context(FAILED)?;
         }
-        self.collect().context(FAILED)
+        Ok(())
     }
 }
 
-/// One round trip: the mailbox goes to the device, the kernels run, and it comes back.
+/// What a queue allocates when `bytes` of staging memory are asked for. The extra room makes growing rare.
+fn staging_capacity(bytes: usize) -> usize {
+    (bytes + bytes / 2).next_multiple_of(64 << 10)
+}
+
+/// The kernels' arguments: mailbox, inputs, module, code, heaps, stacks, tables, maps, pool and states.
+pub(crate) const KERNEL_ARGUMENTS: usize = 10;
+
+/// One round trip: uploads, the kernels, and a download.
 pub(crate) struct Launch {
     pub kernel: Handle,
-    /// The kernels' arguments after the mailbox: module, code, heaps, stacks, tables, maps and pool.
-    pub buffers: [Handle; 7],
-    pub mailbox: Vec<u64>,
-    /// The bytes of the mailbox that go to the device, and those that come back.
-    pub upload: Range<usize>,
-    pub download: Range<usize>,
+    pub buffers: [Handle; KERNEL_ARGUMENTS],
+    pub uploads: Vec<BufferCopy>,
+    pub download: BufferCopy,
     /// A multiple of `work_group`.
     pub work_items: usize,
     pub work_group: usize,
@@ -165,21 +139,18 @@ pub(crate) struct Launch {
     pub initialises: bool,
 }
 
-impl Launch {
-    /// Puts the part that goes to the device into a copy of the mailbox.
-    fn send(&self, copy: &mut [u8]) {
-        copy[self.upload.clone()].copy_from_slice(&bytemuck::cast_slice(&self.mailbox)[self.upload.clone()]);
-    }
-
-    /// Takes the part that came back from a copy of the mailbox.
-    fn receive(&mut self, copy: &[u8]) {
-        bytemuck::cast_slice_mut(&mut self.mailbox)[self.download.clone()]
-            .copy_from_slice(&copy[self.download.clone()]);
-    }
+/// A copy between a buffer and a queue's staging memory. It is never empty.
+pub(crate) struct BufferCopy {
+    pub buffer: Handle,
+    /// Its first byte in the buffer.
+    pub offset: usize,
+    /// Its bytes in the staging memory.
+    pub staged: Range<usize>,
 }
 
-pub(crate) struct Completed {
-    pub mailbox: Vec<u64>,
+/// How long the parts of a launch took.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Timing {
     pub kernel_seconds: f64,
     pub transfer_seconds: f64,
 }

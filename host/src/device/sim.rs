@@ -1,29 +1,33 @@
 //! The simulator: the interpreter kernel, which `build.rs` builds as host C, on host threads.
 
 use super::host_memory::map;
-use super::{Completed, Device, DeviceChoice, DeviceInfo, DeviceKind, Done, Handle, Launch, Queue};
+use super::{BufferCopy, Device, DeviceChoice, DeviceInfo, DeviceKind, Done, Handle, Launch, Queue};
+use super::{Timing, staging_capacity};
 use anyhow::{Context, Result, bail};
 use crossbeam_channel::Receiver;
 use gpuwasm_cl::Target;
-use memmap2::MmapRaw;
+use memmap2::{MmapMut, MmapRaw};
 use rayon::ThreadPool;
 use rayon::prelude::*;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicPtr, Ordering};
 use std::time::Instant;
 
+type Buffer = *mut u8;
 type Kernel =
-    unsafe extern "C" fn(*mut u8, *mut u8, *mut u8, *mut u8, *mut u8, *mut u8, *mut u8, *mut u8, u32);
+    unsafe extern "C" fn(Buffer, Buffer, Buffer, Buffer, Buffer, Buffer, Buffer, Buffer, Buffer, Buffer, u32);
 
 macro_rules! kernels {
     ($($name:ident),*) => {{
         unsafe extern "C" {
-            $(fn $name(mailbox: *mut u8, module: *mut u8, code: *mut u8, heaps: *mut u8,
-                       stacks: *mut u8, tables: *mut u8, maps: *mut u8, pool: *mut u8, work_item: u32);)*
+            $(fn $name(mailbox: Buffer, inputs: Buffer, module: Buffer, code: Buffer, heaps: Buffer, stacks: Buffer,
+                       tables: Buffer, maps: Buffer, pool: Buffer, states: Buffer, work_item: u32);)*
         }
         [$($name as Kernel),*]
     }};
 }
+
+/// A launch is cut into this many runs of lanes for each thread. Each run is timed by itself.
+const RUNS_PER_THREAD: usize = 16;
 
 /// What the simulator offers lanes. The system commits it only as they touch it.
 const MEMORY: u64 = 16 << 30;
@@ -38,6 +42,8 @@ pub(super) fn info() -> DeviceInfo {
         memory: MEMORY,
         unusable: None,
         max_allocation: MEMORY,
+        vendor: 0,
+        may_have_watchdog: false,
         compiler: String::new(),
         vector_lanes: None,
     }
@@ -87,13 +93,15 @@ impl Device for Sim {
     }
 
     fn queue(&self) -> Result<Box<dyn Queue>> {
-        Ok(Box::new(SimQueue { pool: self.pool.clone(), running: None }))
+        Ok(Box::new(SimQueue { pool: self.pool.clone(), staging: None, running: None }))
     }
 }
 
 struct SimQueue {
     pool: Arc<ThreadPool>,
-    running: Option<Receiver<Completed>>,
+    /// A running launch has it, and sends it back.
+    staging: Option<MmapMut>,
+    running: Option<Receiver<(MmapMut, Timing)>>,
 }
 
 impl Queue for SimQueue {
@@ -117,18 +125,39 @@ impl Queue for SimQueue {
         Ok(())
     }
 
+    fn staging(&mut self, bytes: usize) -> Result<&mut [u8]> {
+        let kept = self.staging.take().filter(|staging| staging.len() >= bytes);
+        Ok(self.staging.insert(kept.map_or_else(|| map(staging_capacity(bytes), false), Ok)?))
+    }
+
     fn submit(&mut self, launch: Launch, done: Done) -> Result<()> {
+        let mut staging = self.staging.take().context("nothing was staged")?;
         let (sender, receiver) = crossbeam_channel::bounded(1);
         self.running = Some(receiver);
         self.pool.spawn_fifo(move || {
-            _ = sender.send(run(launch));
+            for upload in &launch.uploads {
+                // SAFETY: no kernel is using the buffer yet.
+                unsafe { bytes_of(upload) }.copy_from_slice(&staging[upload.staged.clone()]);
+            }
+            let kernel_seconds = run_kernels(&launch);
+            download(&launch.download, &mut staging);
+            drop(launch);
+            _ = sender.send((staging, Timing { kernel_seconds, transfer_seconds: 0.0 }));
             done();
         });
         Ok(())
     }
 
-    fn collect(&mut self) -> Result<Completed> {
-        Ok(self.running.take().context("no launch was submitted")?.recv()?)
+    fn collect(&mut self) -> Result<Timing> {
+        let (staging, timing) = self.running.take().context("no launch was submitted")?.recv()?;
+        self.staging = Some(staging);
+        Ok(timing)
+    }
+
+    fn download(&mut self, copies: &[BufferCopy]) -> Result<()> {
+        let staging = self.staging.as_mut().context("nothing was staged")?;
+        copies.iter().for_each(|copy| download(copy, staging));
+        Ok(())
     }
 }
 
@@ -138,35 +167,54 @@ impl Drop for SimQueue {
     }
 }
 
-fn run(mut launch: Launch) -> Completed {
+/// The buffer's side of a copy.
+///
+/// # Safety
+/// Nothing else may use the buffer while the result lives.
+#[expect(clippy::mut_from_ref, reason = "a buffer is raw memory, which kernels write too")]
+unsafe fn bytes_of(copy: &BufferCopy) -> &mut [u8] {
+    let buffer = copy.buffer.get::<MmapRaw>();
+    assert!(copy.offset + copy.staged.len() <= buffer.len());
+    // SAFETY: the range is in the buffer, as asserted.
+    unsafe { std::slice::from_raw_parts_mut(buffer.as_mut_ptr().add(copy.offset), copy.staged.len()) }
+}
+
+fn download(copy: &BufferCopy, staging: &mut [u8]) {
+    // SAFETY: the kernels of the buffer's queue have ended.
+    staging[copy.staged.clone()].copy_from_slice(unsafe { bytes_of(copy) });
+}
+
+/// Gives the seconds that it would have taken alone. A thread may run another launch's lanes in between.
+fn run_kernels(launch: &Launch) -> f64 {
     let [data_init, wasm_entry] = *launch.kernel.get::<[Kernel; 2]>();
-    let mailbox = AtomicPtr::new(launch.mailbox.as_mut_ptr().cast::<u8>());
-    let (buffers, initialises) = (&launch.buffers, launch.initialises);
-    // A thread may run another launch's lanes in between, so each lane is timed by itself.
-    let lane_seconds = (0..launch.work_items as u32).into_par_iter().with_max_len(1).map(|record| {
+    let (items, threads) = (launch.work_items, rayon::current_num_threads());
+    let run_length = items.div_ceil(threads * RUNS_PER_THREAD);
+    let run_seconds = (0..items.div_ceil(run_length)).into_par_iter().with_max_len(1).map(|run| {
         let started = Instant::now();
-        let [module, code, heaps, stacks, tables, maps, pool] =
-            buffers.each_ref().map(|buffer| buffer.get::<MmapRaw>().as_mut_ptr());
-        for kernel in initialises.then_some(data_init).into_iter().chain([wasm_entry]) {
-            // SAFETY: the launch owns the buffers. The scheduler gives each record a lane and
-            // parts of the mailbox of its own, and the kernel checks a guest's every access.
-            unsafe {
-                kernel(
-                    mailbox.load(Ordering::Relaxed),
-                    module,
-                    code,
-                    heaps,
-                    stacks,
-                    tables,
-                    maps,
-                    pool,
-                    record,
-                )
+        let [mailbox, inputs, module, code, heaps, stacks, tables, maps, pool, states] =
+            launch.buffers.each_ref().map(|buffer| buffer.get::<MmapRaw>().as_mut_ptr());
+        for item in (run * run_length..items).take(run_length) {
+            for kernel in launch.initialises.then_some(data_init).into_iter().chain([wasm_entry]) {
+                // SAFETY: the launch owns the buffers. Each work-item has a lane of its own, and takes
+                // room in the mailbox atomically. The kernel checks a guest's every access.
+                unsafe {
+                    kernel(
+                        mailbox,
+                        inputs,
+                        module,
+                        code,
+                        heaps,
+                        stacks,
+                        tables,
+                        maps,
+                        pool,
+                        states,
+                        item as u32,
+                    )
+                }
             }
         }
         started.elapsed().as_secs_f64()
     });
-    let kernel_seconds =
-        lane_seconds.sum::<f64>() / launch.work_items.min(rayon::current_num_threads()) as f64;
-    Completed { mailbox: launch.mailbox, kernel_seconds, transfer_seconds: 0.0 }
+    run_seconds.sum::<f64>() / items.min(threads) as f64
 }

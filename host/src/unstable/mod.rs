@@ -4,6 +4,7 @@ mod straight;
 
 pub use straight::StraightKernel;
 
+use crate::tiering::SharedKernels;
 use crate::{Batch, Caller, DeviceChoice, Engine, EngineBuilder, Instances, Job, Module, Outcome, Value};
 use anyhow::Result;
 pub use gpuwasm_cl::Target;
@@ -24,26 +25,30 @@ pub fn module(
     Module::new(engine, "main.wasm", wasm, link)
 }
 
+fn usual_kernels(module: &Module) -> SharedKernels {
+    module.kernels[0].usual()
+}
+
 /// What the compiler made of a module.
 pub fn program(module: &Module) -> &Program {
-    &module.0.program
+    &module.guest.program
 }
 
 /// How many of a module's functions its kernel has compiled.
 pub fn compiled_functions(module: &Module) -> usize {
-    module.usual_tiers().lock().compiled_functions()
+    usual_kernels(module).lock().compiled_functions()
 }
 
 /// Builds the interpreter's kernel for a module, or finds it in the cache.
 pub fn build_interpreter(module: &Module) -> Result<()> {
-    module.usual_tiers().lock().interpreter().map(drop)
+    usual_kernels(module).lock().interpreter().map(drop)
 }
 
 /// Runs jobs on the simulator, to learn what is hot. It samples the same places each time.
 pub fn train(module: &Module, jobs: impl IntoIterator<Item = Job>) -> Result<Trained> {
     let module = module.on(Engine::builder().device(DeviceChoice::Sim).threads(1).build()?);
     fastrand::seed(0);
-    module.usual_tiers().lock().start_training();
+    usual_kernels(&module).lock().start_training();
     slice(module.batch(), TRAINING_SLICE).run(jobs).try_for_each(|outcome| outcome.map(drop))?;
     Ok(Trained(module))
 }
@@ -54,12 +59,12 @@ pub struct Trained(Module);
 impl Trained {
     /// The functions that [`crate::Tier::Auto`] compiles for such jobs.
     pub fn hot_set(&self) -> BTreeSet<u32> {
-        self.0.usual_tiers().lock().trained_set()
+        usual_kernels(&self.0).lock().trained_set()
     }
 
     /// The best of them that have this many instructions of bytecode together. Call it before [`Trained::hot_set`].
     pub fn best_set_within(&self, size: usize) -> BTreeSet<u32> {
-        self.0.usual_tiers().lock().best_set_within(size)
+        usual_kernels(&self.0).lock().best_set_within(size)
     }
 
     /// Builds the hot set for the same module on another engine, whose later runs then start compiled.
@@ -69,8 +74,8 @@ impl Trained {
 
     /// The same for another set.
     pub fn compile_set(&self, module: &Module, set: BTreeSet<u32>) -> Result<()> {
-        let habits = self.0.usual_tiers().lock().habits();
-        module.usual_tiers().lock().adopt(set, habits)
+        let job_stats = usual_kernels(&self.0).lock().job_stats();
+        usual_kernels(module).lock().adopt(set, job_stats)
     }
 }
 
@@ -92,7 +97,7 @@ pub fn import<F>(
 where
     F: Fn(&[Value]) -> Result<Vec<Value>> + Send + Sync + 'static,
 {
-    for (import, function) in batch.module.0.host_imports.iter().zip(&mut batch.host_functions) {
+    for (import, function) in batch.module.guest.host_imports.iter().zip(&mut batch.spec.host_functions) {
         let supplied = supply(&import.module, &import.name, &import.signature)?;
         *function = Some(Arc::new(move |_: &mut Caller, args: &[Value]| supplied(args)));
     }
@@ -101,31 +106,31 @@ where
 
 /// Gives every slice this much work. With 1, a lane stops wherever it can.
 pub fn slice(mut batch: Batch, work: u32) -> Batch {
-    batch.tuning.slice = Some(work);
+    batch.spec.tuning.slice = Some(work);
     batch
 }
 
 /// Runs a random half of the launches in the interpreter's kernel.
 pub fn alternate_tiers(mut batch: Batch) -> Batch {
-    batch.tuning.alternate_tiers = true;
+    batch.spec.tuning.alternate_tiers = true;
     batch
 }
 
 /// Pretends that the device has this much memory for each group.
 pub fn group_bytes(mut batch: Batch, bytes: u64) -> Batch {
-    batch.tuning.group_bytes = Some(bytes);
+    batch.spec.tuning.group_bytes = Some(bytes);
     batch
 }
 
 /// Lets jobs that have given up their lanes hold this much of the host's memory.
 pub fn resting_bytes(mut batch: Batch, bytes: u64) -> Batch {
-    batch.tuning.resting_bytes = Some(bytes);
+    batch.spec.tuning.resting_bytes = Some(bytes);
     batch
 }
 
 /// Has the host take every WASI call.
 pub fn no_replay(mut batch: Batch) -> Batch {
-    batch.tuning.no_replay = true;
+    batch.spec.tuning.no_replay = true;
     batch
 }
 
@@ -137,7 +142,7 @@ pub fn as_gpu(mut builder: EngineBuilder) -> EngineBuilder {
 
 /// Builds kernels for this target, in place of the one that the device and the layout call for.
 pub fn target(mut builder: EngineBuilder, target: Target) -> EngineBuilder {
-    builder.target = Some(target);
+    builder.settings.target = Some(target);
     builder
 }
 

@@ -27,6 +27,12 @@ impl Clock {
         }
     }
 
+    pub fn start(&mut self) {
+        if let Self::Real { started, .. } = self {
+            *started = Instant::now();
+        }
+    }
+
     pub fn monotonic(&self, fuel: u64) -> u64 {
         match self {
             Self::Real { started, .. } => nanoseconds(started.elapsed()),

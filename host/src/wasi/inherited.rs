@@ -2,8 +2,7 @@
 //! the guest does not read is left for the next program.
 
 use super::guest::{Step, Stop};
-use super::ticket;
-use crate::lock;
+use crate::sync::{lock, ticket};
 use anyhow::{Context, Result};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::fd::BorrowedFd;

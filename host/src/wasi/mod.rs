@@ -9,18 +9,18 @@ mod fs;
 mod guest;
 mod inherited;
 mod options;
+mod output;
 mod poll;
 mod random;
-mod shared_input;
 mod stdin;
 mod stdio;
 mod strings;
 
 pub(crate) use options::Options;
-pub use shared_input::SharedInput;
-pub(crate) use stdio::Stdio;
+pub(crate) use output::SpilledOutput;
 
-use crate::{Access, Batch, Job, Outcome};
+use crate::memory::HostMemory;
+use crate::model::{Access, Job, Outcome};
 use anyhow::Result;
 use clock::Clock;
 use descriptors::Descriptors;
@@ -29,7 +29,6 @@ use gpuwasm_cl::TrapCode;
 use gpuwasm_cl::hypercall::Wasi;
 use guest::{Guest, Step, Stop};
 use random::Random;
-use std::sync::atomic::{AtomicU64, Ordering};
 use std::task::Waker;
 use std::time::Instant;
 use stdio::Streams;
@@ -49,6 +48,8 @@ pub(crate) struct Request<'a> {
     pub fuel: u64,
     /// Ends a wait that [`Reply::Parked`] began.
     pub waker: &'a Waker,
+    /// What captured output is charged to.
+    pub host_memory: &'a HostMemory,
 }
 
 /// What a call comes to.
@@ -81,15 +82,14 @@ pub(crate) struct Context {
 }
 
 impl Context {
-    pub fn new(batch: &Batch, index: u64, job: Job) -> Result<Self> {
-        let options = &batch.wasi;
-        let files = FileSystem::new(batch, index, job.files, job.output_dir)?;
+    pub fn new(options: &Options, index: u64, job: Job) -> Result<Self> {
+        let files = FileSystem::new(options, index, job.files, job.output_dir)?;
         Ok(Self {
-            args: Strings::args(&batch.module.0.name, &job.args)?,
-            env: Strings::env(&batch.env, &job.env)?,
+            args: Strings::args(&options.program_name, &job.args)?,
+            env: Strings::env(&options.env, &job.env)?,
             clock: Clock::new(options.virtual_clock),
             random: Random::new(options.seed, job.id, job.repeat, index),
-            streams: Streams::new(job.stdio, options, batch.max_output)?,
+            streams: Streams::new(job.stdio, options)?,
             descriptors: Descriptors::new(files.as_ref().map_or(0, |files| files.preopens())),
             files,
         })
@@ -128,12 +128,32 @@ impl Context {
         if let Streams::Captured(stdin, _) = &self.streams { stdin.shared_read() } else { None }
     }
 
-    /// Moves what was captured into `outcome`.
-    pub fn take_output(&mut self, outcome: &mut Outcome) {
+    /// Moves what was captured into `outcome`, unless some of it is on disk. Then it gives that instead.
+    pub fn take_output(&mut self, outcome: &mut Outcome) -> Option<Box<SpilledOutput>> {
         match &mut self.streams {
-            Streams::Captured(_, log) => log.take(outcome),
+            Streams::Captured(_, output) => return output.take(outcome),
             Streams::Inherited(streams) => outcome.message = outcome.message.take().or(streams.loss.take()),
         }
+        None
+    }
+
+    /// The bytes of stdout and stderr that it has captured, in memory or on disk.
+    pub fn output_bytes(&self) -> u64 {
+        if let Streams::Captured(_, output) = &self.streams { output.len() } else { 0 }
+    }
+
+    /// The memory that it holds besides those.
+    pub fn input_bytes(&self) -> u64 {
+        let streams = match &self.streams {
+            Streams::Captured(stdin, output) => stdin.held_bytes() + output.order_bytes(),
+            Streams::Inherited(_) => 0,
+        };
+        (self.args.parts().1.len() + self.env.parts().1.len() + streams) as u64
+    }
+
+    /// Starts the monotonic clock from 0, when the job gets its first lane.
+    pub fn start_clock(&mut self) {
+        self.clock.start();
     }
 }
 
@@ -174,27 +194,30 @@ impl Context {
         }
     }
 
-    /// Appends to the captured stdout (1) or stderr (2). True if that went past the limit.
-    pub fn log(&mut self, fd: u32, bytes: &[u8]) -> bool {
+    /// Whether the host has read or polled stdin since this was last called, which outdates a lane's copy.
+    pub fn take_stdin_was_read(&mut self) -> bool {
+        if let Streams::Captured(stdin, _) = &mut self.streams {
+            std::mem::take(&mut stdin.was_read)
+        } else {
+            false
+        }
+    }
+
+    /// Appends to the captured stdout or stderr, as far as the limit allows.
+    pub fn capture(&mut self, memory: &HostMemory, to_stderr: bool, bytes: &[u8]) -> Result<()> {
         match &mut self.streams {
-            Streams::Captured(_, log) => log.append(fd == 2, bytes),
-            Streams::Inherited(_) => false,
+            Streams::Captured(_, output) => output.append(memory, to_stderr, bytes).map(drop),
+            Streams::Inherited(_) => Ok(()),
         }
     }
 
     /// The bytes that can still be captured.
     pub fn output_room(&self) -> u64 {
         match &self.streams {
-            Streams::Captured(_, log) => log.room,
+            Streams::Captured(_, output) => output.room,
             Streams::Inherited(_) => 0,
         }
     }
-}
-
-/// A number under which a job waits, so that asking again replaces its waker. Later ones are higher.
-fn ticket() -> u64 {
-    static NEXT: AtomicU64 = AtomicU64::new(0);
-    NEXT.fetch_add(1, Ordering::Relaxed)
 }
 
 #[cfg(test)]

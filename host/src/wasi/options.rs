@@ -1,23 +1,37 @@
-//! What a batch grants to all of its jobs: mounts, a seed and clocks.
+//! What a batch gives to all of its jobs: a name, variables, mounts, a seed and clocks.
 
 use super::fs::{HostPath, Mount, Scope};
-use crate::Batch;
-use crate::access::Callback;
+use crate::cache::LazyLocations;
+use crate::model::AccessCallback;
 use anyhow::{Result, ensure};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 #[derive(Clone, Default)]
 pub(crate) struct Options {
+    /// A guest's `argv[0]`.
+    pub program_name: String,
+    pub env: Vec<(String, String)>,
+    pub max_output: u64,
+    /// What no guest may write to.
+    pub caches: Arc<LazyLocations>,
+    /// Whether jobs wait for one another, or never end. Such a job cannot wait for another's descriptors.
+    pub jobs_live_together: bool,
     pub(super) mounts: Vec<Arc<Mount>>,
     /// Where the files of [`crate::Job::file`] are shared.
     pub(super) job_files: Arc<Scope>,
-    pub(super) seed: Option<u64>,
-    pub(super) virtual_clock: bool,
-    pub on_access: Option<Callback>,
+    pub seed: Option<u64>,
+    pub virtual_clock: bool,
+    pub on_access: Option<AccessCallback>,
 }
 
 impl Options {
+    /// Opens the folder `host`, which jobs will see at `guest`.
+    pub fn mount(&mut self, host: PathBuf, guest: String, is_writable: bool) {
+        let caches = is_writable.then(|| &**self.caches.get());
+        self.mounts.push(Arc::new(Mount::new(host, guest, caches)));
+    }
+
     /// Fails if a mount could not be opened.
     pub fn check(&self) -> Result<()> {
         self.mounts.iter().try_for_each(|mount| mount.check())
@@ -38,38 +52,5 @@ impl Options {
             |mount: &Path| path.canonicalize().is_ok_and(|real| mount != real && mount.starts_with(real));
         ensure!(!self.writable_mounts().any(holds), "the output folder {path:?} holds a writable mount");
         Ok(self.locate(path))
-    }
-}
-
-impl Batch {
-    /// Lets every job read and write the folder `host`, which it sees at `guest`. No path or
-    /// symbolic link leads out of it, and no cache of native code in it can be changed. It is opened now; [`Batch::check`] says if that failed.
-    pub fn dir(self, host: impl Into<PathBuf>, guest: impl Into<String>) -> Self {
-        let mount = Mount::new(host.into(), guest.into(), Some(self.engine().cache_locations()));
-        self.mount(mount)
-    }
-
-    /// As [`Batch::dir`], but nothing in it can be changed.
-    pub fn dir_ro(self, host: impl Into<PathBuf>, guest: impl Into<String>) -> Self {
-        self.mount(Mount::new(host.into(), guest.into(), None))
-    }
-
-    fn mount(mut self, mount: Mount) -> Self {
-        self.wasi.mounts.push(Arc::new(mount));
-        self
-    }
-
-    /// Makes a job's random bytes a function of `seed` and of its [`crate::Job::id`] and
-    /// [`crate::Job::repeat`], or of its index if it has no id. They are the same in every release.
-    pub fn seed(mut self, seed: u64) -> Self {
-        self.wasi.seed = Some(seed);
-        self
-    }
-
-    /// Makes a job's clocks start at 0 and advance 1 ns for each unit of fuel. Its sleeps advance
-    /// them too, and take no time.
-    pub fn virtual_clock(mut self, on: bool) -> Self {
-        self.wasi.virtual_clock = on;
-        self
     }
 }

@@ -1,36 +1,49 @@
 //! The stdin that a job is given. A read is short only at its end, so what a job sees does not
 //! depend on timing. A failure ends the job: after an errno it would go on as if at the end.
 
-use super::SharedInput;
 use super::fs::HostPath;
-use super::shared_input::Reader;
-use crate::Access;
+use crate::model::{Access, Job, SharedInput, SharedReader};
 use anyhow::{Context, Result, ensure};
 use std::io::{Read, Seek, SeekFrom};
 use std::os::unix::fs::MetadataExt;
+use std::sync::Arc;
 use std::task::Waker;
 
-/// The least that is read of a file each time it is opened. Every job in flight may hold as much.
-const FILE_CHUNK_BYTES: usize = 32 << 10;
-
 pub(super) struct Stdin {
-    bytes: Vec<u8>,
+    bytes: Buffer,
     /// How many of `bytes` the job has read.
     taken: usize,
     /// What follows `bytes`, if anything may.
     rest: Option<Source>,
     /// How much of a shared input the job has read.
     shared_bytes: Option<u64>,
+    /// Set whenever the host answers a read or a poll.
+    pub was_read: bool,
+}
+
+enum Buffer {
+    Own(Vec<u8>),
+    /// Other jobs that are at the same place of a shared input hold it too.
+    Shared(Arc<[u8]>),
+}
+
+impl Buffer {
+    fn as_slice(&self) -> &[u8] {
+        match self {
+            Self::Own(bytes) => bytes,
+            Self::Shared(bytes) => bytes,
+        }
+    }
 }
 
 enum Source {
     File(Box<InputFile>),
-    Shared(Reader),
+    Shared(SharedReader),
 }
 
 impl Stdin {
     pub fn bytes(bytes: Vec<u8>) -> Self {
-        Self { bytes, taken: 0, rest: None, shared_bytes: None }
+        Self { bytes: Buffer::Own(bytes), taken: 0, rest: None, shared_bytes: None, was_read: false }
     }
 
     /// Fails at once if the file cannot be read, whether or not the job would read it.
@@ -48,6 +61,7 @@ impl Stdin {
     /// The next `wanted` bytes, or all that are left. If they have not come, `waker` is woken
     /// when they have.
     pub fn wait_for(&mut self, wanted: usize, waker: &Waker) -> Result<Option<&[u8]>> {
+        self.was_read = true;
         self.fetch(wanted, Some(waker))?;
         let (bytes, ends) = self.at_hand(wanted);
         Ok((ends || bytes.len() == wanted).then_some(bytes))
@@ -61,7 +75,7 @@ impl Stdin {
     }
 
     pub fn skip(&mut self, count: usize) {
-        let count = count.min(self.bytes.len() - self.taken);
+        let count = count.min(self.unread().len());
         self.taken += count;
         self.shared_bytes = self.shared_bytes.map(|bytes| bytes + count as u64);
     }
@@ -72,22 +86,38 @@ impl Stdin {
         (bytes > 0 || to_end).then_some(Access::SharedStdin { bytes, to_end })
     }
 
+    /// Its memory, or its share of memory that several jobs hold.
+    pub fn held_bytes(&self) -> usize {
+        match &self.bytes {
+            Buffer::Own(bytes) => bytes.capacity(),
+            Buffer::Shared(bytes) => bytes.len() / Arc::strong_count(bytes),
+        }
+    }
+
+    fn unread(&self) -> &[u8] {
+        &self.bytes.as_slice()[self.taken..]
+    }
+
     fn at_hand(&self, most: usize) -> (&[u8], bool) {
-        let bytes = &self.bytes[self.taken..];
+        let bytes = self.unread();
         (&bytes[..most.min(bytes.len())], self.rest.is_none() && bytes.len() <= most)
     }
 
     fn fetch(&mut self, wanted: usize, waker: Option<&Waker>) -> Result<()> {
-        let missing = wanted.saturating_sub(self.bytes.len() - self.taken);
-        let Some(source) = self.rest.as_mut().filter(|_| missing > 0) else { return Ok(()) };
-        self.bytes.drain(..std::mem::take(&mut self.taken));
-        let ended = match source {
-            Source::File(file) => file
-                .read(missing.max(FILE_CHUNK_BYTES), &mut self.bytes)
-                .with_context(|| format!("cannot read {}", file.path))?,
-            Source::Shared(reader) => {
-                reader.read(missing, &mut self.bytes, waker).context("cannot read stdin")?
+        let missing = wanted.saturating_sub(self.unread().len());
+        let ended = match (self.rest.as_mut().filter(|_| missing > 0), &mut self.bytes) {
+            (Some(Source::File(file)), Buffer::Own(bytes)) => {
+                bytes.drain(..std::mem::take(&mut self.taken));
+                let ended = file.read(missing.max(Job::FILE_CHUNK_BYTES), bytes);
+                ended.with_context(|| format!("cannot read {}", file.path))?
             }
+            (Some(Source::Shared(reader)), bytes) => {
+                let position = self.shared_bytes.unwrap_or(0);
+                let (window, ended) = reader.window(position, wanted, waker).context("cannot read stdin")?;
+                (*bytes, self.taken) = (Buffer::Shared(window), 0);
+                ended
+            }
+            _ => false,
         };
         self.rest.take_if(|_| ended);
         Ok(())

@@ -1,22 +1,22 @@
 //! What a device may ask of a [`Context`] agrees with what the calls themselves do.
 
 use super::*;
-use crate::{DeviceChoice, Engine, Module};
+use crate::model::SharedInput;
 use std::io::Write;
 use std::task::Wake;
 
-fn batch() -> Batch {
-    let engine = Engine::builder().device(DeviceChoice::Sim).build().unwrap();
-    Module::from_bytes(&engine, "(module)").unwrap().batch()
+fn options() -> Options {
+    Options { program_name: "main.wasm".into(), max_output: 6, ..Options::default() }
 }
 
 fn context(job: Job) -> Context {
-    Context::new(&batch(), 0, job).unwrap()
+    Context::new(&options(), 0, job).unwrap()
 }
 
 fn call(context: &mut Context, call: Wasi, words: &[u64], waker: &Waker) -> Reply {
     let bytes = bytemuck::cast_slice(words);
-    context.call(Request { call, bytes, memory_bytes: 1 << 16, max_gather: 1 << 16, fuel: 0, waker }).unwrap()
+    let (memory_bytes, max_gather, host_memory) = (1 << 16, 1 << 16, &HostMemory::for_test(1 << 30));
+    context.call(Request { call, bytes, memory_bytes, max_gather, fuel: 0, waker, host_memory }).unwrap()
 }
 
 /// `None` if the job is parked.
@@ -32,8 +32,8 @@ fn read(context: &mut Context, count: u64, waker: &Waker) -> Option<Vec<u8>> {
 
 #[test]
 fn strings_end_in_nul() {
-    let batch = batch().env("A", "batch").env("B", "");
-    let context = Context::new(&batch, 0, Job::new().args(["x", ""]).env("A", "job")).unwrap();
+    let options = Options { env: vec![("A".into(), "batch".into()), ("B".into(), "".into())], ..options() };
+    let context = Context::new(&options, 0, Job::new().args(["x", ""]).env("A", "job")).unwrap();
     assert_eq!(context.args(), (3, &b"main.wasm\0x\0\0"[..]));
     assert_eq!(context.env(), (2, &b"B=\0A=job\0"[..]));
 }
@@ -65,9 +65,11 @@ fn any_folder_or_file_is_a_preopen() {
     assert!(context(Job::new().file("a", file.path())).has_preopens());
     assert!(context(Job::new().output_dir("unused")).has_preopens());
     let dir = tempfile::tempdir().unwrap();
-    let batch = batch().dir_ro(dir.path(), "/ro").dir(dir.path().join("."), "/rw");
-    assert!(Context::new(&batch, 0, Job::new()).unwrap().has_preopens());
-    assert_eq!(batch.wasi.writable_mounts().collect::<Vec<_>>(), [dir.path().canonicalize().unwrap()]);
+    let mut options = options();
+    options.mount(dir.path().into(), "/ro".into(), false);
+    options.mount(dir.path().join("."), "/rw".into(), true);
+    assert!(Context::new(&options, 0, Job::new()).unwrap().has_preopens());
+    assert_eq!(options.writable_mounts().collect::<Vec<_>>(), [dir.path().canonicalize().unwrap()]);
 }
 
 #[test]
@@ -87,9 +89,9 @@ fn stdin_ahead_and_reads_take_turns() {
     assert_eq!(context(Job::new().inherit_stdio()).stdin_ahead(1), (&[][..], false));
 }
 
-struct Bell(std::sync::mpsc::Sender<()>);
+struct Notifier(std::sync::mpsc::Sender<()>);
 
-impl Wake for Bell {
+impl Wake for Notifier {
     fn wake(self: std::sync::Arc<Self>) {
         _ = self.0.send(());
     }
@@ -100,27 +102,27 @@ fn shared_stdin_is_ahead_only_where_some_job_has_asked() {
     let (reader, mut writer) = std::io::pipe().unwrap();
     let input = SharedInput::new(reader);
     let [mut first, mut second] = [(); 2].map(|()| context(Job::new().shared_stdin(&input)));
-    let (bell, rung) = std::sync::mpsc::channel();
-    let waker = Waker::from(std::sync::Arc::new(Bell(bell)));
+    let (sender, woken) = std::sync::mpsc::channel();
+    let waker = Waker::from(std::sync::Arc::new(Notifier(sender)));
     writer.write_all(b"abc").unwrap();
     assert_eq!(second.stdin_ahead(9), (&[][..], false));
     assert_eq!(read(&mut first, 2, &waker), None);
-    rung.recv().unwrap();
+    woken.recv().unwrap();
     assert_eq!(read(&mut first, 2, &waker).unwrap(), b"ab");
     assert_eq!(second.stdin_ahead(9), (&b"abc"[..], false));
     assert_eq!(read(&mut first, 2, &waker), None);
     drop(writer);
-    rung.recv().unwrap();
+    woken.recv().unwrap();
     assert_eq!(read(&mut first, 2, &waker).unwrap(), b"c");
     assert_eq!(second.stdin_ahead(9), (&b"abc"[..], true));
 }
 
 #[test]
-fn the_log_is_cut_at_the_limit_and_keeps_its_order() {
-    let mut context = Context::new(&batch().max_output(6), 0, Job::new()).unwrap();
-    assert!(!context.log(1, b"ab") && !context.log(2, b"cd"));
+fn output_is_cut_at_the_limit_and_keeps_its_order() {
+    let (mut context, memory) = (context(Job::new()), HostMemory::for_test(1 << 30));
+    context.capture(&memory, false, b"ab").and(context.capture(&memory, true, b"cd")).unwrap();
     assert_eq!(context.output_room(), 2);
-    assert!(!context.log(1, b"e") && context.log(1, b"fg"));
+    context.capture(&memory, false, b"e").and(context.capture(&memory, false, b"fg")).unwrap();
     assert_eq!(context.output_room(), 0);
     let mut outcome = Outcome::default();
     context.take_output(&mut outcome);

@@ -116,6 +116,9 @@ pub struct Options {
     /// Host threads [default: GPUWASM_THREADS, OMP_NUM_THREADS or the core count]
     #[arg(long, value_name = "N", value_parser = value_parser!(u16).range(1..))]
     pub threads: Option<u16>,
+    /// What the whole run may take of the host's memory [default: half of what is available]
+    #[arg(long, value_name = "SIZE", value_parser = size)]
+    pub host_memory: Option<u64>,
     #[command(flatten, next_help_heading = "What the guest sees")]
     pub guest: Guest,
     #[command(flatten, next_help_heading = "Output")]

@@ -96,7 +96,7 @@ pub enum CacheAction {
 
 #[derive(Args)]
 pub struct EngineOptions {
-    /// auto, opencl[:N], cuda[:N] or sim
+    /// auto, opencl[:N], cuda[:N], sim, gpus, or a list such as cuda:0,cuda:1
     #[arg(long, env = "GPUWASM_DEVICE", value_parser = values::device)]
     pub device: Option<DeviceChoice>,
     /// How lanes' memories lie on the device; for tests and measurement
@@ -105,6 +105,11 @@ pub struct EngineOptions {
 }
 
 impl EngineOptions {
+    /// Each of the devices that `--device` stands for.
+    pub fn named_devices(&self) -> anyhow::Result<Vec<DeviceChoice>> {
+        Ok(self.builder().build()?.devices().map(|device| device.id).collect())
+    }
+
     pub fn builder(&self) -> EngineBuilder {
         let builder = Engine::builder().device(self.device.unwrap_or_default()).layout(self.layout.into());
         match invocation().program.clone() {

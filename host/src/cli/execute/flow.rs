@@ -67,7 +67,7 @@ impl<'a> Flow<'a> {
             self.next_job(waker).map(|job| job.map_err(|error| self.trouble.set(Some(error))).unwrap_or(None))
         };
         let mut outcomes = (batch.unordered(!is_ordered).run_polled(next, expected))
-            .on_finish(|outcome| self.finish(outcome))
+            .on_finish_mut(|outcome| self.finish(outcome))
             .on_idle(|| check().and_then(|()| lock(self.sink).flush()));
         for outcome in &mut outcomes {
             let outcome = outcome?;
@@ -82,7 +82,7 @@ impl<'a> Flow<'a> {
         self.companions.borrow().as_ref().is_some_and(|companions| companions.include(outcome.index))
     }
 
-    fn finish(&self, outcome: &Outcome) -> Result<()> {
+    fn finish(&self, outcome: &mut Outcome) -> Result<()> {
         let sink = &mut *lock(self.sink);
         if !self.is_companion(outcome) {
             return sink.finish(outcome);

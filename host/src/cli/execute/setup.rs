@@ -44,6 +44,7 @@ fn batch(options: &Options, module: &Module) -> Batch {
     let mut batch = module.batch().halt(options.halt).trap_unknown_imports(guest.trap_unknown_imports);
     batch = set(batch.virtual_clock(guest.virtual_clock), guest.seed, Batch::seed);
     batch = set(batch, guest.invoke.clone(), Batch::invoke);
+    batch = set(batch, options.host_memory, Batch::host_memory);
     batch = set(batch, limits.max_memory, Batch::max_memory);
     batch = set(batch, limits.max_stack, Batch::max_stack);
     batch = set(batch, limits.max_output, Batch::max_output);

@@ -176,8 +176,8 @@ impl Sink {
         }
     }
 
-    /// Records a job as soon as it has ended.
-    pub fn finish(&mut self, outcome: &Outcome) -> Result<()> {
+    /// Records a job as soon as it has ended, and takes any stdout that will not be printed from its outcome.
+    pub fn finish(&mut self, outcome: &mut Outcome) -> Result<()> {
         // A live guest has been told that its output was lost, and has taken no notice.
         if let Some(loss) = outcome.message.as_ref().filter(|_| outcome.ok()) {
             bail!("{loss}");
@@ -192,6 +192,8 @@ impl Sink {
         if self.printing == Printing::AsFinished {
             let id = plan.as_ref().and_then(|plan| plan.input.id.as_ref());
             self.print_outcome(outcome, id.map(|id| id.text.as_str()));
+        } else if self.stdout_files.is_some() && !self.unsaved.contains(&outcome.index) {
+            outcome.stdout = Vec::new();
         }
         self.flush_if_full()
     }

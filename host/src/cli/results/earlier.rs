@@ -32,6 +32,7 @@ struct Head<'a> {
     key: &'a str,
     ok: bool,
     status: &'a str,
+    message: Option<String>,
     #[serde(borrow)]
     saw: Option<&'a RawValue>,
     wrote: Option<IgnoredAny>,
@@ -165,9 +166,14 @@ impl Earlier {
     }
 }
 
+/// Such an error says nothing of the job itself, which may well succeed in another run.
+fn tells_of_memory(message: &str) -> bool {
+    ["(--host-memory)", "cannot allocate"].iter().any(|cause| message.contains(cause))
+}
+
 /// With the name of its stdout file.
 fn entry(text: &[u8], offset: u64, line: u32, retry_failed: bool) -> Result<(Entry, Option<String>)> {
-    let Head { v, index, key, ok, status, saw, wrote, stdout_file } = serde_json::from_slice(text)?;
+    let Head { v, index, key, ok, status, message, saw, wrote, stdout_file } = serde_json::from_slice(text)?;
     let evidence = match v {
         1 => Evidence::Version1,
         FORMAT_VERSION if saw.is_none() && wrote.is_none() => Evidence::KeyAlone,
@@ -178,7 +184,9 @@ fn entry(text: &[u8], offset: u64, line: u32, retry_failed: bool) -> Result<(Ent
     let is_pinned = evidence == Evidence::Version1 || saw.is_some_and(|saw| saw.depends_on_index());
     // A key that this version did not make matches no job.
     let key = u128::from_str_radix(key, 16).unwrap_or_default().to_be_bytes();
-    let reruns = !ok && (retry_failed || status == Status::Cancelled.to_string());
+    let lacked_memory =
+        status == Status::Error.to_string() && message.is_some_and(|text| tells_of_memory(&text));
+    let reruns = !ok && (retry_failed || lacked_memory || status == Status::Cancelled.to_string());
     let stored = Stored { offset, line, ok, reruns, evidence };
     Ok((Entry { place: (key, index.get().parse()?), stored, is_pinned }, stdout_file))
 }

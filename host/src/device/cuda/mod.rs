@@ -4,13 +4,16 @@ mod queue;
 
 use super::nvrtc::Nvrtc;
 use super::{Device, DeviceChoice, DeviceInfo, DeviceKind, Handle, Queue};
-use crate::lock;
+use crate::sync::lock;
 use anyhow::{Context as _, Result, anyhow};
 use cudarc::driver::result::{self, DriverError, device};
 use cudarc::driver::sys::{self, CUdevice_attribute as Attribute};
+use gpuwasm_cl::Target;
 use std::marker::PhantomData;
 use std::ptr::null_mut;
 use std::sync::{Arc, LazyLock, Mutex};
+
+const NVIDIA: u32 = 0x10de;
 
 /// How many devices there are, or `None` if there is no driver. Any other call would then panic.
 static COUNT: LazyLock<Option<Result<i32, DriverError>>> = LazyLock::new(|| {
@@ -55,6 +58,8 @@ fn unresponsive(number: i32, error: &anyhow::Error) -> DeviceInfo {
         memory: 0,
         unusable: Some(format!("it does not answer ({error}); see whether nvidia-smi works")),
         max_allocation: 0,
+        vendor: NVIDIA,
+        may_have_watchdog: true,
         vector_lanes: None,
     }
 }
@@ -94,6 +99,11 @@ fn describe(number: i32) -> Result<DeviceInfo> {
         memory,
         unusable: compiler.err().map(|error| error.to_string()),
         max_allocation: memory,
+        vendor: NVIDIA,
+        may_have_watchdog: !matches!(
+            attribute(device, Attribute::CU_DEVICE_ATTRIBUTE_KERNEL_EXEC_TIMEOUT),
+            Ok(0)
+        ),
         vector_lanes: None,
     })
 }
@@ -231,6 +241,26 @@ impl Cuda {
 impl Device for Cuda {
     fn info(&self) -> &DeviceInfo {
         &self.info
+    }
+
+    fn free_memory(&self) -> u64 {
+        let ask = || {
+            let _entered = self.context()?.enter()?;
+            anyhow::Ok(result::mem_get_info()?.0 as u64)
+        };
+        // A device that does not answer will fail the next allocation too, with a better message.
+        ask().unwrap_or(self.info.memory)
+    }
+
+    fn resident_lanes(&self, kernel: &Handle, target: Target) -> Option<u64> {
+        let (kernels, threads) = (kernel.get::<Kernels>(), target.work_group());
+        let _entered = kernels.context.enter().ok()?;
+        // SAFETY: the function is loaded in the current context.
+        let blocks = unsafe {
+            result::occupancy::max_active_block_per_multiprocessor(kernels.functions[1].0, threads as i32, 0)
+        };
+        let blocks = u64::try_from(blocks.ok()?).ok().filter(|&blocks| blocks > 0)?;
+        Some(blocks * u64::from(threads) * u64::from(self.info.compute_units))
     }
 
     fn build(&self, source: &str) -> Result<Vec<u8>> {

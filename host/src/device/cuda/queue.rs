@@ -2,7 +2,7 @@
 //! overlap with the other group's kernels.
 
 use super::{Buffer, Context, Kernels, Raw};
-use crate::device::{Completed, Done, Handle, Launch, MAX_PITCH, Queue};
+use crate::device::{BufferCopy, Done, Handle, Launch, MAX_PITCH, Queue, Timing, staging_capacity};
 use anyhow::{Context as _, Result};
 use cudarc::driver::result::{self, event, stream};
 use cudarc::driver::sys::{self, CUmemorytype::CU_MEMORYTYPE_DEVICE};
@@ -10,36 +10,36 @@ use std::ffi::c_void;
 use std::ptr::{null, null_mut};
 use std::sync::Arc;
 
-/// A mailbox on the device, and its copy in pinned memory.
-struct Staging {
-    device: Buffer,
-    host: Raw<u8>,
+/// Host memory that the GPU can copy to and from while it runs kernels.
+struct Pinned {
+    context: Arc<Context>,
+    start: Raw<u8>,
     bytes: usize,
 }
 
-impl Staging {
+impl Pinned {
     fn new(context: &Arc<Context>, bytes: usize) -> Result<Self> {
-        let device = Buffer::new(context, bytes)?;
-        // SAFETY: the context is current, and the memory is as long as what is cleared.
-        let host = unsafe {
-            let host = result::malloc_host(bytes, 0).context("cannot allocate pinned memory")?.cast::<u8>();
-            host.write_bytes(0, bytes);
-            Raw(host)
-        };
-        Ok(Self { device, host, bytes })
+        let _entered = context.enter()?;
+        // SAFETY: the context is current.
+        let start = unsafe { result::malloc_host(bytes, 0) }.context("cannot allocate pinned memory")?;
+        Ok(Self { context: context.clone(), start: Raw(start.cast()), bytes })
     }
 
-    fn host(&mut self) -> &mut [u8] {
-        // SAFETY: it is ours until `drop`, and the host looks at it only between launches.
-        unsafe { std::slice::from_raw_parts_mut(self.host.0, self.bytes) }
+    fn bytes(&mut self) -> &mut [u8] {
+        // SAFETY: the driver has mapped it, and it is ours until `drop`. The host looks at it only between launches.
+        unsafe { std::slice::from_raw_parts_mut(self.start.0, self.bytes) }
     }
 }
 
-impl Drop for Staging {
+impl Drop for Pinned {
     fn drop(&mut self) {
         // SAFETY: the stream is idle when this is replaced or dropped.
-        _ = self.device.context.enter().map(|_entered| unsafe { result::free_host(self.host.0.cast()) });
+        _ = self.context.enter().map(|_entered| unsafe { result::free_host(self.start.0.cast()) });
     }
+}
+
+fn device_address(copy: &BufferCopy) -> sys::CUdeviceptr {
+    copy.buffer.get::<Buffer>().address + copy.offset as u64
 }
 
 pub(super) struct Stream {
@@ -47,7 +47,7 @@ pub(super) struct Stream {
     raw: Raw<sys::CUstream_st>,
     /// Before the upload, before the kernels, after them, and after the download.
     marks: Vec<Raw<sys::CUevent_st>>,
-    staging: Option<Staging>,
+    staging: Option<Pinned>,
     running: Option<Launch>,
 }
 
@@ -125,55 +125,69 @@ impl Queue for Stream {
         }
     }
 
-    fn submit(&mut self, launch: Launch, done: Done) -> Result<()> {
-        let _entered = self.context.enter()?;
+    fn staging(&mut self, bytes: usize) -> Result<&mut [u8]> {
         if self.running.is_some() {
+            let _entered = self.context.enter()?;
             // SAFETY: the stream is live. Its last launch failed half way.
             unsafe { stream::synchronize(self.raw.0) }?;
+            self.running = None;
         }
-        let launch = self.running.insert(launch);
-        let (upload, download, raw) = (launch.upload.clone(), launch.download.clone(), self.raw.0);
-        self.staging.take_if(|staging| staging.bytes < download.end);
-        let staging = match &mut self.staging {
-            Some(staging) => staging,
-            none => none.insert(Staging::new(&self.context, download.end.next_power_of_two())?),
-        };
-        launch.send(staging.host());
-        let mailbox = staging.device.address;
-        let buffers = launch.buffers.iter().map(|buffer| buffer.get::<Buffer>().address);
-        let mut addresses: Vec<_> = [mailbox].into_iter().chain(buffers).collect();
+        let kept = self.staging.take().filter(|staging| staging.bytes >= bytes);
+        let staging = kept.map_or_else(|| Pinned::new(&self.context, staging_capacity(bytes)), Ok)?;
+        Ok(self.staging.insert(staging).bytes())
+    }
+
+    fn submit(&mut self, launch: Launch, done: Done) -> Result<()> {
+        let _entered = self.context.enter()?;
+        let (launch, raw) = (self.running.insert(launch), self.raw.0);
+        let staging = self.staging.as_mut().context("nothing was staged")?.bytes();
+        let mut addresses = launch.buffers.each_ref().map(|buffer| buffer.get::<Buffer>().address);
         let mut arguments: Vec<_> =
             addresses.iter_mut().map(|address| std::ptr::from_mut(address).cast()).collect();
         let (grid, block) =
             (((launch.work_items / launch.work_group) as u32, 1, 1), (launch.work_group as u32, 1, 1));
-        // SAFETY: the ranges are within both mailboxes, and `self` holds those and the launch's
-        // handles until `collect` or `drop` has waited. Each kernel takes eight pointers, which the
-        // driver copies at once, and the mailbox has a record for each thread.
+        // SAFETY: the copies lie within their buffers, and `self` holds those and the staging memory until
+        // `collect` or `drop` has waited. The kernels take these pointers, which the driver copies at once,
+        // and the mailbox has an entry for each warp.
         unsafe {
             event::record(self.marks[0].0, raw)?;
-            result::memcpy_htod_async(mailbox + upload.start as u64, &staging.host()[upload], raw)?;
+            for upload in &launch.uploads {
+                result::memcpy_htod_async(device_address(upload), &staging[upload.staged.clone()], raw)?;
+            }
             event::record(self.marks[1].0, raw)?;
             for function in &launch.kernel.get::<Kernels>().functions[usize::from(!launch.initialises)..] {
                 result::launch_kernel(function.0, grid, block, 0, raw, &mut arguments)?;
             }
             event::record(self.marks[2].0, raw)?;
-            let source = mailbox + download.start as u64;
-            result::memcpy_dtoh_async(&mut staging.host()[download], source, raw)?;
+            let download = &launch.download;
+            result::memcpy_dtoh_async(&mut staging[download.staged.clone()], device_address(download), raw)?;
             event::record(self.marks[3].0, raw)?;
             Ok(sys::cuStreamAddCallback(raw, Some(notify), Box::into_raw(Box::new(done)).cast(), 0)
                 .result()?)
         }
     }
 
-    fn collect(&mut self) -> Result<Completed> {
+    fn collect(&mut self) -> Result<Timing> {
         let _entered = self.context.enter()?;
         // SAFETY: the event is live. It has been reached, so this only reports a fault.
         unsafe { event::synchronize(self.marks[3].0) }?;
-        let (mut launch, staging) =
-            self.running.take().zip(self.staging.as_mut()).context("no launch was submitted")?;
-        launch.receive(staging.host());
-        let (kernel_seconds, transfer_seconds) = (self.seconds(1)?, self.seconds(0)? + self.seconds(2)?);
-        Ok(Completed { mailbox: launch.mailbox, kernel_seconds, transfer_seconds })
+        self.running.take().context("no launch was submitted")?;
+        Ok(Timing { kernel_seconds: self.seconds(1)?, transfer_seconds: self.seconds(0)? + self.seconds(2)? })
+    }
+
+    fn download(&mut self, copies: &[BufferCopy]) -> Result<()> {
+        let (_entered, raw) = (self.context.enter()?, self.raw.0);
+        let staging = self.staging.as_mut().context("nothing was staged")?.bytes();
+        // SAFETY: the copies lie within their buffers. The wait comes whether or not all of them have started.
+        unsafe {
+            let started = copies.iter().try_for_each(|copy| {
+                result::memcpy_dtoh_async(&mut staging[copy.staged.clone()], device_address(copy), raw)
+            });
+            // Waiting for an event sleeps, where waiting for the stream would spin.
+            let ended =
+                event::record(self.marks[3].0, raw).and_then(|()| event::synchronize(self.marks[3].0));
+            Ok(started.and(ended.inspect_err(|_| _ = stream::synchronize(raw)))?)
+        }
     }
 }
 

@@ -5,7 +5,7 @@ mod search;
 #[cfg(feature = "embedded-cli")]
 pub use search::set_python_path;
 
-use crate::lock;
+use crate::sync::lock;
 use anyhow::{Context, Result, anyhow, ensure};
 use libloading::Library;
 use std::collections::BTreeMap;

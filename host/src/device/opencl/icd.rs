@@ -4,7 +4,7 @@
 //! library and no such file, so for the one call that reads the folder, it is shown a fuller copy.
 
 use crate::cache::{cache_dir, hold_driver_cache, is_our_driver_cache};
-use crate::lock;
+use crate::sync::lock;
 use opencl3::error_codes::{CL_PLATFORM_NOT_FOUND_KHR, DLOPEN_RUNTIME_LOAD_FAILED};
 use opencl3::platform::{Platform, get_platforms};
 use std::ffi::OsStr;

@@ -107,6 +107,8 @@ fn describe(number: usize, platform: &Platform, device: &device::Device) -> Resu
         memory: device.global_mem_size()?,
         unusable: needs.iter().find(|(met, _)| !met).map(|(_, reason)| (*reason).into()),
         max_allocation: device.max_mem_alloc_size()?,
+        vendor: device.vendor_id()?,
+        may_have_watchdog: true,
         vector_lanes: is_cpu.then_some(if is_wide { 16 } else { 8 }),
     })
 }
@@ -245,6 +247,7 @@ impl Device for OpenCl {
     }
 
     fn queue(&self) -> Result<Box<dyn Queue>> {
-        Ok(Box::new(queue::OpenClQueue::new(&self.context).context("the driver cannot make a queue")?))
+        let queue = queue::OpenClQueue::new(&self.context, self.info.kind != DeviceKind::Cpu);
+        Ok(Box::new(queue.context("the driver cannot make a queue")?))
     }
 }

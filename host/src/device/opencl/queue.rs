@@ -1,12 +1,16 @@
 //! One group's round trips on an OpenCL device.
 
 use super::owned::{Owned, own};
-use super::{Kernels, allocate, buffer_of};
-use crate::device::{Completed, Done, Handle, Launch, MAX_PITCH, Queue};
-use crate::lock;
+use super::{Kernels, buffer_of};
+use crate::device::{
+    BufferCopy, Done, Handle, Launch, MAX_PITCH, Queue, Timing, host_memory, staging_capacity,
+};
+use crate::sync::lock;
 use anyhow::{Context as _, Result, ensure};
+use memmap2::MmapMut;
 use opencl3::command_queue::{
     CL_QUEUE_PROFILING_ENABLE, CommandQueue, enqueue_copy_buffer, enqueue_copy_buffer_rect,
+    enqueue_write_buffer,
 };
 use opencl3::context::Context;
 use opencl3::error_codes::ClError;
@@ -22,28 +26,46 @@ use std::sync::atomic::AtomicPtr;
 pub(super) struct OpenClQueue {
     context: Arc<Owned<Context>>,
     queue: Owned<CommandQueue>,
-    mailbox: Owned<Buffer<u8>>,
-    mailbox_bytes: usize,
-    /// What a GPU's transfers go through.
-    pinned: Option<Pinned>,
-    /// The driver reads and writes this launch's mailbox until its last event is complete.
+    is_gpu: bool,
+    /// The driver reads and writes it until the running launch's last event is complete.
+    staging: Option<Staging>,
     running: Option<Launch>,
     transfers: Vec<Owned<Event>>,
     kernels: Vec<Owned<Event>>,
 }
 
 impl OpenClQueue {
-    pub fn new(context: &Arc<Owned<Context>>) -> Result<Self> {
+    pub fn new(context: &Arc<Owned<Context>>, is_gpu: bool) -> Result<Self> {
         Ok(Self {
             queue: own(CommandQueue::create_default(context, CL_QUEUE_PROFILING_ENABLE)?),
-            mailbox: allocate(context, 0)?,
-            mailbox_bytes: 0,
-            pinned: None,
+            is_gpu,
+            staging: None,
             context: context.clone(),
             running: None,
             transfers: Vec::new(),
             kernels: Vec::new(),
         })
+    }
+
+    fn free_staging(&mut self) -> Result<()> {
+        match self.staging.take() {
+            Some(Staging::Pinned(pinned)) => pinned.unmap(&self.queue),
+            Some(Staging::Plain(_)) | None => Ok(()),
+        }
+    }
+}
+
+enum Staging {
+    Pinned(Pinned),
+    Plain(MmapMut),
+}
+
+impl Staging {
+    fn bytes(&mut self) -> &mut [u8] {
+        match self {
+            Self::Pinned(pinned) => pinned.bytes(),
+            Self::Plain(memory) => memory,
+        }
     }
 }
 
@@ -71,7 +93,6 @@ impl Pinned {
                 &mut start,
                 &[],
             )?);
-            start.cast::<u8>().write_bytes(0, bytes);
             buffer
         };
         Ok(Self { buffer, start: AtomicPtr::new(start.cast()), bytes })
@@ -147,47 +168,45 @@ impl Queue for OpenClQueue {
         Ok(own(Event::new(event.map_err(ClError)?)).wait()?)
     }
 
-    fn submit(&mut self, launch: Launch, done: Done) -> Result<()> {
+    fn staging(&mut self, bytes: usize) -> Result<&mut [u8]> {
         if self.running.is_some() {
-            // The last one failed half way.
+            // The last launch failed half way.
             self.queue.finish()?;
-            (self.kernels, self.transfers) = Default::default();
+            (self.running, self.kernels, self.transfers) = Default::default();
         }
-        let launch = self.running.insert(launch);
-        let (upload, download) = (launch.upload.clone(), launch.download.clone());
-        if download.end > self.mailbox_bytes {
-            let room = download.end.next_power_of_two();
-            self.mailbox_bytes = 0;
-            self.pinned.take().map(|old| old.unmap(&self.queue)).transpose()?;
-            self.pinned =
-                (launch.work_group > 1).then(|| Pinned::new(&self.context, &self.queue, room)).transpose()?;
-            (self.mailbox, self.mailbox_bytes) = (allocate(&self.context, room)?, room);
+        if self.staging.as_mut().is_some_and(|staging| staging.bytes().len() < bytes) {
+            self.free_staging()?;
         }
-        let bytes: &mut [u8] = match &mut self.pinned {
-            Some(pinned) => {
-                launch.send(pinned.bytes());
-                pinned.bytes()
+        let staging = match self.staging.take() {
+            Some(staging) => staging,
+            None if self.is_gpu => {
+                Staging::Pinned(Pinned::new(&self.context, &self.queue, staging_capacity(bytes))?)
             }
-            None => bytemuck::cast_slice_mut(&mut launch.mailbox),
+            None => Staging::Plain(host_memory::map(staging_capacity(bytes), false)?),
         };
-        // SAFETY: `self` keeps the bytes in place until `collect` or `drop` has waited.
-        self.transfers.push(own(unsafe {
-            self.queue.enqueue_write_buffer(
-                &mut self.mailbox,
-                CL_NON_BLOCKING,
-                upload.start,
-                &bytes[upload],
-                &[],
-            )
-        }?));
+        Ok(self.staging.insert(staging).bytes())
+    }
+
+    fn submit(&mut self, launch: Launch, done: Done) -> Result<()> {
+        let launch = self.running.insert(launch);
+        let staging = self.staging.as_mut().context("nothing was staged")?.bytes();
+        for BufferCopy { buffer, offset, staged } in &launch.uploads {
+            let (queue, buffer, bytes) =
+                (self.queue.get(), buffer_of(buffer).get(), &staging[staged.clone()]);
+            // SAFETY: `self` keeps the bytes in place until `collect` or `drop` has waited.
+            let event = unsafe {
+                let start = bytes.as_ptr().cast();
+                enqueue_write_buffer(queue, buffer, CL_NON_BLOCKING, *offset, bytes.len(), start, 0, null())
+            };
+            self.transfers.push(own(Event::new(event.map_err(ClError)?)));
+        }
         let kernels = lock(&launch.kernel.get::<Kernels>().0);
         for kernel in &kernels[usize::from(!launch.initialises)..] {
-            let buffers = launch.buffers.iter().map(buffer_of);
-            for (index, buffer) in (0..).zip([&*self.mailbox].into_iter().chain(buffers)) {
+            for (index, buffer) in (0..).zip(launch.buffers.iter().map(buffer_of)) {
                 // SAFETY: every argument of both kernels is a buffer.
                 unsafe { kernel.set_arg(index, &buffer.get()) }?;
             }
-            // SAFETY: there is one dimension, and the mailbox has a record for each work-item.
+            // SAFETY: there is one dimension, and the mailbox has an entry for each warp.
             self.kernels.push(own(unsafe {
                 self.queue.enqueue_nd_range_kernel(
                     kernel.get(),
@@ -199,15 +218,11 @@ impl Queue for OpenClQueue {
                 )
             }?));
         }
-        // SAFETY: as for the write, which the queue finishes first.
+        let BufferCopy { buffer, offset, staged } = &launch.download;
+        let bytes = &mut staging[staged.clone()];
+        // SAFETY: as for the writes, which the queue finishes first.
         let last = own(unsafe {
-            self.queue.enqueue_read_buffer(
-                &self.mailbox,
-                CL_NON_BLOCKING,
-                download.start,
-                &mut bytes[download],
-                &[],
-            )
+            self.queue.enqueue_read_buffer(buffer_of(buffer), CL_NON_BLOCKING, *offset, bytes, &[])
         }?);
         last.set_callback(CL_COMPLETE, notify, Box::into_raw(Box::new(done)).cast())?;
         self.transfers.push(last);
@@ -222,29 +237,33 @@ impl Queue for OpenClQueue {
         Ok(())
     }
 
-    fn collect(&mut self) -> Result<Completed> {
+    fn collect(&mut self) -> Result<Timing> {
         self.queue.finish()?;
         self.check()?;
-        let mut launch = self.running.take().context("no launch was submitted")?;
-        if let Some(pinned) = &mut self.pinned {
-            launch.receive(pinned.bytes());
-        }
+        self.running.take().context("no launch was submitted")?;
         let (kernels, transfers) = (take(&mut self.kernels), take(&mut self.transfers));
-        Ok(Completed {
-            mailbox: launch.mailbox,
-            kernel_seconds: seconds(&kernels)?,
-            transfer_seconds: seconds(&transfers)?,
-        })
+        Ok(Timing { kernel_seconds: seconds(&kernels)?, transfer_seconds: seconds(&transfers)? })
+    }
+
+    fn download(&mut self, copies: &[BufferCopy]) -> Result<()> {
+        let staging = self.staging.as_mut().context("nothing was staged")?.bytes();
+        for BufferCopy { buffer, offset, staged } in copies {
+            let bytes = &mut staging[staged.clone()];
+            // SAFETY: the read has ended when the call returns.
+            own(unsafe {
+                self.queue.enqueue_read_buffer(buffer_of(buffer), CL_BLOCKING, *offset, bytes, &[])
+            }?);
+        }
+        Ok(())
     }
 }
 
 impl Drop for OpenClQueue {
     fn drop(&mut self) {
         if self.queue.finish().is_err() {
-            // The driver may still write to the mailbox.
-            forget(self.running.take());
-            return forget(self.pinned.take());
+            // The driver may still use these.
+            return forget((self.running.take(), self.staging.take()));
         }
-        _ = self.pinned.take().map(|pinned| pinned.unmap(&self.queue));
+        _ = self.free_staging();
     }
 }

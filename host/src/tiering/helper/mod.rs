@@ -16,7 +16,7 @@ mod slots;
 pub use serve::serve_build;
 
 use crate::cache::Cache;
-use crate::device::DeviceChoice;
+use crate::model::DeviceChoice;
 use anyhow::{Error, Result, anyhow};
 use reply::Reply;
 use rustix::io::{FdFlags, fcntl_setfd};

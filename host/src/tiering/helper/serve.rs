@@ -3,7 +3,8 @@
 use super::reply::Reply;
 use super::{DETACHED, FAILED, LOG, SOURCE};
 use crate::cache::Cache;
-use crate::device::{self, DeviceChoice};
+use crate::device;
+use crate::model::DeviceChoice;
 use anyhow::{Result, anyhow, bail};
 use crossbeam_channel::RecvTimeoutError;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
@@ -56,8 +57,8 @@ pub fn serve_build(words: &[OsString]) -> Result<()> {
 fn build(choice: DeviceChoice, source: String, is_unwanted: impl Fn() -> bool) -> Result<Reply> {
     let ((sender, receiver), started) = (crossbeam_channel::bounded(1), Instant::now());
     device::spawn_builder(move || {
-        sender.send(match device::open(choice, 1, false) {
-            Ok(opened) => opened.device.build(&source).map(Reply::Built),
+        sender.send(match device::open_one(choice, 1, false) {
+            Ok((device, _)) => device.build(&source).map(Reply::Built),
             Err(_) => Ok(Reply::DeviceUnavailable),
         })
     })?;

@@ -4,8 +4,7 @@
 //! some are closed, all but one: the *favoured* job may use the other half until it ends. So jobs
 //! that each hold some descriptors and need more cannot all wait for one another.
 
-use crate::lock;
-use crate::wasi::ticket;
+use crate::sync::{lock, ticket};
 use rustix::process::{Resource, getrlimit};
 use std::collections::BTreeMap;
 use std::sync::{LazyLock, Mutex};

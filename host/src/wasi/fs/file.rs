@@ -2,7 +2,8 @@
 
 use super::observed::Observed;
 use super::shared::{Handle, Scope};
-use crate::{FileUse, lock};
+use crate::model::FileUse;
+use crate::sync::lock;
 use rustix::fs::{OFlags, fcntl_setfl};
 use std::any::Any;
 use std::io::{self, IoSlice, IoSliceMut, SeekFrom};

@@ -14,9 +14,9 @@ mod shared;
 pub(super) use mount::{HostPath, Mount};
 pub(super) use shared::Scope;
 
+use super::Options;
 use super::descriptors::{Descriptor, FIRST_PREOPEN};
 use super::guest::{Guest, Step, Stop};
-use crate::Batch;
 use anyhow::Result;
 use budget::Account;
 use dir::Directory;
@@ -44,12 +44,11 @@ pub(super) struct FileSystem {
 impl FileSystem {
     /// `None` if the job can reach nothing.
     pub fn new(
-        batch: &Batch,
+        options: &Options,
         job: u64,
         files: Vec<(String, PathBuf)>,
         output: Option<PathBuf>,
     ) -> Result<Option<Box<Self>>> {
-        let options = &batch.wasi;
         if options.mounts.is_empty() && files.is_empty() && output.is_none() {
             return Ok(None);
         }
@@ -67,7 +66,7 @@ impl FileSystem {
                 .push((mount.guest.clone(), mount.root()?.clone().observed(observed(&mount.host, false))));
         }
         if let Some(path) = output {
-            let (observed, caches) = (observed(&path, true), batch.engine().cache_locations().clone());
+            let (observed, caches) = (observed(&path, true), options.caches.get().clone());
             preopens.push((
                 OUTPUT.into(),
                 Directory::output(options.locate_output(path)?, caches).observed(observed),
@@ -81,11 +80,7 @@ impl FileSystem {
             }
             preopens.iter_mut().for_each(|(name, directory)| directory.given = given.at(name));
         }
-        Ok(Some(Box::new(Self {
-            preopens,
-            wasi: None,
-            account: Account::new(!batch.warm && !batch.module.has_barrier()),
-        })))
+        Ok(Some(Box::new(Self { preopens, wasi: None, account: Account::new(!options.jobs_live_together) })))
     }
 
     pub fn preopens(&self) -> u32 {

@@ -1,7 +1,7 @@
 //! Tells [`crate::Batch::on_access`] of the paths that a job uses.
 
 use super::host_dir::Change;
-use crate::access::{Access, Callback, FileAccess, FileUse};
+use crate::model::{Access, AccessCallback, FileAccess, FileUse};
 use anyhow::anyhow;
 use std::path::PathBuf;
 use wasi_common::Error;
@@ -9,7 +9,7 @@ use wasi_common::Error;
 /// A folder or a file that one job has open.
 #[derive(Clone)]
 pub(super) struct Observed {
-    pub callback: Callback,
+    pub callback: AccessCallback,
     pub job: u64,
     /// On the host.
     pub path: PathBuf,

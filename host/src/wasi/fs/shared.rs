@@ -3,7 +3,7 @@
 
 use super::budget::Held;
 use super::host_dir::HostDir;
-use crate::lock;
+use crate::sync::lock;
 use std::collections::HashMap;
 use std::ops::Deref;
 use std::sync::{Arc, Mutex, Weak};

@@ -1,7 +1,7 @@
 //! WASI's calls on a folder.
 
 use super::{Directory, Target};
-use crate::FileUse;
+use crate::model::FileUse;
 use crate::wasi::fs::file::{OpenFile, in_range};
 use crate::wasi::fs::given::{Entry, Given, folder_stat};
 use crate::wasi::fs::host_dir::Change;

@@ -1,0 +1,173 @@
+//! Finds the devices of every driver, ranks them, and opens those that are asked for.
+
+use super::{Device, DeviceChoice, DeviceInfo, DeviceKind, cuda, opencl, probe, sim};
+use anyhow::{Result, bail, ensure};
+use std::sync::Arc;
+
+const SEE_DEVICES: &str = "`gpuwasm devices` lists those there are";
+
+/// Every device, best first. The first is the one that [`DeviceChoice::Auto`] picks.
+/// Like [`crate::EngineBuilder::build`], it may set environment variables.
+pub fn devices() -> Vec<DeviceInfo> {
+    let mut found = candidates(DeviceChoice::Auto, false);
+    open_working_gpu(&mut found);
+    found
+}
+
+/// What keeps a driver from offering its devices, and how to mend that.
+pub fn driver_advice() -> Vec<String> {
+    opencl::advice().into_iter().chain(cuda::advice()).collect()
+}
+
+/// The devices that a choice could mean, best first. No other driver is loaded.
+fn candidates(choice: DeviceChoice, as_gpu: bool) -> Vec<DeviceInfo> {
+    let mut found = match choice {
+        DeviceChoice::Auto | DeviceChoice::Gpus | DeviceChoice::Several(_) => {
+            [opencl::list(), cuda::list(), vec![sim::info()]].concat()
+        }
+        DeviceChoice::OpenCl(_) => opencl::list(),
+        DeviceChoice::Cuda(_) => cuda::list(),
+        DeviceChoice::Sim => vec![sim::info()],
+    };
+    if let DeviceChoice::OpenCl(Some(_)) | DeviceChoice::Cuda(Some(_)) = choice {
+        found.retain(|info| info.id == choice);
+    }
+    for info in found.iter_mut().filter(|info| as_gpu && info.kind == DeviceKind::Cpu) {
+        (info.kind, info.vector_lanes) = (DeviceKind::Gpu, None);
+    }
+    found.sort_by_key(rank);
+    found
+}
+
+/// CUDA comes first because it has warp votes, which OpenCL 1.2 lacks.
+fn rank(info: &DeviceInfo) -> impl Ord + use<> {
+    let is_cuda = matches!(info.id, DeviceChoice::Cuda(_));
+    (info.unusable.is_some(), info.kind as u8, !is_cuda, std::cmp::Reverse(info.memory))
+}
+
+/// Opens the best GPU that can build a kernel. Better ones that cannot become unusable, and are ranked anew.
+fn open_working_gpu(found: &mut [DeviceInfo]) -> Option<Arc<dyn Device>> {
+    while let Some(best) =
+        found.first_mut().filter(|info| info.kind == DeviceKind::Gpu && info.unusable.is_none())
+    {
+        match open_probed(best.clone()) {
+            Ok(device) => return Some(device),
+            Err(error) => {
+                tracing::info!("{best} is passed over: {error:#}");
+                best.unusable = Some(format!("{error:#}"));
+            }
+        }
+        found.sort_by_key(rank);
+    }
+    None
+}
+
+pub(crate) struct Opened {
+    /// At least one.
+    pub devices: Vec<Arc<dyn Device>>,
+    /// See [`crate::Engine::fallback_notice`].
+    pub fallback_notice: Option<String>,
+}
+
+/// `threads` is for the simulator. With `as_gpu`, any OpenCL device is treated as a GPU.
+pub(crate) fn open(choice: DeviceChoice, threads: usize, as_gpu: bool) -> Result<Opened> {
+    match choice {
+        DeviceChoice::Gpus => open_gpus(candidates(choice, as_gpu)),
+        DeviceChoice::Several(list) => {
+            let mut devices: Vec<Arc<dyn Device>> = Vec::new();
+            for choice in list.devices() {
+                let device = open_one(choice, threads, as_gpu)?.0;
+                let id = device.info().id;
+                ensure!(devices.iter().all(|other| other.info().id != id), "device {id} is named twice");
+                devices.push(device);
+            }
+            Ok(Opened { devices, fallback_notice: None })
+        }
+        _ => {
+            let (device, fallback_notice) = open_one(choice, threads, as_gpu)?;
+            Ok(Opened { devices: vec![device], fallback_notice })
+        }
+    }
+}
+
+/// Several drivers may offer the same card. So of each maker's cards, only those of one driver are taken:
+/// the driver of the best card that works.
+fn open_gpus(mut found: Vec<DeviceInfo>) -> Result<Opened> {
+    let (mut devices, mut reasons) = (Vec::<Arc<dyn Device>>::new(), Vec::new());
+    found.retain(|info| info.kind == DeviceKind::Gpu);
+    for info in found {
+        if devices
+            .iter()
+            .any(|taken| taken.info().vendor == info.vendor && taken.info().driver != info.driver)
+        {
+            continue;
+        }
+        let opened = match &info.unusable {
+            Some(reason) => Err(reason.clone()),
+            None => open_probed(info.clone()).map_err(|error| format!("{error:#}")),
+        };
+        match opened {
+            Ok(device) => devices.push(device),
+            Err(reason) => reasons.push(format!("{} ({}) is unusable: {reason}", info.id, info.name)),
+        }
+    }
+    let fallback_notice = reasons.into_iter().next();
+    if devices.is_empty() {
+        let why = fallback_notice.or_else(cuda::why_gpu_is_unseen);
+        bail!("there is no usable GPU: {}", why.as_deref().unwrap_or(SEE_DEVICES));
+    }
+    Ok(Opened { devices, fallback_notice })
+}
+
+/// Opens a GPU, and fails unless it can build a kernel.
+fn open_probed(info: DeviceInfo) -> Result<Arc<dyn Device>> {
+    open_listed(info, 1).and_then(|device| probe::can_build(&device).map(|()| device))
+}
+
+/// Opens the best device that a choice can mean. The text is that of [`Opened::fallback_notice`].
+pub(crate) fn open_one(
+    choice: DeviceChoice,
+    threads: usize,
+    as_gpu: bool,
+) -> Result<(Arc<dyn Device>, Option<String>)> {
+    let mut found = candidates(choice, as_gpu);
+    if let Some(device) = (choice == DeviceChoice::Auto).then(|| open_working_gpu(&mut found)).flatten() {
+        return Ok((device, None));
+    }
+    let Some(best) = found.first() else {
+        let why = if matches!(choice, DeviceChoice::Cuda(_)) { cuda::why_no_device() } else { None };
+        bail!("there is no device {choice}: {}", why.as_deref().unwrap_or(SEE_DEVICES));
+    };
+    if let Some(reason) = &best.unusable {
+        bail!("device {best} is unusable: {reason}");
+    }
+    Ok((open_listed(best.clone(), threads)?, fallback_notice(choice, &found)))
+}
+
+/// `found` is ranked, and its first device is the one that was taken.
+fn fallback_notice(choice: DeviceChoice, found: &[DeviceInfo]) -> Option<String> {
+    let taken = found.first().filter(|taken| taken.kind != DeviceKind::Gpu)?;
+    let gpu = found.iter().find(|info| info.kind == DeviceKind::Gpu);
+    let listed = gpu
+        .and_then(|gpu| Some(format!("{} ({}) is unusable: {}", gpu.id, gpu.name, gpu.unusable.as_ref()?)));
+    let is_auto = choice == DeviceChoice::Auto;
+    match listed.or_else(|| is_auto.then(cuda::why_gpu_is_unseen).flatten()) {
+        Some(why) => Some(format!("jobs run on the CPU ({}), since {why}", taken.id)),
+        None => (is_auto && taken.kind == DeviceKind::Simulator).then(|| {
+            "no usable OpenCL or CUDA device, so the simulator (sim) interprets on host threads".into()
+        }),
+    }
+}
+
+fn open_listed(info: DeviceInfo, threads: usize) -> Result<Arc<dyn Device>> {
+    match info.id {
+        DeviceChoice::OpenCl(Some(number)) => Ok(Arc::new(opencl::OpenCl::open(number, info)?)),
+        DeviceChoice::Cuda(Some(number)) => Ok(Arc::new(cuda::Cuda::open(number, info)?)),
+        DeviceChoice::Sim => {
+            Ok(Arc::new(sim::Sim::new(DeviceInfo { compute_units: threads as u32, ..info })?))
+        }
+        _ => {
+            unreachable!("a listed device has its number")
+        }
+    }
+}

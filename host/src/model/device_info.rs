@@ -1,0 +1,56 @@
+//! What is known of a device before it is opened.
+
+use super::DeviceChoice;
+use std::fmt;
+
+/// What sort of hardware a device is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum DeviceKind {
+    /// A GPU or another accelerator.
+    Gpu,
+    /// The host's processor, through a driver.
+    Cpu,
+    /// The host's processor, through no driver.
+    Simulator,
+}
+
+/// A device that was found.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct DeviceInfo {
+    /// The choice that selects it.
+    pub id: DeviceChoice,
+    /// What its driver calls it.
+    pub name: String,
+    /// The driver and its version.
+    pub driver: String,
+    /// What sort of hardware it is.
+    pub kind: DeviceKind,
+    /// Its cores, or multiprocessors.
+    pub compute_units: u32,
+    /// Its memory, in bytes.
+    pub memory: u64,
+    /// Why it cannot be used and what might mend that, if it cannot.
+    pub unusable: Option<String>,
+    /// The size of its largest buffer.
+    pub(crate) max_allocation: u64,
+    /// The PCI id of its maker, or 0.
+    pub(crate) vendor: u32,
+    /// Whether the system may end a kernel that runs for seconds, as it does on a GPU that drives a display.
+    /// It is true where the driver does not say.
+    pub(crate) may_have_watchdog: bool,
+    /// Devices with the same compiler can load one another's kernels.
+    pub(crate) compiler: String,
+    /// The lanes that it can run in lockstep, if it is a CPU with a compiler.
+    pub(crate) vector_lanes: Option<u32>,
+}
+
+impl fmt::Display for DeviceInfo {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self.kind {
+            DeviceKind::Simulator => self.id.fmt(f),
+            _ => write!(f, "{} ({}, {})", self.id, self.name, self.driver),
+        }
+    }
+}

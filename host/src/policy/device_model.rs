@@ -1,0 +1,103 @@
+//! The properties of a device that policy depends on. Outside `device/`, only this file asks what kind it is.
+
+use crate::model::{DeviceInfo, DeviceKind, Layout};
+use gpuwasm_cl::Target;
+
+/// Lanes that one of a GPU's multiprocessors is taken to hold, where the driver does not say.
+const GPU_LANES_PER_UNIT: u64 = 1024;
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct DeviceModel {
+    kind: DeviceKind,
+    /// Its cores, or multiprocessors.
+    pub compute_units: u64,
+    /// The bytes that a run may find free.
+    pub memory: u64,
+    pub max_allocation: u64,
+    pub may_have_watchdog: bool,
+    /// How many lanes run at the same time.
+    pub resident_lanes: u64,
+    /// The lanes that it can run in lockstep, if it is a CPU with a compiler.
+    pub vector_lanes: Option<u32>,
+}
+
+impl DeviceModel {
+    pub fn new(info: &DeviceInfo) -> Self {
+        let (kind, compute_units) = (info.kind, u64::from(info.compute_units));
+        Self {
+            kind,
+            compute_units,
+            memory: info.memory,
+            max_allocation: info.max_allocation,
+            may_have_watchdog: info.may_have_watchdog,
+            resident_lanes: compute_units * if kind == DeviceKind::Gpu { GPU_LANES_PER_UNIT } else { 1 },
+            vector_lanes: info.vector_lanes,
+        }
+    }
+
+    /// A GPU runs all warps of a launch side by side, in memory of its own behind a bus. Any other
+    /// device runs them in turn on the host's cores, in the host's memory.
+    pub fn is_gpu(&self) -> bool {
+        self.kind == DeviceKind::Gpu
+    }
+
+    pub fn can_compile(&self) -> bool {
+        self.kind != DeviceKind::Simulator
+    }
+
+    /// The kernel's target for a layout.
+    pub fn target(&self, layout: Layout) -> Target {
+        match self.vector_lanes {
+            Some(lanes) if layout == Layout::Lockstep => Target::lockstep(lanes),
+            _ => target_on(self.kind, layout),
+        }
+    }
+
+    /// The same on a GPU, whatever this device is.
+    pub fn gpu_target(layout: Layout) -> Target {
+        target_on(DeviceKind::Gpu, layout)
+    }
+}
+
+/// An OpenCL CPU that is asked for the interleaved layout runs the very code that a GPU does.
+fn target_on(kind: DeviceKind, layout: Layout) -> Target {
+    let target = match (kind, layout) {
+        (DeviceKind::Gpu, Layout::Contiguous) => Target::warps(1),
+        (DeviceKind::Gpu, _) | (DeviceKind::Cpu, Layout::Interleaved) => Target::warps(Target::WIDTH),
+        (DeviceKind::Simulator, Layout::Interleaved | Layout::Lockstep) => Target::scalar(Target::WIDTH),
+        _ => Target::scalar(1),
+    };
+    Target { paged: layout == Layout::Paged, ..target }
+}
+
+/// Three devices for the tables in tests.
+#[cfg(test)]
+impl DeviceModel {
+    pub const H100: Self = Self {
+        kind: DeviceKind::Gpu,
+        compute_units: 132,
+        memory: 85_000_000_000,
+        max_allocation: 85_000_000_000,
+        may_have_watchdog: false,
+        resident_lanes: 135_168,
+        vector_lanes: None,
+    };
+    /// Through OpenCL, where a buffer can take only a quarter of the memory.
+    pub const LAPTOP_GPU: Self = Self {
+        compute_units: 20,
+        memory: 4 << 30,
+        max_allocation: 1 << 30,
+        may_have_watchdog: true,
+        resident_lanes: 20_480,
+        ..Self::H100
+    };
+    pub const CPU: Self = Self {
+        kind: DeviceKind::Cpu,
+        compute_units: 8,
+        memory: 32 << 30,
+        max_allocation: 8 << 30,
+        may_have_watchdog: true,
+        resident_lanes: 8,
+        vector_lanes: Some(8),
+    };
+}

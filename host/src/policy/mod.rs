@@ -1,0 +1,26 @@
+//! Every choice that changes speed or memory and no result: how many lanes, how long a slice, what to compile.
+//!
+//! All of it is pure. It has no lock, clock, random number or device, so each rule can be tested with a table.
+
+mod device_model;
+mod function_profile;
+mod hot_set;
+mod job_stats;
+mod lockstep;
+mod mailbox;
+mod memory;
+mod pace;
+mod pilot;
+mod shape;
+mod sizing;
+
+pub(crate) use device_model::DeviceModel;
+pub(crate) use hot_set::{Activity, BuiltKernel, HotSet, TierProfile};
+pub(crate) use job_stats::{JobStats, JobTotals};
+pub(crate) use lockstep::{LockstepLaunch, LockstepRules, PoorLaunches, Rate};
+pub(crate) use mailbox::{LaunchHints, MailboxLimits};
+pub(crate) use memory::{BYTES_PER_JOB, MemoryShares};
+pub(crate) use pace::{LaunchLoad, Pace};
+pub(crate) use pilot::Pilot;
+pub(crate) use shape::{BUFFERS, POOL_BUFFER, Shape};
+pub(crate) use sizing::{Demand, GROUPS, Revision, Sizing};
