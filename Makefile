@@ -7,6 +7,8 @@ DEBUGGED := $(patsubst wasm-samples/debugging/%.c,target/samples/%-g.wasm,$(wild
 TOOLCHAINS := target/toolchains
 VENV := target/venv
 EMULATOR := target/emulator
+H100 := target/h100
+RELEASED := e9b730f
 ON_EMULATOR := LD_LIBRARY_PATH=$(CURDIR)/$(EMULATOR) GPUWASM_DEVICE=cuda
 SUITE := scripts/run-suite.sh
 EXAMPLES := $(basename $(notdir $(wildcard host/examples/*.rs)))
@@ -70,7 +72,7 @@ test-install: samples emulator $(VENV)/installed
 	$(VENV)/bin/pytest tests/install $(ONLY)
 
 # docs/emulator.md says how to use it.
-emulator: test-build $(EMULATOR)/installed
+emulator: test-build $(EMULATOR)/installed $(H100)/libcuda.so
 
 $(EMULATOR)/installed: tests/emulator/requirements.txt
 	@scripts/install-tools.sh python
@@ -79,6 +81,13 @@ $(EMULATOR)/installed: tests/emulator/requirements.txt
 	cd $(@D) && ln -s venv/lib/*/site-packages/nvidia/*/bin/nvdisasm venv/lib/*/site-packages/nvidia/*/lib/libnvrtc*.so.12* .
 	cd $(@D) && for name in libcuda.so libcuda.so.1; do ln -s ../debug/libgpuwasm_emulator.so $$name; done
 	touch $@
+
+# A stand-in for the driver of a whole H100, which runs no guest.
+$(H100)/libcuda.so: $(wildcard tests/h100/*) | tools
+	@mkdir -p $(@D)
+	cc -O2 -Wall -Werror -shared -fPIC -Wl,-z,nodelete '-DSOURCES="$(CURDIR)/tests/h100"' \
+		$(addprefix tests/h100/,compiler.c device.c stream.c) -o $@
+	ln -sf libcuda.so $(@D)/libnvrtc.so.13
 
 # The version that the bundle's kernels are built with.
 target/nvrtc-13: | $(EMULATOR)/installed
@@ -145,7 +154,15 @@ bench-build:
 bench-warps: bench-build samples emulator
 	$(ON_EMULATOR) SASS_LOG=target/bench-warps.log target/release/gpuwasm-bench --warps $(ONLY)
 
-bench: bench-build samples corpus-bench $(call built,esbuild) $(WITH_SIMD)
+# The last release's programs, which `bench/src/h100.rs` compares with.
+target/released/time-jobs: bench/src/bin/time-jobs.rs
+	mkdir -p $(@D)/tree/host/src/bin
+	git archive $(RELEASED) | tar -x -C $(@D)/tree
+	cp $< $(@D)/tree/host/src/bin
+	cd $(@D)/tree && cargo build --release --locked --package gpuwasm --target-dir target
+	cp $(addprefix $(@D)/tree/target/release/,gpuwasm time-jobs) $(@D)
+
+bench: target/released/time-jobs $(H100)/libcuda.so bench-build samples corpus-bench $(call built,esbuild) $(WITH_SIMD)
 	RUST_LIB_BACKTRACE=0 target/release/gpuwasm-bench $(ONLY)
 	$(if $(ONLY),,$(MAKE) bench-python)
 

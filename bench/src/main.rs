@@ -2,13 +2,14 @@
 //! of their throughput. Run it from the repository's root, with `make bench`.
 //!
 //! Its arguments name samples or programs, or give the paths of other modules; `tables`, `uniform`,
-//! `programs`, `start-up`, `batches` and `hypercalls` name parts of the whole, which is what it does with none.
+//! `programs`, `start-up`, `batches`, `hypercalls` and `h100` name parts of the whole, which is what it does with none.
 //! A guest such as `nbody:100` has jobs of that size. `--figures GUEST`, `--sweep GUEST`, `--prepare GUEST...`
 //! and `--warps [GUEST...]` are for GPUs, and each has its file in `gpu/`.
 
 mod batches;
 mod chart;
 mod gpu;
+mod h100;
 mod peer;
 mod start_up;
 mod throughput;
@@ -45,11 +46,13 @@ fn beside_wasmtime(words: &[&str]) -> Result<()> {
         [] => {
             tables(cores)?;
             start_up::report()?;
-            batches::report()
+            batches::report()?;
+            h100::report()
         }
         ["start-up"] => start_up::report(),
         ["batches"] => batches::report(),
         ["hypercalls"] => batches::hypercalls(),
+        ["h100"] => h100::report(),
         ["tables"] => tables(cores),
         ["uniform"] => table("Uniform", &UNIFORM).map(drop),
         ["programs"] => table("Programs", &PROGRAMS).map(drop),

@@ -29,9 +29,9 @@ INLINE Exit exit_with(u64 value, s64 fuel) {
   Exit exit;
 
 #define EPILOGUE \
-  out_of_bounds: trap(vm, TRAP_MemoryBounds, address); goto leave; \
+  out_of_bounds: trap(vm, TRAP_MemoryBounds, address); goto side_exit; \
   trapped: trap(vm, trap_code, 0); \
-  leave: vm->pc = pc; vm->sp = sp; vm->fuel = fuel; \
+  side_exit: vm->pc = pc; vm->sp = sp; vm->fuel = fuel; \
   unwind: return exit_with(0, LEFT);
 
 #define FRAME(slot) SLOT(frame, slot)
@@ -49,7 +49,7 @@ typedef f64 MAY_ALIAS f64_in_slot;
 /* Changes nothing, but the optimiser cannot tell. */
 #define RESTORE_FRAME { volatile u32 same = sp; sp = same; frame = &SLOT(vm->stack, sp); }
 
-#define LEAVE_AT(next) { pc = (next); goto leave; }
+#define SIDE_EXIT_AT(next) { pc = (next); goto side_exit; }
 #define TRAP_AT(site, code) { pc = site; trap_code = (code); goto trapped; }
 #define CHECK(site, code) if (UNLIKELY(code)) TRAP_AT(site, code)
 #define CHECK_ACCESS(site, at, bytes) \
@@ -71,7 +71,7 @@ typedef f64 MAY_ALIAS f64_in_slot;
     sp = LINK_SP(link); \
     frame = &SLOT(vm->stack, sp); \
     resume = LINK_PC(link); \
-    if (UNLIKELY(fuel < 0)) LEAVE_AT(resume) \
+    if (UNLIKELY(fuel < 0)) SIDE_EXIT_AT(resume) \
     goto top; \
   }
 

@@ -16,7 +16,7 @@ NOINLINE s64 run_compiled(Vm *vm, s64 fuel) {
   do {
     fuel = call_compiled(vm, fuel, vm->sp, ip->x, ip->y);
     ip = vm->code + vm->pc;
-  } while (ip->op == OP_Compiled && fuel >= 0 && !vm->stopped && !vm->detour && !VOTE_DUE);
+  } while (ip->op == OP_Compiled && fuel >= 0 && !vm->stopped && !vm->plain_copy_offset && !VOTE_DUE);
   return fuel;
 }
 #endif
@@ -24,14 +24,14 @@ NOINLINE s64 run_compiled(Vm *vm, s64 fuel) {
 /* Gives the fuel that it spent. The profile is a count of where the interpreter is each time it has
  * spent a period of fuel.
  *
- * A detour is not added to the interpreted fuel. It gets so little fuel that the interpreter leaves at its first
- * jump, before it could stray from the copy. */
+ * What runs in a function's plain copy (see `Vm`) is not added to the interpreted fuel. It gets so little fuel
+ * that the interpreter stops at its first jump, before it could stray from the copy. */
 INLINE s64 run_interpreted(Vm *vm, SliceCounters *counters, s64 fuel) {
-  const u32 detour = COMPILED ? vm->detour : 0;
-  s64 allowed = detour ? -((s64)1 << 40) : MIN(fuel, counters->until_sample);
-  s64 spent = allowed - interpret(vm, vm->code + detour, allowed);
-  vm->detour = 0;
-  if (detour) return spent;
+  const u32 plain_copy_offset = COMPILED ? vm->plain_copy_offset : 0;
+  s64 allowed = plain_copy_offset ? -((s64)1 << 40) : MIN(fuel, counters->until_sample);
+  s64 spent = allowed - interpret(vm, vm->code + plain_copy_offset, allowed);
+  vm->plain_copy_offset = 0;
+  if (plain_copy_offset) return spent;
   counters->interpreted += spent;
   counters->until_sample -= spent;
   if (counters->until_sample < 0) {
@@ -86,7 +86,7 @@ INLINE u32 take_turn(Vm *vm, SliceCounters *counters, u32 slice) {
       weight = 1;
       spent = slice - run_compiled(vm, slice);
     }
-    if (op != OP_Compiled || vm->detour)
+    if (op != OP_Compiled || vm->plain_copy_offset)
 #endif
       spent += run_interpreted(vm, counters, slice / INTERPRETER_WEIGHT);
   }

@@ -84,7 +84,7 @@ INLINE void open_lane(Vm *vm, BUFFERS, GLOBAL const WarpEntry *entry, u32 lane_i
   vm->pc = lane->pc;
   vm->sp = lane->sp;
   vm->fuel = 0;
-  vm->detour = vm->unfuelled_work = vm->wanted_address = vm->wanted_bytes = 0;
+  vm->plain_copy_offset = vm->unfuelled_work = vm->wanted_address = vm->wanted_bytes = 0;
   vm->origin = vm->in_company = vm->meet = 0;
 }
 

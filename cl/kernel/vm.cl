@@ -25,9 +25,9 @@ typedef struct {
   u32 stopped;
   /* The fuel left when compiled code last gave up control. */
   s64 fuel;
-  /* Set when a merged bounds check has failed: from `code` to where the function has a copy with
-   * no way into compiled code. */
-  u32 detour;
+  /* Set when a merged bounds check has failed: from `code` to the function's *plain copy*,
+   * which has no way into compiled code. */
+  u32 plain_copy_offset;
   /* Work that no fuel stands for, since it depends on the layout or on the lane's last job. */
   u32 unfuelled_work;
   /* A range that the lane must own before it tries its instruction again, or 0 bytes. See `pages.cl`. */

@@ -21,7 +21,7 @@ const PARCELS: usize = 4;
 const PARCEL_OUTCOMES: usize = 256;
 const PARCEL_BYTES: usize = 1 << 20;
 /// How long free lanes wait for a parcel of jobs before the others are launched without them.
-const PATIENCE: Duration = Duration::from_millis(5);
+const MAX_JOB_WAIT: Duration = Duration::from_millis(5);
 /// How often the interpreter gets to see its signals.
 const TICK: Duration = Duration::from_millis(50);
 /// Long enough for a launch to end. A thread that waits for a compiler is left to it.
@@ -134,7 +134,7 @@ fn work(
             return Poll::Ready(Some(job));
         }
         shared.waker.get_or_init(|| waker.clone());
-        match inbox.recv_timeout(PATIENCE) {
+        match inbox.recv_timeout(MAX_JOB_WAIT) {
             Ok(jobs) => at_hand = jobs.into_iter(),
             Err(RecvTimeoutError::Timeout) => return Poll::Pending,
             Err(RecvTimeoutError::Disconnected) => return Poll::Ready(None),

@@ -32,7 +32,7 @@ INLINE Exit exit_with(u64_v value, s64 fuel, Mask mask) {
   Mask taken; \
   Exit exit;
 
-#define EPILOGUE leave: retire(warp, mask, sp, pc, fuel, why, address); return exit_with(0, 0, 0);
+#define EPILOGUE side_exit: retire(warp, mask, sp, pc, fuel, why, address); return exit_with(0, 0, 0);
 
 #define STATIC(slot) warp->stack[slot]
 #define SET_STATIC(slot, bits) STATIC(slot) = BLEND(i64, mask, bits, STATIC(slot));
@@ -50,10 +50,10 @@ INLINE Exit exit_with(u64_v value, s64 fuel, Mask mask) {
 #define ASSUME_UNIFORM(slot) i32_##slot = i32_##slot##_v[FIRST_LANE(mask)];
 #define DIFFERS(slot) differing(mask, i32_##slot##_v)
 
-#define LEAVE_AT(next, reason, chain) { pc = (next); why = (reason); goto chain; }
-#define CHECK(site, code, chain) if (UNLIKELY(code)) LEAVE_AT(site, code, chain)
+#define SIDE_EXIT_AT(next, reason, chain) { pc = (next); why = (reason); goto chain; }
+#define CHECK(site, code, chain) if (UNLIKELY(code)) SIDE_EXIT_AT(site, code, chain)
 #define CHECK_ACCESS(site, at, bytes, chain) \
-  if (OUT_OF_BOUNDS(at, bytes, heap_bytes)) { address = at; LEAVE_AT(site, TRAP_MemoryBounds, chain) }
+  if (OUT_OF_BOUNDS(at, bytes, heap_bytes)) { address = at; SIDE_EXIT_AT(site, TRAP_MemoryBounds, chain) }
 
 #define TRAP_SOME(site, lanes, code, values, offset, chain) \
   if (UNLIKELY(taken = mask & (lanes))) { \

@@ -47,21 +47,21 @@ NOINLINE u32 take_turn_together(Warp *warp, SliceCounters *counters, Mask ready,
   warp->parked = 0;
   call_compiled(warp, mask, fuel, first->sp, ip->x, ip->y, fence);
   const u32 work = (u32)MAX(fuel - warp->fuel, 1) * LOCKSTEP_WEIGHT;
-  u32 detours = 0;
+  u32 interpreted_work = 0;
   FOR_LANES(lane, warp->parked) {
     Vm *vm = warp->lanes + lane;
     if (vm->pc & RETURNING) {
       u64 link = SLOT(vm->stack, vm->sp + vm->pc - RETURNING);
       vm->pc = LINK_PC(link), vm->sp = LINK_SP(link);
     }
-    s64 spent = (s32)((u32)fuel - warp->credit[lane]), interpreted = vm->detour ? run_interpreted(vm, counters + lane, 0) : 0;
+    s64 spent = (s32)((u32)fuel - warp->credit[lane]), interpreted = vm->plain_copy_offset ? run_interpreted(vm, counters + lane, 0) : 0;
     u32 interpreting = (u32)MAX(interpreted, 0) * INTERPRETER_WEIGHT;
     counters[lane].fuel += spent + interpreted;
     counters[lane].interpreted += interpreted;
     counters[lane].work += MIN((u32)MAX(spent, 1) * LOCKSTEP_WEIGHT, work) + interpreting;
-    detours += interpreting;
+    interpreted_work += interpreting;
   }
-  return work + detours;
+  return work + interpreted_work;
 }
 
 #endif

@@ -21,8 +21,8 @@ typedef struct {
 
 /* In place of a pc: the lane has finished its function, whose link is in the slot below this bit. */
 #define RETURNING 0x80000000u
-/* Why a lane leaves is 0, a trap code, or this bit and a detour. See `Vm`. */
-#define DETOUR 0x80000000u
+/* Why a lane leaves is 0, a trap code, or this bit and a `plain_copy_offset`. See `Vm`. */
+#define TO_PLAIN_COPY 0x80000000u
 
 INLINE void add_credit(Warp *warp, Mask mask, s64 fuel) {
   warp->credit = BLEND(i32, mask, warp->credit + (u32)fuel, warp->credit);
@@ -39,7 +39,7 @@ NOINLINE void retire(Warp *warp, Mask mask, u32 sp, u32 pc, s64 fuel, u32 why, u
   park(warp, mask, sp, pc);
   add_credit(warp, mask, warp->fuel = fuel);
   FOR_LANES(lane, why ? mask : 0) {
-    if (why & DETOUR) warp->lanes[lane].detour = why - DETOUR;
+    if (why & TO_PLAIN_COPY) warp->lanes[lane].plain_copy_offset = why - TO_PLAIN_COPY;
     else trap(warp->lanes + lane, why, address);
   }
 }

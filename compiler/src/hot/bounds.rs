@@ -45,7 +45,7 @@ pub(super) struct Guard {
 }
 
 #[derive(Default)]
-pub(super) struct Plan {
+pub(super) struct BoundsChecks {
     /// By the position ahead of which the check stands.
     pub guards: HashMap<usize, Guard>,
     /// By the position ahead of which the check stands.
@@ -76,7 +76,7 @@ struct Open {
     high: i64,
 }
 
-impl Plan {
+impl BoundsChecks {
     /// `may_join` says which accesses are considered, by position.
     pub fn new(function: &Hot, may_join: impl Fn(usize) -> bool) -> Self {
         let mut plan = Self::default();

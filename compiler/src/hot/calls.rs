@@ -51,7 +51,7 @@ pub(super) struct CallSite {
     pub resumes: bool,
 }
 
-pub(super) struct Plan {
+pub(super) struct CallPlan {
     pub function: u32,
     /// By position in the IR.
     pub sites: BTreeMap<usize, CallSite>,
@@ -63,7 +63,7 @@ pub(super) struct Plan {
     leaves_often: bool,
 }
 
-impl Plan {
+impl CallPlan {
     /// Takes on a C call, and says whether to inline it. `None` if it would add too many paths.
     fn adopt(&mut self, callee: &mut Self, is_frequent: bool) -> Option<bool> {
         self.paths = Some(self.paths + callee.paths).filter(|&paths| paths <= MAX_PATHS)?;
@@ -76,13 +76,13 @@ impl Plan {
 }
 
 /// A plan for each function, callees before their callers.
-pub(super) fn plan(hot: &BTreeMap<u32, Hot>, targets: &Targets) -> Vec<Plan> {
-    let mut plans: Vec<Plan> = Vec::new();
+pub(super) fn plan(hot: &BTreeMap<u32, Hot>, targets: &Targets) -> Vec<CallPlan> {
+    let mut plans: Vec<CallPlan> = Vec::new();
     let mut planned = HashMap::<u32, usize>::new();
     for function in order(hot, targets) {
         let (size, depths) = (hot[&function].ir.body.len(), &hot[&function].flow.loop_depth);
         let has_loops = depths.iter().any(|&depth| depth > 0);
-        let mut plan = Plan {
+        let mut plan = CallPlan {
             function,
             sites: BTreeMap::new(),
             inlined: false,

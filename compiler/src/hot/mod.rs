@@ -128,7 +128,7 @@ impl Program {
         let plans = calls::plan(hot, &targets::Targets::new(self, hot));
         for (number, plan) in (0..).zip(&plans) {
             let function = &hot[&plan.function];
-            let resume = resume::Plan::new(function, plan);
+            let resume = resume::ResumePaths::new(function, plan);
             write::function(out, self, function, plan, &resume, result.code.len() as u32 - function.entry)?;
             result.code.extend_from_slice(self.function_code(plan.function));
             let enter = Instruction { x: number, ..control(Control::Compiled) };

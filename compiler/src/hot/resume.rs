@@ -1,9 +1,9 @@
 //! How a compiled function gets from its top to a resume point.
 //!
 //! A jump into a loop would make control flow irreducible, which some drivers reject and all
-//! optimise badly. So a lane hops: from the top to the header of the outermost loop around its
-//! point, from there to the next header, and so on. Each hop restores the variables that are live
-//! where it lands, but for those that an earlier hop restored and the loop never assigns. To the
+//! optimise badly. So a lane follows a *resume path*: it jumps from the top to the header of the outermost loop
+//! around its point, from there to the next header, and so on. Each jump restores the variables that are live
+//! where it lands, but for those that an earlier jump restored and the loop never assigns. To the
 //! optimiser those stay invariant. In a large loop nothing does: the optimiser would work out every
 //! address that is made of invariants ahead of the loop, and each lane that comes back would pay for all.
 
@@ -21,31 +21,31 @@ pub(super) enum Landing {
     Return(u32),
 }
 
-pub(super) struct Hop {
+pub(super) struct ResumeJump {
     pub landing: Landing,
     /// Where that is in the IR.
     pub position: usize,
     /// The resume point at the landing itself, unless an earlier landing has the same `pc`.
     pub arrives: Option<u32>,
-    /// The resume points that further hops lead to.
+    /// The resume points that further resume jumps lead to.
     pub passes: Vec<u32>,
     pub restores: Vec<Var>,
     /// Whether it starts at the header of a large loop.
     pub is_in_large_loop: bool,
 }
 
-pub(super) struct Plan {
-    /// The hops from each loop's header, and from the function's top.
-    hops: HashMap<Option<Label>, Vec<Hop>>,
+pub(super) struct ResumePaths {
+    /// The resume jumps from each loop's header, and from the function's top.
+    jumps: HashMap<Option<Label>, Vec<ResumeJump>>,
 }
 
-impl Plan {
-    pub fn new(function: &Hot, calls: &calls::Plan) -> Self {
-        let mut hops = HashMap::new();
+impl ResumePaths {
+    pub fn new(function: &Hot, calls: &calls::CallPlan) -> Self {
+        let mut jumps = HashMap::new();
         let mut taken = HashSet::new();
-        // For the function and each open loop: its own resume point, and its hops so far.
-        let mut open: Vec<(Option<u32>, Vec<Hop>)> = vec![(None, Vec::new())];
-        let hop = |landing, arrives, passes, position| Hop {
+        // For the function and each open loop: its own resume point, and its resume jumps so far.
+        let mut open: Vec<(Option<u32>, Vec<ResumeJump>)> = vec![(None, Vec::new())];
+        let jump = |landing, arrives, passes, position| ResumeJump {
             landing,
             position,
             arrives,
@@ -62,19 +62,19 @@ impl Plan {
                 }
                 Kind::Call(_) if calls.sites[&position].resumes => {
                     taken.insert(pc + 1);
-                    hop(Landing::Return(pc + 1), Some(pc + 1), Vec::new(), position + 1)
+                    jump(Landing::Return(pc + 1), Some(pc + 1), Vec::new(), position + 1)
                 }
                 Kind::End(label) if function.ir.labels[label.index()].is_loop => {
                     let header = function.ir.labels[label.index()].position;
                     let (arrives, mut inner) = open.pop().expect("the loop was opened");
                     let kept: BTreeSet<_> = function.flow.invariant(&function.ir, header..position);
-                    for hop in &mut inner {
-                        hop.is_in_large_loop = position - header > LARGE_LOOP;
-                        hop.restores.retain(|var| hop.is_in_large_loop || !kept.contains(var));
+                    for jump in &mut inner {
+                        jump.is_in_large_loop = position - header > LARGE_LOOP;
+                        jump.restores.retain(|var| jump.is_in_large_loop || !kept.contains(var));
                     }
                     let passes = points(&inner).collect();
-                    hops.insert(Some(label), inner);
-                    hop(Landing::Header(label), arrives, passes, header)
+                    jumps.insert(Some(label), inner);
+                    jump(Landing::Header(label), arrives, passes, header)
                 }
                 _ => continue,
             };
@@ -82,13 +82,13 @@ impl Plan {
                 open.last_mut().expect("the function stays open").1.push(next);
             }
         }
-        hops.insert(None, open.swap_remove(0).1);
-        Self { hops }
+        jumps.insert(None, open.swap_remove(0).1);
+        Self { jumps }
     }
 
-    /// The hops that start at a loop's header, or at the function's top.
-    pub fn from(&self, header: Option<Label>) -> &[Hop] {
-        &self.hops[&header]
+    /// The resume jumps that start at a loop's header, or at the function's top.
+    pub fn from(&self, header: Option<Label>) -> &[ResumeJump] {
+        &self.jumps[&header]
     }
 
     /// Every resume point.
@@ -97,6 +97,6 @@ impl Plan {
     }
 }
 
-fn points(hops: &[Hop]) -> impl Iterator<Item = u32> {
-    hops.iter().flat_map(|hop| hop.arrives.iter().chain(&hop.passes).copied())
+fn points(jumps: &[ResumeJump]) -> impl Iterator<Item = u32> {
+    jumps.iter().flat_map(|jump| jump.arrives.iter().chain(&jump.passes).copied())
 }

@@ -192,19 +192,19 @@ impl Lowering<'_> {
 
     pub(super) fn br_table(&mut self, table: &BrTable) -> Result<()> {
         let index = self.pop_var();
-        let mut detours = BTreeMap::new();
+        let mut trampolines = BTreeMap::new();
         let mut labels = Vec::new();
         for depth in table.targets().chain([Ok(table.default())]) {
             let depth = depth?;
             labels.push(match self.plain_target(depth) {
                 Some(label) => label,
-                None => *detours.entry(depth).or_insert_with(|| self.open_label(false)),
+                None => *trampolines.entry(depth).or_insert_with(|| self.open_label(false)),
             });
         }
         self.emit_jump(Kind::BrTable { index, labels });
-        let mut detours: Vec<_> = detours.into_iter().collect();
-        detours.sort_by_key(|&(_, label)| std::cmp::Reverse(label.0));
-        for (depth, label) in detours {
+        let mut trampolines: Vec<_> = trampolines.into_iter().collect();
+        trampolines.sort_by_key(|&(_, label)| std::cmp::Reverse(label.0));
+        for (depth, label) in trampolines {
             self.close_label(label);
             self.br(depth);
             self.check_limits()?;

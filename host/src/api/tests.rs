@@ -187,10 +187,10 @@ fn a_warm_instance_too_large_for_the_device_fails_its_call_and_later_reads() {
 }
 
 #[test]
-fn a_device_with_no_room_at_all_ends_the_batch() {
+fn where_no_job_has_room_each_says_so() {
     let (outcomes, _) = run(&fake(1000).1, 0..5);
-    let [Err(error)] = &outcomes[..] else { panic!("{outcomes:?}") };
-    assert_eq!(format!("{error:#}"), "there is no room for one job: out of memory");
+    let messages: Vec<_> = outcomes.into_iter().map(|outcome| outcome.unwrap().message.unwrap()).collect();
+    assert_eq!(messages, ["there is no room for one job: out of memory"; 5]);
 }
 
 #[test]

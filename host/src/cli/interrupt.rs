@@ -11,7 +11,7 @@ use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
 /// How long an interrupt waits for the writing: output may be stuck in a pipe that nobody reads.
-const PATIENCE: Duration = Duration::from_secs(1);
+const MAX_FLUSH_TIME: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Default)]
 pub struct Interrupt {
@@ -45,7 +45,7 @@ impl Interrupt {
     fn leave(&self) {
         let exit = || signal_hook::low_level::exit(INTERRUPTED.into());
         std::thread::spawn(move || {
-            std::thread::sleep(PATIENCE);
+            std::thread::sleep(MAX_FLUSH_TIME);
             exit();
         });
         let mut sink = self.sink.get().map(|sink| lock(sink));

@@ -6,8 +6,10 @@ use crate::policy::{BUFFERS, POOL_BUFFER, Shape};
 use crate::tiering::DeviceContext;
 use anyhow::{Result, ensure};
 
-/// Lanes that took a GPU's last bytes would leave none for their mailbox.
-const SPARE_GPU_BYTES: u64 = 256 << 20;
+/// Lanes that took a device's last bytes would leave none for their mailbox. So while they are allocated,
+/// an eighth as much is held back, within these bounds.
+const MIN_SPARE_BYTES: u64 = 64 << 10;
+const MAX_SPARE_BYTES: u64 = 256 << 20;
 
 pub(super) struct Storage {
     pub shape: Shape,
@@ -38,8 +40,8 @@ impl Storage {
     pub fn new(context: &DeviceContext, memory: &HostMemory, shape: Shape, is_alone: bool) -> Result<Self> {
         let mut charge = Charge::default();
         reserve(context, memory, &mut charge, shape.bytes(), is_alone)?;
-        let is_large = context.model.is_gpu() && shape.bytes() > SPARE_GPU_BYTES;
-        let _spare = is_large.then(|| context.device.allocate(SPARE_GPU_BYTES, false)).transpose()?;
+        let _spare =
+            context.device.allocate((shape.bytes() / 8).clamp(MIN_SPARE_BYTES, MAX_SPARE_BYTES), false)?;
         let [heaps, stacks, tables, maps, pool, states] =
             shape.buffer_bytes().map(|bytes| context.device.allocate(bytes, !shape.is_for_short_jobs));
         Ok(Self {

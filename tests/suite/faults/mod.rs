@@ -56,6 +56,13 @@ impl Rig {
     }
 
     fn batch(&self, options: &str) -> Command {
+        // With the last run's profile, lanes would be large enough from the start.
+        let cached = std::fs::read_dir(self.path().join("cache")).into_iter().flatten().flatten();
+        for entry in cached.flat_map(|folder| std::fs::read_dir(folder.path())).flatten().flatten() {
+            if entry.file_name().to_string_lossy().starts_with("profile-") {
+                _ = std::fs::remove_file(entry.path());
+            }
+        }
         let inputs: String = (1..=JOBS).map(|n| format!(" {n}")).collect();
         let mut command =
             gpuwasm(&format!("batch guest.wat --invoke f --lanes 4 --tier interpret {options} :::{inputs}"));

@@ -82,12 +82,12 @@ impl Program {
         let mut cases = String::new();
         for (number, calls) in (0..).zip(&calls::plan(hot, &Targets::default())) {
             let function = &hot[&calls.function];
-            let (steps, resume) = (steps::Steps::new(function), resume::Plan::new(function, calls));
+            let (steps, resume) = (steps::Steps::new(function), resume::ResumePaths::new(function, calls));
             let uniform = uniform::Analysis::new(function, &steps, misses);
-            let detour = result.code.len() as u32 - function.entry;
+            let plain_copy_offset = result.code.len() as u32 - function.entry;
             let plan =
-                write::Plan { hot, function, calls, resume: &resume, steps: &steps, uniform: &uniform };
-            let arrivals = write::function(out, plan, misses, detour)?;
+                write::Analyses { hot, function, calls, resume: &resume, steps: &steps, uniform: &uniform };
+            let arrivals = write::function(out, plan, misses, plain_copy_offset)?;
 
             result.code.extend_from_slice(self.function_code(calls.function));
             let (link, results) = (function.ir.signature.link_slot(), &function.ir.signature.results);

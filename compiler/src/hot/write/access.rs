@@ -20,7 +20,12 @@ impl Writer<'_> {
         } else {
             return Ok(());
         };
-        line!(self, "if ({failure}) {{ vm->detour = {}; {} }}", self.detour, self.leave_here())
+        line!(
+            self,
+            "if ({failure}) {{ vm->plain_copy_offset = {}; {} }}",
+            self.plain_copy_offset,
+            self.side_exit_here()
+        )
     }
 
     pub(super) fn load(&mut self, op: Op, to: Var, address: Operand, offset: u32) -> Result {
@@ -66,13 +71,13 @@ impl Writer<'_> {
                 format!("SHORT_RANGE(MAX({to}, {from}), {bytes})"),
                 format!("MOVE_SHORT({to}, {from}, {bytes})"),
             ),
-            _ => return line!(self, "{}", self.leave_here()),
+            _ => return line!(self, "{}", self.side_exit_here()),
         };
         let (to, bytes) = (bulk.args[0], bulk.args[2]);
         line!(
             self,
             "if (UNLIKELY(!{condition} || !may_write_short(heap, {to}, {bytes}))) {}",
-            self.leave_here()
+            self.side_exit_here()
         )?;
         self.line(&action)
     }

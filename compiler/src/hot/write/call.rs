@@ -37,7 +37,7 @@ impl Writer<'_> {
             Route::Recursive => line!(self, "{push}{}", self.restart(args))?,
             Route::Dispatched => {
                 self.find_callee(call.callee)?;
-                line!(self, "{}{push}goto leave;", each("SAVE", args.iter().copied()))?;
+                line!(self, "{}{push}goto side_exit;", each("SAVE", args.iter().copied()))?;
             }
             Route::Tail { to_self: true } => line!(self, "{charge}{}", self.restart(args))?,
             Route::Tail { to_self: false } => {
@@ -46,7 +46,7 @@ impl Writer<'_> {
                     |(slot, arg): (u16, &Var)| format!("FRAME({slot}) = {}_bits({arg}); ", arg.ty.name());
                 let moves: String = (0..).zip(args).map(moved).collect();
                 let (ours, theirs) = (self.function.ir.signature.link_slot(), link - base);
-                line!(self, "FRAME({theirs}) = FRAME({ours}); {moves}{charge}goto leave;")?;
+                line!(self, "FRAME({theirs}) = FRAME({ours}); {moves}{charge}goto side_exit;")?;
             }
         }
         if site.resumes { line!(self, "R{back}:;") } else { Ok(()) }
@@ -71,7 +71,7 @@ impl Writer<'_> {
             Callee::Direct(callee) => line!(self, "pc = {};", self.program.entry(callee)),
             Callee::Indirect { table, signature, index } => {
                 line!(self, "pc = indirect_target(vm, {table}, {signature}, {index});")?;
-                line!(self, "if (UNLIKELY(!pc)) LEAVE_AT({})", self.pc())
+                line!(self, "if (UNLIKELY(!pc)) SIDE_EXIT_AT({})", self.pc())
             }
         }
     }

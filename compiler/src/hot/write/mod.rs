@@ -17,25 +17,25 @@ struct Writer<'a> {
     out: &'a mut String,
     program: &'a Program,
     function: &'a Hot,
-    calls: &'a calls::Plan,
-    resume: &'a resume::Plan,
+    calls: &'a calls::CallPlan,
+    resume: &'a resume::ResumePaths,
     /// Of the instruction that is being written.
     position: usize,
-    bounds: bounds::Plan,
+    bounds: bounds::BoundsChecks,
     /// From the function's bytecode to the copy of it that has no `Compiled` instructions.
-    detour: u32,
+    plain_copy_offset: u32,
 }
 
 pub(super) fn function(
     out: &mut String,
     program: &Program,
     function: &Hot,
-    calls: &calls::Plan,
-    resume: &resume::Plan,
-    detour: u32,
+    calls: &calls::CallPlan,
+    resume: &resume::ResumePaths,
+    plain_copy_offset: u32,
 ) -> Result {
-    let bounds = bounds::Plan::new(function, |position| !function.proven[position]);
-    let mut writer = Writer { out, program, function, calls, resume, position: 0, bounds, detour };
+    let bounds = bounds::BoundsChecks::new(function, |position| !function.proven[position]);
+    let mut writer = Writer { out, program, function, calls, resume, position: 0, bounds, plain_copy_offset };
     writer.prologue()?;
     for (position, inst) in function.ir.body.iter().enumerate() {
         writer.position = position;
@@ -98,29 +98,33 @@ impl Writer<'_> {
         }
         writeln!(self.out, "top:")?;
         self.position = usize::MAX;
-        self.hops(None)?;
+        self.resume_jumps(None)?;
         // Without calls, only a loop can keep the function from returning soon.
         let pause = if self.calls.sites.is_empty() { "" } else { " || UNLIKELY(fuel < 0)" };
         let saves = each("SAVE", ir.params().iter().copied());
-        line!(self, "if (!frame_fits(vm, sp, {}){pause}) {{ {saves}LEAVE_AT({entry}) }}", ir.frame_slots)?;
+        line!(
+            self,
+            "if (!frame_fits(vm, sp, {}){pause}) {{ {saves}SIDE_EXIT_AT({entry}) }}",
+            ir.frame_slots
+        )?;
         for local in flow.live_before(0).filter(|var| var.slot > ir.signature.link_slot()) {
             line!(self, "{local} = 0;")?;
         }
         Ok(())
     }
 
-    fn hops(&mut self, header: Option<Label>) -> Result {
-        let hops = self.resume.from(header);
-        if hops.is_empty() {
+    fn resume_jumps(&mut self, header: Option<Label>) -> Result {
+        let jumps = self.resume.from(header);
+        if jumps.is_empty() {
             return Ok(());
         }
         self.line("if (resume) switch (resume) {")?;
-        for hop in hops {
-            let arrives: String = hop.arrives.iter().map(|pc| format!("case {pc}: resume = 0; ")).collect();
-            let passes: String = hop.passes.iter().map(|pc| format!("case {pc}: ")).collect();
-            let frame = if hop.is_in_large_loop { "RESTORE_FRAME " } else { "" };
-            let restores = format!("{frame}{}", each("RESTORE", hop.restores.iter().copied()));
-            match hop.landing {
+        for jump in jumps {
+            let arrives: String = jump.arrives.iter().map(|pc| format!("case {pc}: resume = 0; ")).collect();
+            let passes: String = jump.passes.iter().map(|pc| format!("case {pc}: ")).collect();
+            let frame = if jump.is_in_large_loop { "RESTORE_FRAME " } else { "" };
+            let restores = format!("{frame}{}", each("RESTORE", jump.restores.iter().copied()));
+            match jump.landing {
                 Landing::Header(label) => line!(self, "  {arrives}{passes}{restores}goto {label}_start;")?,
                 Landing::Return(pc) => line!(self, "  {arrives}{restores}goto R{pc};")?,
             }
@@ -187,9 +191,9 @@ impl Writer<'_> {
         }
     }
 
-    fn leave_here(&self) -> String {
+    fn side_exit_here(&self) -> String {
         format!(
-            "{{ {}LEAVE_AT({}) }}",
+            "{{ {}SIDE_EXIT_AT({}) }}",
             each("SAVE", self.function.flow.live_before(self.position)),
             self.pc()
         )
@@ -198,9 +202,9 @@ impl Writer<'_> {
     /// Jumps back to the loop may pause. The way in does not, so a resumed lane makes progress.
     fn loop_header(&mut self, label: Label) -> Result {
         line!(self, "goto {label}_start;")?;
-        line!(self, "{label}: if (PAUSE_AT({})) {}", self.pc(), self.leave_here())?;
+        line!(self, "{label}: if (PAUSE_AT({})) {}", self.pc(), self.side_exit_here())?;
         line!(self, "{label}_start:;")?;
-        self.hops(Some(label))
+        self.resume_jumps(Some(label))
     }
 
     fn jump(&self, inst: &Inst, label: Label) -> String {

@@ -11,7 +11,7 @@ use std::time::Duration;
 /// A longer name is left as it is.
 const MAX_MANGLED_BYTES: usize = 4 * MAX_NAME_BYTES;
 /// C++'s grammar backtracks, so a short name can take for ever. A real one takes microseconds.
-const PATIENCE: Duration = Duration::from_secs(2);
+const MAX_DEMANGLING_TIME: Duration = Duration::from_secs(2);
 
 #[derive(Default)]
 pub(super) struct Demangler {
@@ -57,7 +57,7 @@ impl Demangler {
         };
         std::thread::Builder::new().spawn(move || sender.send(work())).ok()?;
         let give_up = |_: &_| self.has_given_up_on_cpp.store(true, Ordering::Relaxed);
-        receiver.recv_timeout(PATIENCE).inspect_err(give_up).ok()?
+        receiver.recv_timeout(MAX_DEMANGLING_TIME).inspect_err(give_up).ok()?
     }
 }
 

@@ -31,7 +31,7 @@ impl Writer<'_> {
         line!(self, "range_{range} = {};", cluster.start())?;
         let failure = format!("OUT_OF_BOUNDS(range_{range}, {bytes}ul, heap_bytes) || UNLIKELY({straddles})");
         self.checked.insert(range, aligned);
-        line!(self, "if ({failure}) {{ {note} {} }}", self.leave_here())
+        line!(self, "if ({failure}) {{ {note} {} }}", self.side_exit_here())
     }
 
     pub(super) fn load(&mut self, op: Op, to: Var, address: Operand, offset: u32) -> Result {
@@ -77,12 +77,12 @@ impl Writer<'_> {
 
     pub(super) fn bulk(&mut self, bulk: &Bulk) -> Result {
         if !matches!(bulk.op, Control::MemoryFill | Control::MemoryCopy) {
-            return self.line(&self.leave_here());
+            return self.line(&self.side_exit_here());
         }
         let args: Vec<_> = bulk.args.iter().map(|&arg| self.vector(arg)).collect();
         let copies = u8::from(bulk.op == Control::MemoryCopy);
         line!(self, "exit.fuel = bulk_lanes(warp, mask, {copies}, {});", args.join(", "))?;
-        line!(self, "if (UNLIKELY(exit.fuel < 0)) {{ {} }}", self.leave_here())?;
+        line!(self, "if (UNLIKELY(exit.fuel < 0)) {{ {} }}", self.side_exit_here())?;
         self.line("fuel -= exit.fuel;")
     }
 }

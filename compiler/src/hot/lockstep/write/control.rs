@@ -1,7 +1,7 @@
 //! Writes branches, joins and loops.
 //!
 //! A join `J` has these labels: `J`, where running lanes arrive; `J_idle`, where control goes when
-//! none is left; and `J_leave`, which saves the lanes that wait there.
+//! none is left; and `J_exit`, which saves the lanes that wait there.
 
 use super::{Writer, parts};
 use crate::hot::lockstep::steps::{RETURN, Step};
@@ -51,7 +51,7 @@ impl Writer<'_> {
 
     /// The label at which leaving starts.
     pub(super) fn way_out(&self) -> String {
-        self.holder().map_or("leave".into(), |join| format!("J{join}_leave"))
+        self.holder().map_or("side_exit".into(), |join| format!("J{join}_exit"))
     }
 
     /// Goes on with the lanes that wait next, from a place where `pending` fuel is pending.
@@ -108,7 +108,7 @@ impl Writer<'_> {
         let guesses = self.guesses(self.state(self.step), inside, position);
         let (differs, notes, assumptions) = guard(&guesses, pc);
         if !guesses.is_empty() {
-            line!(self, "if (UNLIKELY(0{differs})) {{ {notes}{} }}", self.leave_here())?;
+            line!(self, "if (UNLIKELY(0{differs})) {{ {notes}{} }}", self.side_exit_here())?;
         }
         let end = self.plan.function.pcs[self.plan.steps.loops[&label].1];
         let is_fenced = format!("fence < {}", 2 * end);
@@ -121,10 +121,10 @@ impl Writer<'_> {
         line!(
             self,
             "{label}: if (UNLIKELY(fuel < 0 || {is_fenced})) {{ {label}_pause: {} }}",
-            self.leave(inside, position, "0")
+            self.side_exit(inside, position, "0")
         )?;
         line!(self, "{label}_start:;")?;
-        self.hops(Some(label))
+        self.resume_jumps(Some(label))
     }
 
     /// Sends the lanes in `taken` to wait.
@@ -253,7 +253,7 @@ impl Writer<'_> {
             let onward = self.way_out();
             writeln!(
                 self.out,
-                "  J{join}_leave: if ({lanes}) {{ {saves}park(warp, {lanes}, sp, {pc}); }} goto {onward};"
+                "  J{join}_exit: if ({lanes}) {{ {saves}park(warp, {lanes}, sp, {pc}); }} goto {onward};"
             )?;
         }
         Ok(())

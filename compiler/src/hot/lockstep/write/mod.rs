@@ -17,41 +17,50 @@ use std::fmt::{Result, Write};
 
 /// All that has been decided about a function.
 #[derive(Clone, Copy)]
-pub(super) struct Plan<'a> {
+pub(super) struct Analyses<'a> {
     pub hot: &'a BTreeMap<u32, Hot>,
     pub function: &'a Hot,
-    pub calls: &'a calls::Plan,
-    pub resume: &'a crate::hot::resume::Plan,
+    pub calls: &'a calls::CallPlan,
+    pub resume: &'a crate::hot::resume::ResumePaths,
     pub steps: &'a Steps,
     pub uniform: &'a Analysis,
 }
 
 struct Writer<'a> {
     out: &'a mut String,
-    plan: Plan<'a>,
+    plan: Analyses<'a>,
     misses: &'a Misses,
-    bounds: bounds::Plan,
+    bounds: bounds::BoundsChecks,
     /// The clusters that have been checked, and for each the distance from which its words are whole, if that was too.
     checked: HashMap<usize, Option<u64>>,
     /// Why lanes leave that must not come straight back.
-    detour: String,
+    plain_copy_offset: String,
     /// The step that is being written.
     step: usize,
-    /// The resume points that have a hop. Those in dead code have none.
+    /// The resume points that have a resume jump. Those in dead code have none.
     arrivals: Vec<u32>,
 }
 
 /// Gives the resume points at which it can be entered.
 pub(super) fn function(
     out: &mut String,
-    plan: Plan,
+    plan: Analyses,
     misses: &Misses,
-    detour: u32,
+    plain_copy_offset: u32,
 ) -> std::result::Result<Vec<u32>, std::fmt::Error> {
     // An access that needs no check still gains from its cluster's guess at alignment.
-    let (bounds, detour) = (bounds::Plan::new(plan.function, |_| true), format!("DETOUR | {detour}"));
-    let mut writer =
-        Writer { out, plan, misses, bounds, checked: HashMap::new(), detour, step: 0, arrivals: Vec::new() };
+    let (bounds, plain_copy_offset) =
+        (bounds::BoundsChecks::new(plan.function, |_| true), format!("TO_PLAIN_COPY | {plain_copy_offset}"));
+    let mut writer = Writer {
+        out,
+        plan,
+        misses,
+        bounds,
+        checked: HashMap::new(),
+        plain_copy_offset,
+        step: 0,
+        arrivals: Vec::new(),
+    };
     writer.prologue()?;
     for (number, (step, _)) in plan.steps.list.iter().enumerate() {
         writer.step = number;
@@ -129,13 +138,13 @@ impl<'a> Writer<'a> {
     }
 
     /// Leaves ahead of the instruction at `position`.
-    fn leave(&self, state: &State, position: usize, why: &str) -> String {
+    fn side_exit(&self, state: &State, position: usize, why: &str) -> String {
         let saves = self.saves(state, self.plan.function.flow.live_before(position), "mask");
-        format!("{saves}LEAVE_AT({}, {why}, {})", self.plan.function.pcs[position], self.way_out())
+        format!("{saves}SIDE_EXIT_AT({}, {why}, {})", self.plan.function.pcs[position], self.way_out())
     }
 
-    fn leave_here(&self) -> String {
-        self.leave(self.state(self.step), self.position(), &self.detour)
+    fn side_exit_here(&self) -> String {
+        self.side_exit(self.state(self.step), self.position(), &self.plain_copy_offset)
     }
 
     fn prologue(&mut self) -> Result {
@@ -151,15 +160,18 @@ impl<'a> Writer<'a> {
             writeln!(self.out, "  u64 range_{position};")?;
         }
         self.declare_joins()?;
-        self.hops(None)?;
+        self.resume_jumps(None)?;
 
         let guesses = self.guesses(&uniform.entry, self.state(0), 0);
         let (differs, notes, assumptions) = control::guard(&guesses, *entry);
         let stuck = format!("sp + {} > warp->stack_slots{differs}", ir.frame_slots);
         let pause = if super::is_straight(&self.plan.function.ir) { "" } else { " || fuel < 0 || !fence" };
         let saves = self.saves(&uniform.entry, ir.params().iter().copied(), "mask");
-        let why = format!("{stuck} ? {} : 0", self.detour);
-        line!(self, "if (UNLIKELY({stuck}{pause})) {{ {notes}{saves}LEAVE_AT({entry}, {why}, leave) }}")?;
+        let why = format!("{stuck} ? {} : 0", self.plain_copy_offset);
+        line!(
+            self,
+            "if (UNLIKELY({stuck}{pause})) {{ {notes}{saves}SIDE_EXIT_AT({entry}, {why}, side_exit) }}"
+        )?;
         self.line(&assumptions)
     }
 
@@ -191,7 +203,9 @@ impl<'a> Writer<'a> {
             Kind::MemorySize { to } => line!(self, "{to} = (i32)(heap_bytes / {PAGE_BYTES});"),
             Kind::Bulk(ref bulk) => self.bulk(bulk),
             Kind::Call(ref call) => self.call(call, inst.pending),
-            Kind::Unreachable => line!(self, "LEAVE_AT({}, TRAP_Unreachable, {})", self.pc(), self.way_out()),
+            Kind::Unreachable => {
+                line!(self, "SIDE_EXIT_AT({}, TRAP_Unreachable, {})", self.pc(), self.way_out())
+            }
             _ => unreachable!("jumps are steps of their own, and SIMD is not compiled for lockstep"),
         }
     }
@@ -233,8 +247,8 @@ impl<'a> Writer<'a> {
         }
         after[self.plan.function.flow.index(to)] = Uniformity::Varying;
         let (scope, slot) = (self.plan.steps.scope_pc(self.plan.function, self.step), to.slot);
-        let leave = self.leave(&after, self.position() + 1, "0");
-        line!(self, "if (UNLIKELY(DIFFERS({slot}))) {{ note_miss(warp, 1, {scope}, {kind}); {leave} }}")?;
+        let exit = self.side_exit(&after, self.position() + 1, "0");
+        line!(self, "if (UNLIKELY(DIFFERS({slot}))) {{ note_miss(warp, 1, {scope}, {kind}); {exit} }}")?;
         line!(self, "ASSUME_UNIFORM({slot})")
     }
 
@@ -264,7 +278,7 @@ impl<'a> Writer<'a> {
                 line!(self, "{first}_v = {}_from_v(exit.value); {others}", first.ty.name())?;
             }
         } else {
-            line!(self, "{}", self.leave_here())?;
+            line!(self, "{}", self.side_exit_here())?;
         }
         if site.resumes { line!(self, "R{back}:;") } else { Ok(()) }
     }
