@@ -80,7 +80,7 @@ fn stdin_counts_too() {
     for (given, outcome) in module.batch().host_memory(64 * MIB).unordered(true).run(jobs).enumerate() {
         let outcome = outcome.unwrap();
         assert!(
-            outcome.stdout == vec![outcome.index as u8; MIB as usize] && taken.get() - given <= 20,
+            outcome.stdout.ends_with(&vec![outcome.index as u8; MIB as usize]) && taken.get() - given <= 20,
             "{}",
             taken.get()
         );

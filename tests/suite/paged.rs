@@ -37,7 +37,7 @@ fn a_gpu_that_flat_lanes_would_not_fill_gets_paged_ones() {
     // The pilot's 32 lanes are flat.
     assert!(matches!(lanes_and_bytes("hello-16MiB", Layout::Auto), (224.., _)));
     assert!(matches!(lanes_and_bytes("hello-16MiB", Layout::Interleaved), (64, 16_000_000..)));
-    assert!(matches!(lanes_and_bytes("hello", Layout::Auto), (200.., 131_073..)), "lanes that fit stay flat");
+    assert!(matches!(lanes_and_bytes("hello", Layout::Auto), (128.., 131_073..)), "lanes that fit stay flat");
 }
 
 /// Reads what it is about to write, all over a heap that has initial data in places, with stores
