@@ -82,5 +82,6 @@ INLINE void post_request(Vm *vm, GLOBAL const Instruction *ip, Slots frame) {
   }
   vm->stopped = 1;
   vm->lane->request_posted = walk.end < walk.length ? walk.end : 0;
+  vm->lane->detail = walk.length;
   if (walk.end == walk.length) stop(vm, ip->op == OP_Halt ? HYPERCALL_HALT : ip->x, 0, 0);
 }

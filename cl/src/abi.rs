@@ -254,7 +254,7 @@ records! {
         interpreted: i64,
         /// Bytes that it has logged of a request that is not complete yet.
         request_posted: u64,
-        /// See `hypercall_num`.
+        /// See `hypercall_num`. For a request that is not complete yet, it is its whole length.
         detail: u64,
         /// A guess that lockstep code found wrong for the warp: a slot above a `pc`. Or 0.
         miss: u64,

@@ -30,6 +30,23 @@
       (br $block)))
     (i32.shr_u (local.get $kept) (i32.const 8)))
 
+  ;; Prints as `print` does, in one call whose iovecs all name the same page.
+  (func (export "print at once") (param $pages i32) (param $milliseconds i32) (param $byte i32) (local $at i32)
+    (memory.fill (i32.const 0x10000) (local.get $byte) (i32.const 0x10000))
+    (loop $iovec
+      (i64.store offset=256 (i32.shl (local.get $at) (i32.const 3)) (i64.load (i32.const 0)))
+      (br_if $iovec (i32.lt_u (local.tee $at (i32.add (local.get $at) (i32.const 1))) (local.get $pages))))
+    (drop (call $write (i32.const 1) (i32.const 256) (local.get $pages) (i32.const 8))))
+
+  ;; Writes a byte to stdout and one to stderr, so many times.
+  (func (export "alternate") (param $times i32)
+    (i32.store (i32.const 4) (i32.const 1))
+    (loop $again
+      (i32.store8 (i32.const 0x10000) (local.get $times))
+      (drop (call $write (i32.const 1) (i32.const 0) (i32.const 1) (i32.const 8)))
+      (drop (call $write (i32.const 2) (i32.const 0) (i32.const 1) (i32.const 8)))
+      (br_if $again (local.tee $times (i32.sub (local.get $times) (i32.const 1))))))
+
   ;; Prints pages of one byte, and then sleeps.
   (func (export "print") (param $pages i32) (param $milliseconds i32) (param $byte i32)
     (memory.fill (i32.const 0x10000) (local.get $byte) (i32.const 0x10000))

@@ -1,7 +1,7 @@
 //! A run stays within its budget of the host's memory, and no result depends on that.
 
 use crate::support::*;
-use gpuwasm::{Job, Status};
+use gpuwasm::{Job, Status, Value};
 use std::process::Command;
 
 const MIB: u64 = 1 << 20;
@@ -87,4 +87,68 @@ fn stdin_counts_too() {
     }
     let too_large = run_one(module.batch().host_memory(4 * MIB), Job::new().stdin(vec![0; 5 * MIB as usize]));
     assert!(too_large.status == Status::Error && too_large.message.unwrap().contains("--host-memory"));
+}
+
+#[test]
+fn large_writes_take_turns() {
+    let mut command = batch("--results - --stdout-file /dev/null");
+    let finished =
+        capped(600, command.args(["--invoke", "print at once"])).finish_with(&rows([(400, 0); 32]));
+    assert_eq!((finished.code, finished.stdout.lines().count(), &finished.stderr[..]), (0, 32, ""));
+}
+
+#[test]
+fn a_tiny_budget_changes_no_output() {
+    for config in [SIM, INTERPRETED_PAGED_WARPS] {
+        let batch = || config.module(guest("memory_user")).batch().host_memory(16 * MIB);
+        let jobs = (0..70).map(|index| Job::new().args([1 + index % 40, 0, index].map(|n| n.to_string())));
+        for outcome in run(batch().invoke("print at once").profile(true), jobs) {
+            let index = outcome.index as usize;
+            assert!(
+                outcome.stdout == vec![index as u8; (1 + index % 40) << 16],
+                "{config:?}: {:?}",
+                outcome.message
+            );
+        }
+
+        let (outcome, both) = (
+            run_one(batch().invoke("alternate"), Job::new().args(["200000"])),
+            tempfile::NamedTempFile::new().unwrap(),
+        );
+        outcome.write_to(both.as_file(), both.as_file()).unwrap();
+        assert!(
+            std::fs::read(&both)
+                .unwrap()
+                .into_iter()
+                .eq((1..=200_000).rev().flat_map(|times| [times as u8; 2]))
+        );
+    }
+}
+
+/// A sampled lane's stack then comes late, and must not be taken for a request.
+#[test]
+fn a_full_log_does_not_confuse_the_profiler() {
+    let source = r#"(module
+      (import "wasi_snapshot_preview1" "fd_write" (func $write (param i32 i32 i32 i32) (result i32)))
+      (import "wasi_snapshot_preview1" "fd_tell" (func $tell (param i32 i32) (result i32)))
+      (memory (export "memory") 1) (data (i32.const 0) "\00\01\00\00\a0\0f\00\00")
+      (func $spin (param $n i32) (loop $again (br_if $again (local.tee $n (i32.sub (local.get $n) (i32.const 1))))))
+      (func (export "f") (param $n i32) (result i32) (local $round i32) (local $errors i32)
+        (loop $rounds
+          (call $spin (i32.add (i32.const 1) (i32.rem_u (i32.mul (local.get $n) (local.get $round)) (i32.const 900))))
+          (drop (call $write (i32.const 1) (i32.const 0) (i32.const 1) (i32.const 8)))
+          (drop (call $write (i32.const 1) (i32.const 0) (i32.const 1) (i32.const 8)))
+          (local.set $errors (i32.add (local.get $errors) (call $tell (i32.const 9) (i32.const 8))))
+          (br_if $rounds (i32.lt_u (local.tee $round (i32.add (local.get $round) (i32.const 1))) (i32.const 10))))
+        (local.get $errors)))"#;
+    let batch =
+        INTERPRETED_PAGED_WARPS.module(source).batch().invoke("f").host_memory(10 * MIB).profile(true);
+    for outcome in run(batch, with_each(0..500)) {
+        assert_eq!(
+            (&outcome.values[..], outcome.stdout.len()),
+            (&[Value::I32(80)][..], 80_000),
+            "job {}",
+            outcome.index
+        );
+    }
 }

@@ -82,8 +82,9 @@ impl Observer for Profiler {
             samples.extend(self.sample_warp(&compiled, warp, cut));
         }
         group.for_each(Lanes::Reported, |id, task| {
+            // The stack of its last sample is still on its way if the log was full. That one stays.
             if let Some((task, sample)) = task.as_mut().zip(samples.remove(&id)) {
-                task.sample = Some(Box::new(sample));
+                task.sample.get_or_insert_with(|| Box::new(sample));
             }
         });
     }

@@ -21,7 +21,7 @@ pub(crate) struct Verifier {
 }
 
 impl Verifier {
-    /// Makes an error of each outcome whose rerun differs, and says whether there was one.
+    /// Makes an error of each outcome whose rerun differs or cannot be made, and says whether there was one.
     pub fn verify(&mut self, run: &Shared, ended: &mut [(Outcome, Attachments)]) -> Result<bool> {
         // Where the host ended a job depends on time, which a rerun does not have.
         let is_settled = |status| !matches!(status, Status::Timeout | Status::Cancelled | Status::Error);
@@ -33,18 +33,23 @@ impl Verifier {
         let open_ended: Vec<_> = tapes.iter().map(|tape| tape.is_open_ended()).collect();
         let reruns =
             self.play(run, rerun_spec(&run.spec, most_fuel), tapes).context("cannot verify on sim")?;
-        let mut differs = false;
+        let mut has_failure = false;
         for (rerun, attachments) in reruns {
             let (position, Some(tape)) = (rerun.position as usize, attachments.tape) else { continue };
+            if let Some(failure) = rerun.message.as_ref().filter(|_| !tape.has_differed) {
+                originals[position].fail(format!("cannot verify on sim: {failure}"));
+                has_failure = true;
+                continue;
+            }
             self.verified += 1;
             if let Some(difference) =
                 difference(&run.spec, originals[position], (&rerun, &tape), open_ended[position])
             {
-                differs = true;
+                has_failure = true;
                 originals[position].fail(format!("{difference}: the device and sim disagree (--verify)"));
             }
         }
-        Ok(differs)
+        Ok(has_failure)
     }
 
     fn play(

@@ -73,10 +73,15 @@ pub(crate) struct Group {
 }
 
 impl Group {
-    /// A group that `is_alone` may pass the lanes' share of the host's memory.
-    pub fn new(kernels: &ModuleKernels, memory: &HostMemory, shape: Shape, is_alone: bool) -> Result<Self> {
+    /// Only the group of a lone job `may_pass_share` of the host's memory.
+    pub fn new(
+        kernels: &ModuleKernels,
+        memory: &HostMemory,
+        shape: Shape,
+        may_pass_share: bool,
+    ) -> Result<Self> {
         let context = kernels.context.clone();
-        let storage = Storage::new(&context, memory, shape, is_alone)?;
+        let storage = Storage::new(&context, memory, shape, may_pass_share)?;
         tracing::debug!("new group: {shape:?}");
         Ok(Self {
             mailbox: Mailbox::new(&context, MailboxLimits::new(&context.model, memory.shares.mailbox))?,
@@ -299,10 +304,15 @@ impl Group {
 
     /// Copies its lanes to a shape with more room, and says whether the device had room for that.
     /// A lane that the new shape lacks must have no job.
-    pub fn resize(&mut self, memory: &HostMemory, shape: Shape, is_alone: bool) -> bool {
+    pub fn resize(&mut self, memory: &HostMemory, shape: Shape, may_pass_share: bool) -> bool {
         let used = self.table.slots.iter().rposition(|slot| slot.dirty.pages > 0 || slot.task.is_some());
         let kept = used.map_or(0, |last| last + 1).min(shape.lanes);
-        match self.storage.resize((&self.context, self.mailbox.queue()), memory, (shape, kept), is_alone) {
+        match self.storage.resize(
+            (&self.context, self.mailbox.queue()),
+            memory,
+            (shape, kept),
+            may_pass_share,
+        ) {
             Ok(()) => {
                 tracing::debug!("resized group: {shape:?}");
                 self.table.resize(shape.lanes);
@@ -336,7 +346,7 @@ impl Reader<'_> {
         for start in range.clone().step_by(max_entry_bytes as usize) {
             let (mut transfers, mut packer) = (Transfers::default(), Packer::new(params, shape, 1));
             transfers.read(SPACE_HEAP, start, (range.end - start).min(max_entry_bytes));
-            packer.add_errand(&transfers, Allowance::new(u32::MAX, max_entry_bytes, u64::MAX))?;
+            packer.add_transfers_only(&transfers, Allowance::new(u32::MAX, max_entry_bytes, u64::MAX))?;
             let entry =
                 WarpEntry { first_lane, commanded: 1 << (lane.0 - first_lane), ..WarpEntry::default() };
             let contents = Contents { entries: vec![entry], parts: vec![packer.part], max_entry_bytes };

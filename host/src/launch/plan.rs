@@ -40,7 +40,8 @@ impl Planner {
             }
             // A warp's jobs start together, so it gets all its commands or none.
             let commanded = if has_room { warp.pending } else { 0 };
-            if has_time && commanded | warp.running & !warp.pending != 0 {
+            let keep_running = warp.running & !warp.pending;
+            if has_time && (commanded | keep_running) != 0 {
                 warp.slice = pace.slice(std::mem::take(&mut warp.wanted_work), busy, fastrand::f64);
                 warp.commanded = commanded;
                 work_left -= f64::from(warp.slice);

@@ -20,16 +20,16 @@ pub(super) struct Storage {
     charge: Charge,
 }
 
-/// Raises a charge for lanes to `bytes`. A job that `is_alone` may pass the lanes' share of the budget.
+/// Raises a charge for lanes to `bytes`. Only a lone job `may_pass_share` of the budget.
 fn reserve(
     context: &DeviceContext,
     memory: &HostMemory,
     charge: &mut Charge,
     bytes: u64,
-    is_alone: bool,
+    may_pass_share: bool,
 ) -> Result<()> {
     if !context.model.is_gpu() && !charge.try_raise(&memory.lanes, bytes) {
-        ensure!(is_alone, "the host's memory is taken by other jobs");
+        ensure!(may_pass_share, "the host's memory is taken by other jobs");
         memory.check_alone("it", bytes)?;
         charge.set(&memory.lanes, bytes);
     }
@@ -37,9 +37,14 @@ fn reserve(
 }
 
 impl Storage {
-    pub fn new(context: &DeviceContext, memory: &HostMemory, shape: Shape, is_alone: bool) -> Result<Self> {
+    pub fn new(
+        context: &DeviceContext,
+        memory: &HostMemory,
+        shape: Shape,
+        may_pass_share: bool,
+    ) -> Result<Self> {
         let mut charge = Charge::default();
-        reserve(context, memory, &mut charge, shape.bytes(), is_alone)?;
+        reserve(context, memory, &mut charge, shape.bytes(), may_pass_share)?;
         let _spare =
             context.device.allocate((shape.bytes() / 8).clamp(MIN_SPARE_BYTES, MAX_SPARE_BYTES), false)?;
         let [heaps, stacks, tables, maps, pool, states] =
@@ -58,7 +63,7 @@ impl Storage {
         (context, queue): (&DeviceContext, &mut dyn Queue),
         memory: &HostMemory,
         (shape, kept): (Shape, usize),
-        is_alone: bool,
+        may_pass_share: bool,
     ) -> Result<()> {
         let (old_sizes, new_sizes) = (self.shape.buffer_bytes(), shape.buffer_bytes());
         let row = u64::from(shape.target.interleave);
@@ -75,8 +80,8 @@ impl Storage {
             |&number: &usize| copies[number].1 > copies[number].0 || new_sizes[number] > old_sizes[number];
         let added_bytes: u64 = (0..BUFFERS).filter(is_replaced).map(|number| new_sizes[number]).sum();
         let mut during_copy = Charge::default();
-        reserve(context, memory, &mut during_copy, added_bytes, is_alone)?;
-        if is_alone && !context.model.is_gpu() {
+        reserve(context, memory, &mut during_copy, added_bytes, may_pass_share)?;
+        if may_pass_share && !context.model.is_gpu() {
             memory.check_alone("it", self.shape.bytes() + added_bytes)?;
         }
         let mut buffers = self.buffers.clone();

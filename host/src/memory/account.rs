@@ -27,6 +27,17 @@ pub(crate) struct Charge {
 }
 
 impl Charge {
+    /// `None` if it would pass the limit, unless it is the account's only charge.
+    pub fn try_new(account: &Arc<Account>, bytes: u64) -> Option<Self> {
+        let admitted = |used: u64| used.checked_add(bytes).filter(|&sum| used == 0 || sum <= account.limit);
+        account.used.fetch_update(Relaxed, Relaxed, admitted).ok()?;
+        Some(Self { account: Some(account.clone()), bytes })
+    }
+
+    pub fn bytes(&self) -> u64 {
+        self.bytes
+    }
+
     /// Changes it even if that passes the limit. It must be given the same account each time.
     pub fn set(&mut self, account: &Arc<Account>, bytes: u64) {
         if bytes != self.bytes {

@@ -26,6 +26,7 @@ pub(crate) struct HostMemory {
     pub shares: MemoryShares,
     pub lanes: Arc<Account>,
     pub inputs: Arc<Account>,
+    pub calls: Arc<Account>,
     pub buffers: Arc<Account>,
     spill_file: Arc<SpillFile>,
 }
@@ -34,8 +35,9 @@ impl HostMemory {
     /// The arguments are those of [`MemoryShares::new`].
     pub fn new(given_budget: Option<u64>, devices: &[DeviceModel], also_simulates: bool) -> Self {
         let shares = MemoryShares::new(given_budget.unwrap_or_else(default_budget), devices, also_simulates);
-        let [lanes, inputs, buffers] = [shares.lanes, shares.inputs, shares.buffers].map(Account::new);
-        Self { given_budget, shares, lanes, inputs, buffers, spill_file: Arc::default() }
+        let [lanes, inputs, calls, buffers] =
+            [shares.lanes, shares.inputs, shares.calls, shares.buffers].map(Account::new);
+        Self { given_budget, shares, lanes, inputs, calls, buffers, spill_file: Arc::default() }
     }
 
     /// For a job, or a barrier's block, that runs alone because it does not fit its share.

@@ -116,7 +116,7 @@ pub struct Outcome {
     /// How many jobs were given before it.
     pub(crate) position: u64,
     /// For each run of writes to stderr: how much stdout came before it, and its own length.
-    pub(crate) interruptions: Vec<(usize, usize)>,
+    pub(crate) interruptions: Vec<[usize; 2]>,
 }
 
 impl Outcome {
@@ -128,7 +128,7 @@ impl Outcome {
     /// Writes the job's stdout and stderr out, in the order in which it wrote them.
     pub fn write_to(&self, mut stdout: impl Write, mut stderr: impl Write) -> io::Result<()> {
         let (mut out, mut err, mut position) = (&self.stdout[..], &self.stderr[..], 0);
-        for &(after, length) in &self.interruptions {
+        for &[after, length] in &self.interruptions {
             stdout.write_all(out.split_off(..after - position).unwrap_or_default())?;
             stdout.flush()?;
             stderr.write_all(err.split_off(..length).unwrap_or_default())?;

@@ -26,6 +26,8 @@ pub(crate) struct MemoryShares {
     pub lanes: u64,
     /// What jobs in flight hold that cannot go to disk, such as stdin. Past it, no job starts.
     pub inputs: u64,
+    /// The requests and replies of large hypercalls. Past it, such calls wait for one another.
+    pub calls: u64,
     /// Captured output and snapshots. Past it, they go to disk.
     pub buffers: u64,
     /// The part of `buffers` for outcomes that wait for their turn, and how many those may be.
@@ -42,9 +44,8 @@ impl MemoryShares {
         let gpu_lanes: u64 =
             devices.iter().filter(|device| device.is_gpu()).map(|gpu| gpu.resident_lanes).sum();
         let has_host_lanes = also_simulates || devices.iter().any(|device| !device.is_gpu());
-        // In eighths of the budget.
-        let [lanes, inputs, buffers, mailboxes] =
-            if has_host_lanes { [5, 1, 1, 1] } else { [0, 3, 3, 2] }.map(|eighths| budget / 8 * eighths);
+        let sixteenths = if has_host_lanes { [10, 1, 1, 2, 2] } else { [0, 4, 2, 6, 4] };
+        let [lanes, inputs, calls, buffers, mailboxes] = sixteenths.map(|share| budget / 16 * share);
         let buffers = buffers.min(BUFFER_BYTES + gpu_lanes * BUFFER_BYTES_PER_GPU_LANE);
         // Each group's mailbox has staging memory, and a copy of the upload while it is packed. Without a GPU,
         // the device's side is host memory too.
@@ -52,6 +53,7 @@ impl MemoryShares {
         Self {
             lanes,
             inputs,
+            calls,
             buffers,
             waiting: (buffers / 2).min(WAITING_BYTES + gpu_lanes * WAITING_BYTES_PER_GPU_LANE),
             waiting_outcomes: WAITING_OUTCOMES + gpu_lanes * WAITING_OUTCOMES_PER_GPU_LANE,
@@ -72,7 +74,10 @@ mod tests {
             for budget in [1 << 20, 700 << 20, 64 << 30] {
                 let shares = MemoryShares::new(budget, devices, false);
                 let mailboxes = 4 * shares.mailbox * devices.len() as u64;
-                assert!(shares.lanes + shares.inputs + shares.buffers + mailboxes <= budget, "{shares:?}");
+                assert!(
+                    shares.lanes + shares.inputs + shares.calls + shares.buffers + mailboxes <= budget,
+                    "{shares:?}"
+                );
                 assert_eq!(shares.lanes > 0, devices.iter().any(|device| !device.is_gpu()));
             }
         }

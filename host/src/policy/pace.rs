@@ -50,6 +50,9 @@ pub(crate) struct Pace {
     forced_slice: Option<u32>,
     /// Whether slices are short and of random lengths, so that their ends are samples.
     pub jitters: bool,
+    /// Whether slices are halved, because the device's other group has older jobs and fills the device too. Two
+    /// groups whose jobs ended together would leave the device idle while the host refills both.
+    pub yields: bool,
 }
 
 impl Pace {
@@ -73,6 +76,7 @@ impl Pace {
             cores: (!device.is_gpu() && !has_fixed_order).then_some(device.compute_units as f64),
             forced_slice: forced_slice.or(has_fixed_order.then_some(FIXED_SLICE)),
             jitters: false,
+            yields: false,
         }
     }
 
@@ -102,7 +106,7 @@ impl Pace {
             Some(_) => {
                 f64::from(wanted_work).max(self.launch_work() / warps as f64).min(self.work(self.rate) / 2.0)
             }
-            None => self.work(self.rate_among(warps)),
+            None => self.work(self.rate_among(warps)) / if self.yields { 2.0 } else { 1.0 },
         };
         let slice = if self.jitters { slice.min(JITTERED_SLICE) * random() } else { slice };
         self.forced_slice.unwrap_or(slice.max(1.0) as u32)

@@ -83,6 +83,9 @@ impl Scheduler {
     ) -> bool {
         let runner = &mut self.runners[id.device];
         let Some(group) = &mut runner.groups[id.slot] else { return false };
+        if group.is_empty() {
+            runner.younger_slot = id.slot;
+        }
         let shape = *group.shape();
         let open_lanes = runner.sizing.open_lanes(&shape, self.stats.job_stats);
         match waiting {
@@ -211,8 +214,8 @@ impl Scheduler {
         let shapes = || std::iter::successors(Some(shape), |shape| sizing.smaller(shape, needs));
         let is_only_group = self.groups().next().is_none();
         let alone = shapes().filter(|shape| shape.lanes == 1 && is_only_group).map(|shape| (shape, true));
-        for (shape, is_alone) in shapes().map(|shape| (shape, false)).chain(alone) {
-            result = Group::new(&kernels, &self.shared.memory, shape, is_alone);
+        for (shape, may_pass_share) in shapes().map(|shape| (shape, false)).chain(alone) {
+            result = Group::new(&kernels, &self.shared.memory, shape, may_pass_share);
             if result.is_ok() {
                 break;
             }

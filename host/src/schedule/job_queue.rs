@@ -47,6 +47,8 @@ pub(super) struct JobQueue {
     /// How many jobs the source has given, and how many of them have ended.
     taken: u64,
     pub ended: u64,
+    /// The input of the last job, and of those that must be alive with it.
+    together_bytes: u64,
     pub is_exhausted: bool,
     /// Whether the source has no job at hand, and will wake `waker` when it has.
     pub is_waiting_for_source: bool,
@@ -72,6 +74,7 @@ impl JobQueue {
             max_in_flight: lanes.min(devices_hold).max(spec.block_size().unwrap_or(1)),
             taken: 0,
             ended: 0,
+            together_bytes: 0,
             is_exhausted: false,
             is_waiting_for_source: false,
             is_paused: false,
@@ -164,35 +167,25 @@ impl JobQueue {
         shared.memory.inputs.used() + step_bytes + self.in_flight() * BYTES_PER_JOB
     }
 
-    /// Whether the next job must be taken whatever the memory: a block that has begun must come in whole.
-    fn must_take(&self, shared: &Shared) -> bool {
-        shared.spec.warm
-            || self.in_flight() == 0
-            || shared.blocks.as_ref().is_some_and(|blocks| blocks.is_open())
-    }
-
     fn may_take(&self, shared: &Shared, step_bytes: u64) -> bool {
         let halts = shared.spec.halt && !self.unstarted.is_empty();
         let is_stopped = self.is_exhausted || self.is_waiting_for_source || self.is_paused || halts;
         let is_full = self.in_flight() >= self.max_in_flight || self.unstarted.len() >= MAX_UNSTARTED;
         let has_memory = self.input_bytes(shared, step_bytes) < shared.memory.shares.inputs
             && self.resting_bytes / 2 < max_resting_bytes(shared);
-        !is_stopped && !is_full && (has_memory || self.must_take(shared))
+        !is_stopped && !is_full && (has_memory || self.in_flight() == 0 || joins_others(shared))
     }
 
     /// Counts a job that the source has given. It is refused if it cannot run within the user's budget.
-    fn admit(&self, shared: &Shared, mut job: Job, step_bytes: &mut u64) -> Job {
-        let bytes = job.input_bytes();
-        let (what, needed) = match shared.spec.warm || shared.blocks.is_some() {
-            true if self.must_take(shared) => {
-                ("with the jobs that live with it, it", self.input_bytes(shared, *step_bytes) + bytes)
-            }
-            _ => ("it", bytes),
-        };
+    fn admit(&mut self, shared: &Shared, mut job: Job, step_bytes: &mut u64) -> Job {
+        let (bytes, joins_others) = (job.input_bytes(), joins_others(shared));
+        self.together_bytes = bytes + if joins_others { self.together_bytes + BYTES_PER_JOB } else { 0 };
+        let what =
+            if joins_others { "the input of all the jobs that must be alive together" } else { "its input" };
         if let Some(blocks) = &shared.blocks {
             blocks.join(job.index.unwrap_or(self.taken), self.taken);
         }
-        match shared.memory.check_alone(what, needed) {
+        match shared.memory.check_alone(what, self.together_bytes) {
             Ok(()) => *step_bytes += bytes + job.bytes_read_ahead(),
             Err(error) => job = Job { index: job.index, ..Job::refused(error.to_string()) },
         }
@@ -227,6 +220,12 @@ impl JobQueue {
         (self.is_exhausted, self.is_waiting_for_source) = (true, false);
         self.evicted.drain(..).chain(self.resting.drain(..)).chain(self.ready.drain(..))
     }
+}
+
+/// Whether the next job must be alive together with the last: as a warm instance, or in a block that has begun.
+/// It is then taken whatever the memory.
+fn joins_others(shared: &Shared) -> bool {
+    shared.spec.warm || shared.blocks.as_ref().is_some_and(|blocks| blocks.is_open())
 }
 
 fn set_up(shared: &Shared, position: u64, job: Job) -> Arrival {

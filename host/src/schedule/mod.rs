@@ -47,6 +47,7 @@ use job_queue::JobQueue;
 use parking::Alarm;
 use run_stats::RunStats;
 use runner::DeviceRunner;
+use smallvec::SmallVec;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Instant;
@@ -201,9 +202,13 @@ impl Scheduler {
         handled
     }
 
-    fn handle(&mut self, event: Option<Event>, source: &mut Source) -> Result<()> {
-        if let Some(Event::Completed(id, ended)) = event {
-            self.complete_launch(id, ended)?;
+    fn handle(&mut self, mut event: Option<Event>, source: &mut Source) -> Result<()> {
+        // A launch that has ended meanwhile may need less of the host to go on.
+        while let Some(handled) = event {
+            if let Event::Completed(id, ended) = handled {
+                self.complete_launch(id, ended)?;
+            }
+            event = matches!(handled, Event::Completed(..)).then(|| self.events.poll()).flatten();
         }
         if self.next_check <= Instant::now() {
             self.next_check = Instant::now() + SILENCE;
@@ -247,11 +252,16 @@ impl Scheduler {
         self.observers.iter_mut().try_for_each(|observer| observer.end_run())
     }
 
-    /// Refills and launches each group that is not running. Every device's first group goes before any second one.
+    /// Refills and launches each group that is not running. Those that have jobs go first, since they are
+    /// quick to launch. Among the others, every device's first group goes before any second one.
     fn launch_idle_groups(&mut self, source: &mut Source) -> Result<()> {
         self.next_clearing = None;
-        let devices = self.runners.len();
-        for id in (0..GROUPS).flat_map(|slot| (0..devices).map(move |device| GroupId { device, slot })) {
+        let devices = 0..self.runners.len();
+        let mut ids: SmallVec<[_; GROUPS]> = (0..GROUPS)
+            .flat_map(|slot| devices.clone().map(move |device| GroupId { device, slot }))
+            .collect();
+        ids.sort_by_key(|id| self.runners[id.device].groups[id.slot].as_ref().is_none_or(Group::is_empty));
+        for id in ids {
             if !self.runners[id.device].groups[id.slot].as_ref().is_some_and(Group::is_running) {
                 self.refill(id, source)?;
                 self.take_in_unstarted()?;
@@ -334,7 +344,7 @@ impl Scheduler {
         }
         if let Some(blocks) = &self.shared.blocks {
             let all = outcomes.iter().chain(with_attachments.iter().map(|(outcome, _)| outcome));
-            all.for_each(|outcome| blocks.leave(outcome));
+            all.for_each(|outcome| blocks.end_job(outcome));
             // Running jobs of a block that has failed are cancelled when they next report.
             let groups = self.runners.iter_mut().flat_map(|runner| runner.groups.iter_mut().flatten());
             groups.for_each(|group| group.wants_all_reports |= has_failure);

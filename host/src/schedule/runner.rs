@@ -39,6 +39,9 @@ pub(super) struct DeviceRunner {
     /// The target that new jobs last got, apart from lockstep trials. The next run will likely take it too.
     main_target: Target,
     has_launched: bool,
+    /// The slot of the group that was last filled from empty, and by slot whether the last launch yielded to the other.
+    pub younger_slot: usize,
+    has_yielded: [bool; GROUPS],
 }
 
 /// The rules for a run's groups on a device. Without a GPU, they may take `host_bytes` of the host's memory.
@@ -76,6 +79,8 @@ impl DeviceRunner {
             max_lanes: usize::MAX,
             main_target: context.target,
             has_launched: false,
+            younger_slot: PILOT_SLOT,
+            has_yielded: [false; GROUPS],
             sizing,
             kernels,
         }
@@ -141,6 +146,11 @@ impl DeviceRunner {
         adjust: impl FnMut(&mut WarpEntry),
         done: Done,
     ) -> Result<u64> {
+        let fills_device =
+            |group: &Group| group.is_running() && 2 * group.busy_lanes() > self.sizing.device.resident_lanes;
+        let is_younger = slot == self.younger_slot && self.sizing.device.is_gpu();
+        self.pace.yields = is_younger && self.groups.iter().flatten().any(fills_device);
+        self.has_yielded[slot] = self.pace.yields;
         let Some(group) = &mut self.groups[slot] else { return Ok(0) };
         let params = LaunchParams { is_pilot: self.pilot.is_some() && slot == PILOT_SLOT, ..params };
         let Some((kernels, resident_lanes)) = group.launch(&params, &self.pace, adjust, done)? else {
@@ -162,7 +172,10 @@ impl DeviceRunner {
     ) {
         let Some(group) = &mut self.groups[launch.group.slot] else { return };
         let (report, must_grow) = (launch.report, !group.shape().holds(most_needed));
-        self.pace.adapt(&report.load);
+        // Most of such a launch's time was a wait for the other group.
+        if !self.has_yielded[launch.group.slot] {
+            self.pace.adapt(&report.load);
+        }
         let is_over =
             |pilot: &mut Pilot| pilot.is_over_after(&report.reported.memory, group.busy_lanes(), must_grow);
         if launch.group.slot == PILOT_SLOT && self.pilot.take_if(is_over).is_some() {

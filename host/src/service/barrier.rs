@@ -104,7 +104,7 @@ impl Blocks {
         Some(Outcome { message, ..Outcome::limit(Status::Cancelled) })
     }
 
-    pub fn leave(&self, outcome: &Outcome) {
+    pub fn end_job(&self, outcome: &Outcome) {
         self.change(outcome.position, |block| {
             block.live -= 1;
             if !outcome.ok() && outcome.status != Status::Cancelled && block.failed_job.is_none() {

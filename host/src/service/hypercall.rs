@@ -130,6 +130,8 @@ impl Service {
                 resume(task, &[errno as u64])
             }
             Reply::Parked { until, sleeps, listens } => {
+                // It may wait for a job that needs the reservation.
+                task.large_call = None;
                 let since = Instant::now();
                 task.parked = Some(Box::new(Parked {
                     request,

@@ -8,6 +8,7 @@ mod call_log;
 mod entry;
 mod host_call;
 mod hypercall;
+mod large_call;
 mod snapshot;
 mod tape;
 mod task;
@@ -26,9 +27,11 @@ use crate::memory::HostMemory;
 use crate::model::{Outcome, Status, Trap, Value};
 use crate::spec::RunSpec;
 use crate::sync::lock;
+use crate::wasi;
 use anyhow::{Context, Result};
 use gpuwasm_cl::TrapCode;
 use gpuwasm_cl::abi::{self, Lane, SPACE_STACK};
+use gpuwasm_cl::hypercall::Wasi;
 use host_call::ReadHints;
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
@@ -168,12 +171,20 @@ impl Service {
             return Ok(Verdict::Ended(Outcome::limit(Status::OutOfFuel)));
         }
         match hypercall_num {
-            abi::HYPERCALL_NONE | abi::HYPERCALL_POOL => {}
+            abi::HYPERCALL_NONE => self.reserve_for_request(task),
+            abi::HYPERCALL_POOL => {}
             abi::HYPERCALL_GROW if reason == SPACE_STACK && detail > self.spec.max_stack_bytes() => {
                 return Ok(self.trap(task, TrapCode::StackExhausted, 0));
             }
             abi::HYPERCALL_GROW => task.needs[reason as usize] = detail,
             number => {
+                let call = Wasi::from_number(number);
+                let reply_bytes =
+                    call.map_or(0, |call| wasi::most_reply_bytes(call, &task.inbound, task.heap_bytes()));
+                // A reply is copied once on its way to the lane.
+                if !self.reserve(task, 2 * reply_bytes) {
+                    return Ok(Verdict::Stays);
+                }
                 let request = task.take_read();
                 return match number {
                     abi::HYPERCALL_HALT => Ok(self.returned(task, function, &request)),

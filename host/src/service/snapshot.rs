@@ -39,6 +39,8 @@ impl Task {
         }
         let is_unmarked = self.lane.flags & FLAG_UNMARKED != 0;
         parts.extend(is_unmarked.then_some((SPACE_HEAP, 0..self.heap_bytes())));
+        // Jobs that wait for its reservation might hold the lanes that it will need.
+        self.large_call = None;
         let (transfers, inbound) = (take(&mut self.transfers), take(&mut self.inbound));
         let awaits_survey = !is_unmarked && self.heap_bytes() > 0;
         if awaits_survey {

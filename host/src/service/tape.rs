@@ -39,6 +39,8 @@ pub(crate) struct Tape {
     pub is_cut: bool,
     /// How many calls have been played, once it is being played.
     played: Option<u64>,
+    /// Whether the job then made another call than the taped one.
+    pub has_differed: bool,
 }
 
 impl Call {
@@ -76,6 +78,7 @@ impl Tape {
         };
         *number += 1;
         let Some((taped, reply)) = self.calls.pop_front() else {
+            self.has_differed = !self.is_cut;
             ensure!(self.is_cut, "it ended, and on sim went on to call {}", call.describe(spec));
             return Ok(Some(Reply::default()));
         };
@@ -89,6 +92,7 @@ impl Tape {
         } else {
             return Ok(Some(reply));
         };
+        self.has_differed = true;
         bail!("its hypercall {number}, {}, {difference}", taped.describe(spec))
     }
 

@@ -5,6 +5,7 @@
 
 use super::call_log::CallLog;
 use super::host_call::Fetching;
+use super::large_call::LargeCall;
 use super::snapshot::Leaving;
 use super::tape::Tape;
 use super::transfers::{Bytes, Transfers};
@@ -129,6 +130,7 @@ pub(crate) struct Task {
     pub hints: LaunchHints,
     /// For the memory that it holds and that cannot go to disk.
     charge: Charge,
+    pub(super) large_call: Option<Box<LargeCall>>,
     spilled_output: Option<Box<SpilledOutput>>,
     /// Under a profile, a sample that is on its way.
     pub sample: Option<Box<StackSample>>,
@@ -169,6 +171,7 @@ impl Task {
             earlier_fuel: 0,
             hints: LaunchHints::default(),
             charge: Charge::default(),
+            large_call: None,
             spilled_output: None,
             sample: None,
             call_log: spec.inspection.call_log.as_ref().map(|_| Box::default()),
@@ -221,12 +224,17 @@ impl Task {
 
     /// Whether its lane has anything to do.
     pub fn has_work(&self) -> bool {
-        !self.transfers.is_empty() || self.is_calling() || !self.on_lane.is_set_up
+        !self.transfers.is_empty() || self.is_calling() || self.is_held() || !self.on_lane.is_set_up
     }
 
     /// Whether its lane should execute, once its transfers are done.
     pub fn is_calling(&self) -> bool {
-        matches!(self.state, State::Calling(_)) && self.parked.is_none()
+        matches!(self.state, State::Calling(_)) && self.parked.is_none() && !self.is_held()
+    }
+
+    /// Whether its call waits for host memory.
+    pub(super) fn is_held(&self) -> bool {
+        matches!(self.large_call.as_deref(), Some(LargeCall::Waiting(_)))
     }
 
     /// Whether its lane needs nothing of the host to go on.
@@ -307,6 +315,7 @@ impl Task {
             self.lane.flags & abi::FLAG_GROWTH_REFUSED != 0 && outcome.status != Status::OutOfFuel;
         self.spilled_output = self.wasi.take_output(&mut outcome);
         self.report_accesses(spec);
+        self.large_call = None;
         (self.state, self.parked, self.on_lane.is_running) = (State::Idle, None, false);
         outcome
     }

@@ -11,7 +11,8 @@ pub(super) const MONOTONIC: u32 = 1;
 /// Times are nanoseconds. The monotonic clock starts with the job, at 0.
 pub(super) enum Clock {
     Real {
-        started: Instant,
+        /// `None` until the job has a lane.
+        started: Option<Instant>,
         /// When the poll in which the job is parked began.
         polling_since: Option<u64>,
     },
@@ -23,19 +24,19 @@ impl Clock {
     pub fn new(is_virtual: bool) -> Self {
         match is_virtual {
             true => Self::Virtual { slept: 0 },
-            false => Self::Real { started: Instant::now(), polling_since: None },
+            false => Self::Real { started: None, polling_since: None },
         }
     }
 
-    pub fn start(&mut self) {
+    pub fn start(&mut self, now: Instant) {
         if let Self::Real { started, .. } = self {
-            *started = Instant::now();
+            *started = Some(now);
         }
     }
 
     pub fn monotonic(&self, fuel: u64) -> u64 {
         match self {
-            Self::Real { started, .. } => nanoseconds(started.elapsed()),
+            Self::Real { started, .. } => started.map_or(0, |started| nanoseconds(started.elapsed())),
             Self::Virtual { slept } => fuel.saturating_add(*slept),
         }
     }

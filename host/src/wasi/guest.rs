@@ -5,7 +5,7 @@
 use super::{Reply, Request};
 use gpuwasm_cl::TrapCode;
 use gpuwasm_cl::abi::MAX_IOVECS;
-use gpuwasm_cl::hypercall::{MAX_PATH_BYTES, Param, Record, SIZE, WIDE};
+use gpuwasm_cl::hypercall::{MAX_PATH_BYTES, Param, Record, SIZE, WIDE, Wasi};
 use std::time::Instant;
 use wasi_common::snapshots::preview_1::types::{Errno, Rights};
 
@@ -198,4 +198,21 @@ pub(super) struct Buffers<'a> {
 fn iovec(entry: &[u8; 8]) -> (u32, u32) {
     let entry = u64::from_le_bytes(*entry);
     (entry as u32, (entry >> 32) as u32)
+}
+
+/// The most bytes that a call can write to the guest, where its caller chooses that. `request` is as in [`Request`].
+pub(crate) fn most_reply_bytes(call: Wasi, request: &[u8], memory_bytes: u64) -> u64 {
+    let words = request.as_chunks::<8>().0;
+    let argument =
+        |index: usize| words.get(index).map_or(0, |&word| u64::from(u64::from_le_bytes(word) as u32));
+    let offered = match call {
+        Wasi::fd_read | Wasi::fd_pread => {
+            let iovecs = words.iter().skip(call.param_types().count());
+            iovecs.map(|words| u64::from(iovec(words).1)).sum::<u64>().min(MAX_READ_BYTES.into())
+        }
+        Wasi::random_get => argument(1),
+        Wasi::fd_readdir => argument(2),
+        _ => 0,
+    };
+    offered.min(memory_bytes)
 }

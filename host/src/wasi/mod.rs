@@ -16,6 +16,7 @@ mod stdin;
 mod stdio;
 mod strings;
 
+pub(crate) use guest::most_reply_bytes;
 pub(crate) use options::Options;
 pub(crate) use output::SpilledOutput;
 
@@ -145,15 +146,15 @@ impl Context {
     /// The memory that it holds besides those.
     pub fn input_bytes(&self) -> u64 {
         let streams = match &self.streams {
-            Streams::Captured(stdin, output) => stdin.held_bytes() + output.order_bytes(),
+            Streams::Captured(stdin, _) => stdin.held_bytes(),
             Streams::Inherited(_) => 0,
         };
         (self.args.parts().1.len() + self.env.parts().1.len() + streams) as u64
     }
 
     /// Starts the monotonic clock from 0, when the job gets its first lane.
-    pub fn start_clock(&mut self) {
-        self.clock.start();
+    pub fn start_clock(&mut self, now: Instant) {
+        self.clock.start(now);
     }
 }
 

@@ -55,7 +55,10 @@ impl Context {
             }
             (Clock::Real { started, polling_since }, Some(deadline)) => {
                 *polling_since = Some(began);
-                return Err(Stop::sleep(started.checked_add(Duration::from_nanos(deadline)), wants_stdin));
+                return Err(Stop::sleep(
+                    started.and_then(|started| started.checked_add(Duration::from_nanos(deadline))),
+                    wants_stdin,
+                ));
             }
         }
         let mut count = 0;

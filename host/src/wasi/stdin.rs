@@ -9,6 +9,9 @@ use std::os::unix::fs::MetadataExt;
 use std::sync::Arc;
 use std::task::Waker;
 
+/// Bytes that have been read are freed once they are more than this, and than those that have not.
+const MAX_KEPT_BYTES: usize = 64 << 10;
+
 pub(super) struct Stdin {
     bytes: Buffer,
     /// How many of `bytes` the job has read.
@@ -78,6 +81,11 @@ impl Stdin {
         let count = count.min(self.unread().len());
         self.taken += count;
         self.shared_bytes = self.shared_bytes.map(|bytes| bytes + count as u64);
+        if let Buffer::Own(bytes) = &mut self.bytes
+            && self.taken > MAX_KEPT_BYTES.max(bytes.len() / 2)
+        {
+            *bytes = bytes[std::mem::take(&mut self.taken)..].to_vec();
+        }
     }
 
     /// A lane reads by itself, so one that has taken every byte counts as having seen the end.

@@ -2,6 +2,7 @@
 
 use super::guest::{Guest, Step};
 use anyhow::{Result, ensure};
+use smallvec::SmallVec;
 use std::collections::BTreeMap;
 
 const MAX_BYTES: usize = 64 << 20;
@@ -9,7 +10,7 @@ const MAX_BYTES: usize = 64 << 20;
 pub(super) struct Strings {
     count: u32,
     /// With a NUL after each.
-    bytes: Vec<u8>,
+    bytes: SmallVec<[u8; 48]>,
 }
 
 impl Strings {
@@ -44,7 +45,7 @@ impl Strings {
 
     fn with_room(bytes: usize) -> Result<Self> {
         ensure!(bytes <= MAX_BYTES, "its arguments or its environment exceed the limit of 64 MiB");
-        Ok(Self { count: 0, bytes: Vec::with_capacity(bytes) })
+        Ok(Self { count: 0, bytes: SmallVec::with_capacity(bytes) })
     }
 
     fn push(&mut self, parts: &[&str]) {

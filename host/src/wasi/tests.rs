@@ -127,7 +127,7 @@ fn output_is_cut_at_the_limit_and_keeps_its_order() {
     let mut outcome = Outcome::default();
     context.take_output(&mut outcome);
     assert_eq!((&outcome.stdout[..], &outcome.stderr[..]), (&b"abef"[..], &b"cd"[..]));
-    assert_eq!(outcome.interruptions, [(2, 2)]);
+    assert_eq!(outcome.interruptions, [[2, 2]]);
 }
 
 #[test]

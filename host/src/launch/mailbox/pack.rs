@@ -5,13 +5,14 @@
 use super::words::Words;
 use crate::launch::group::LaunchParams;
 use crate::launch::lane_table::Slot;
-use crate::policy::Shape;
+use crate::policy::{LaunchHints, Shape};
 use crate::service::{PendingTransfer, SentStdin, Task, Transfers};
 use anyhow::Result;
 use gpuwasm_cl::abi::{
     self, BLOCK_BYTES, Command, Input, LOG_UNIT_BYTES, NOT_SENT, SPACE_HEAP, Strings, Transfer, WORK_PER_BYTE,
 };
 use smallvec::SmallVec;
+use std::time::Instant;
 
 /// The flags that say what a job has done. Each command sets the others anew.
 const LASTING_FLAGS: u32 = abi::FLAG_GROWTH_REFUSED
@@ -62,11 +63,17 @@ pub(in crate::launch) struct Packer<'a> {
     pub params: &'a LaunchParams<'a>,
     pub shape: &'a Shape,
     pub part: Part,
+    started: Instant,
 }
 
 impl<'a> Packer<'a> {
     pub fn new(params: &'a LaunchParams<'a>, shape: &'a Shape, lanes: usize) -> Self {
-        Self { params, shape, part: Part { commands: Vec::with_capacity(lanes), ..Part::default() } }
+        Self {
+            params,
+            shape,
+            part: Part { commands: Vec::with_capacity(lanes), ..Part::default() },
+            started: Instant::now(),
+        }
     }
 
     /// Adds the command for a lane's task. `group_clock` is the time that its group has run.
@@ -75,7 +82,7 @@ impl<'a> Packer<'a> {
         if !std::mem::replace(&mut task.on_lane.is_set_up, true) {
             task.transfers.set_up(self.params.spec.program(), slot.dirty);
             if task.fuel() == 0 && task.seconds == 0.0 {
-                task.wasi.start_clock();
+                task.wasi.start_clock(self.started);
             }
         }
         let lane = &task.lane;
@@ -113,7 +120,7 @@ impl<'a> Packer<'a> {
     }
 
     /// Adds a command that only carries out transfers, all of which must fit the allowance.
-    pub fn add_errand(&mut self, transfers: &Transfers, mut allowance: Allowance) -> Result<()> {
+    pub fn add_transfers_only(&mut self, transfers: &Transfers, mut allowance: Allowance) -> Result<()> {
         let mut command = Command { input: NOT_SENT, ..Command::default() };
         self.add_transfers(transfers, &mut allowance, &mut command)?;
         self.part.commands.push(command);
@@ -212,7 +219,11 @@ impl<'a> Packer<'a> {
             room -= bytes.len() as u64;
             Strings { at: inputs.share(bytes), count, bytes: bytes.len() as u32 }
         });
-        let wanted = u64::from(task.hints.stdin_bytes).min(room);
+        let memory = self.params.memory;
+        let has_memory = task.hints.stdin_bytes <= LaunchHints::default().stdin_bytes
+            || memory.inputs.used() < memory.shares.inputs;
+        let wanted =
+            u64::from(if has_memory { task.hints } else { LaunchHints::default() }.stdin_bytes).min(room);
         let is_plain = task.wasi.stdio_is_plain();
         let (stdin, is_all) =
             if is_plain { task.wasi.stdin_ahead(wanted as usize) } else { (&[][..], false) };

@@ -25,7 +25,7 @@ const INTERPRETED_COST: f64 = 8.0;
 
 const CPU_LANES_PER_CORE: std::ops::RangeInclusive<u64> = 2..=32;
 /// Short jobs touch little and end within a launch, so it takes many of them to fill one.
-const CPU_SHORT_LANES_PER_CORE: u64 = 128;
+const CPU_SHORT_LANES_PER_CORE: u64 = 256;
 const CPU_WARPS_PER_CORE: u64 = 4;
 /// Lanes for jobs whose size nobody knows yet.
 const CPU_CAUTIOUS_LANES_PER_CORE: u64 = 8;

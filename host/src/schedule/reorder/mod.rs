@@ -155,7 +155,7 @@ mod tests {
             fuel: 7,
             seconds: 0.25,
             memory_limit_hit: true,
-            interruptions: vec![(1, 1)],
+            interruptions: vec![[1, 1]],
         }
     }
 

@@ -98,7 +98,7 @@ struct Record {
     fuel: u64,
     seconds: f64,
     memory_limit_hit: bool,
-    interruptions: Vec<(usize, usize)>,
+    interruptions: Vec<[usize; 2]>,
 }
 
 type PlainValue = (usize, u128);
