@@ -29,7 +29,7 @@ fn a_folder_imports_only_those_before_it_in_lib_rs() {
     for (place, layer) in layers.iter().enumerate() {
         for (file, line) in code_of(layer) {
             let is_allowed = |path: &str| {
-                layers[..=place].iter().any(|lower| path.split([':', ')']).next() == Some(lower))
+                layers[..=place].iter().any(|lower| path.split([':', ')', ';']).next() == Some(lower))
             };
             assert!(line.split("crate::").skip(1).all(is_allowed), "{}: {line}", file.display());
         }

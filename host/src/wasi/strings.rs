@@ -10,7 +10,7 @@ const MAX_BYTES: usize = 64 << 20;
 pub(super) struct Strings {
     count: u32,
     /// With a NUL after each.
-    bytes: SmallVec<[u8; 48]>,
+    bytes: SmallVec<[u8; 64]>,
 }
 
 impl Strings {
