@@ -14,6 +14,7 @@ typedef struct {
 NOINLINE s64 run_compiled(Vm *vm, s64 fuel) {
   GLOBAL const Instruction *ip = vm->code + vm->pc;
   do {
+    if (!ip->y) COUNT_CALL(vm, SLOT(vm->stack, vm->sp + ip->a), vm->pc);
     fuel = call_compiled(vm, fuel, vm->sp, ip->x, ip->y);
     ip = vm->code + vm->pc;
   } while (ip->op == OP_Compiled && fuel >= 0 && !vm->stopped && !vm->plain_copy_offset && !VOTE_DUE);
@@ -44,6 +45,7 @@ INLINE s64 run_interpreted(Vm *vm, SliceCounters *counters, s64 fuel) {
 /* No effect may happen past the limit on fuel, so from there on the host takes every call. */
 INLINE void call_import(Vm *vm, GLOBAL const Instruction *ip, Slots frame, s64 fuel) {
   if (ip->x == WASI_environ_sizes_get || ip->x == WASI_environ_get) vm->lane->flags |= FLAG_ASKED_ENVIRONMENT;
+  COUNT_CALL(vm, SLOT(frame, ip->a), vm->pc);
   int is_new = !vm->lane->request_posted && vm->lane->fuel + fuel <= LAUNCH(vm)->max_fuel;
   if (is_new && replay(vm, ip, frame)) vm->pc++;
   else if (!vm->stopped && !vm->wanted_bytes) post_request(vm, ip, frame);

@@ -182,6 +182,7 @@ s64 interpret(Vm *vm, GLOBAL const Instruction *code, s64 fuel) {
     case OP_Enter: {
       if (!frame_fits(vm, CURRENT_SP, CURRENT.x)) goto leave;
       if (UNTRACEABLE(CURRENT.a - 1, SLOT(frame, 0))) goto leave;
+      COUNT_CALL(vm, SLOT(frame, CURRENT.a - 1), (u32)(ip - code));
       Slots locals = &SLOT(frame, CURRENT.a);
       ROLLED for (u32 i = 0, count = CURRENT.b; i < count; i++) SLOT(locals, i) = 0;
       NEXT

@@ -21,5 +21,7 @@ KERNEL(wasm_entry, BUFFERS) {
   do do_transfers(&vm);
   while (claim_wanted_blocks(&vm, ballot));
   SliceCounters counters = begin_slice(&vm, entry);
+  const int is_first_running = (entry->running & -entry->running) >> LANE_IN_WARP & 1;
+  if (WORK_ITEM / WARP < LAUNCH(&vm)->counting_warps && is_first_running && !vm.stopped) start_counting_calls(&vm);
   end_slice(&vm, entry, &counters, run_slice(&vm, &counters, entry->slice, ballot));
 }

@@ -45,7 +45,7 @@ INLINE void apply_command(Vm *vm, GLOBAL const WarpEntry *entry, u32 lane_in_war
 INLINE void begin_launch(Vm *vm, GLOBAL const WarpEntry *entry) {
   GLOBAL LaneState *state = STATE(vm);
   GLOBAL Lane *lane = vm->lane;
-  lane->flags &= ~(FLAG_RUN | FLAG_FAVOURED | FLAG_LOADING);
+  lane->flags &= ~(FLAG_RUN | FLAG_FAVOURED | FLAG_LOADING | FLAG_COUNTED_CALLS);
   lane->detail = lane->miss = 0;
   lane->reason = lane->transfers_done = lane->stdin_taken = lane->first_entry = lane->written_blocks = 0;
   for (u32 i = 0; i < MAX_SAMPLES; i++) lane->samples[i] = 0;
@@ -61,6 +61,7 @@ INLINE void open_lane(Vm *vm, BUFFERS, GLOBAL const WarpEntry *entry, u32 lane_i
   vm->mailbox = mailbox;
   vm->inputs = inputs;
   vm->lane = lane;
+  vm->call_counts = 0;
   vm->stopped = !(entry->running >> lane_in_warp & 1);
   begin_launch(vm, entry);
   if (entry->commanded >> lane_in_warp & 1) apply_command(vm, entry, lane_in_warp);

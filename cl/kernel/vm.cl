@@ -10,6 +10,8 @@ typedef struct {
   GLOBAL Lane *lane;
   GLOBAL const Module *module;
   GLOBAL const Instruction *code;
+  /* Null unless the lane counts its calls. */
+  GLOBAL CallCount *call_counts;
   Heap heap;
   Slots stack;
   Space tables;

@@ -86,6 +86,10 @@ constants! {
     LOG_STDERR = 2;
     /// One of a call or a return. See `trace.cl`.
     LOG_TRACE = 3;
+    /// One of [`CALL_COUNTERS`] records of [`CallCount`].
+    LOG_CALLS = 4;
+    /// The size of a lane's hash table of calls. It is a power of two.
+    CALL_COUNTERS = 1024;
     /// The log is handed out in units of this many bytes.
     LOG_UNIT_BYTES = 16;
 
@@ -118,6 +122,8 @@ constants! {
     FLAG_ANSWERS_STRINGS = 512;
     /// Descriptors 0 to 2 are captured and unchanged, so the lane may answer calls on them by itself.
     FLAG_ANSWERS_STDIO = 1024;
+    /// The lane has counted its calls in this launch. See `call_counts.cl`.
+    FLAG_COUNTED_CALLS = 2048;
 
     /// The lane needs nothing of the host: its slice ran out, or the log was full. `reason` is the jump
     /// at which the interpreter last ran out of fuel, or 0.
@@ -174,6 +180,10 @@ records! {
         work_flags: u32,
         /// Whether reports give [`Lane::written_blocks`].
         counts_written: u32,
+        /// In each of so many first warps, one lane counts its calls.
+        counting_warps: u32,
+        /// An odd number for their hash. It changes, so that no two calls always collide.
+        call_hash_factor: u32,
     }
 
     /// What lanes count up with atomic operations. A count goes on past its limit, and so tells the demand.
@@ -370,6 +380,16 @@ records! {
         bytes: u32,
         /// Makes the record one unit of the log.
         padding: u32,
+    }
+
+    /// How often a lane has made one call.
+    CallCount {
+        /// The `pc` after the call.
+        return_pc: u32,
+        /// The callee's first `pc`.
+        entry: u32,
+        /// It is 0 in a record that is not in use.
+        count: u32,
     }
 
     /// One copy to or from a lane.

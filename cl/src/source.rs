@@ -128,7 +128,7 @@ fn write_source(out: &mut String, target: Target, code: Code) -> Result {
         out.push_str(files!("vector.cl"));
     }
     out.push_str(files!("layout.cl", "memory.cl", "vm.cl", "copy.cl", "pages.cl", "bulk.cl", "exception.cl"));
-    out.push_str(files!("log.cl", "request.cl", "replay.cl", "trace.cl", "interpreter.cl"));
+    out.push_str(files!("log.cl", "call_counts.cl", "request.cl", "replay.cl", "trace.cl", "interpreter.cl"));
     if target.lockstep {
         out.push_str(files!("lockstep/masks.cl", "numeric.cl", "lockstep/rows.cl", "lockstep/warp.cl"));
     }

@@ -22,7 +22,7 @@ mod types;
 mod validate;
 
 pub use debug::{Local, Slack};
-pub use hot::{HotCode, MAX_HOT_FUNCTION_SIZE, MAX_LOCKSTEP_SIZE, Misses, Stores};
+pub use hot::{CallRates, HotCode, MAX_HOT_FUNCTION_SIZE, MAX_LOCKSTEP_SIZE, Misses, RATE_FUEL, Stores};
 pub use limits::{MAX_MODULE_BYTES, check_module_bytes};
 pub use link::{Import, ImportKind, Linked};
 pub use module::Export;

@@ -8,7 +8,7 @@ fn check(name: &str) {
     let wasm = wat::parse_file(format!("{}/tests/golden/{name}.wat", env!("CARGO_MANIFEST_DIR"))).unwrap();
     let link = Linked::Hypercall(Wasi::fd_write.number(), Wasi::fd_write.input());
     let program = Program::new(wasm, &mut |_| Ok(link)).unwrap();
-    let compiled = program.compile(0..program.function_count(), Stores::Marked).compiled;
+    let compiled = program.compile(0..program.function_count(), &Default::default(), Stores::Marked).compiled;
     insta::with_settings!({ snapshot_path => "golden", prepend_module_to_snapshot => false, omit_expression => true }, {
         insta::assert_snapshot!(format!("{name}.ir"), program.ir_listing());
         insta::assert_snapshot!(format!("{name}.bytecode"), program.bytecode_listing());

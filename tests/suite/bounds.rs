@@ -56,7 +56,8 @@ fn unsafe_cases() -> Vec<(&'static str, u32)> {
 fn a_check_is_left_out_up_to_the_last_safe_offset() {
     let checks = |body, offset| {
         let module = SIM.module(module(&[(body, offset)]));
-        let source = unstable::program(&module).compile([3], Stores::Marked).compiled.source;
+        let source =
+            unstable::program(&module).compile([3], &Default::default(), Stores::Marked).compiled.source;
         source.matches("CHECK_ACCESS").count()
     };
     for &(body, safe) in BODIES {

@@ -154,7 +154,7 @@ fn a_merged_bounds_check_moves_no_trap() {
     const EXPORT: &str = "nearby_accesses";
     let module = SIM.module(guest("troubles"));
     let Some(Export::Function(function)) = unstable::program(&module).export(EXPORT) else { panic!() };
-    let code = unstable::program(&module).compile([function], Stores::Marked).compiled;
+    let code = unstable::program(&module).compile([function], &Default::default(), Stores::Marked).compiled;
     assert!(code.source.contains("u64 range_"), "the checks are not merged");
 
     let expected = [

@@ -23,8 +23,11 @@ fn own_functions(name: &str) -> String {
     let program = unstable::program(&module);
     let is_library =
         |function| program.name(function).is_some_and(|name| name == "malloc" || name.starts_with("__wasi_"));
-    let hot = program
-        .compile((0..program.function_count()).take_while(|&function| !is_library(function)), Stores::Marked);
+    let hot = program.compile(
+        (0..program.function_count()).take_while(|&function| !is_library(function)),
+        &Default::default(),
+        Stores::Marked,
+    );
     assert!((2..20).contains(&hot.functions), "{name}");
     kernel_source(TARGET, Code::Compiled(&hot.compiled))
 }
@@ -78,7 +81,7 @@ fn what_auto_compiles_builds_as_cuda() {
     for (name, size) in SAMPLES.iter().map(|row| (row.0, row.1)).chain(more) {
         let module = SIM.module(sample(name));
         let set = unstable::train(&module, indexed(64).map(|job| job.args([size]))).unwrap().hot_set();
-        let hot = unstable::program(&module).compile(set, Stores::Marked);
+        let hot = unstable::program(&module).compile(set, &Default::default(), Stores::Marked);
         assert!(hot.functions > 0, "{name}");
         let name = format!("{name}, {} functions,", hot.functions);
         build_as_cuda(&name, &kernel_source(TARGET, Code::Compiled(&hot.compiled)), &[90], 16384);
@@ -103,8 +106,10 @@ fn the_samples_build_for_amdgcn() {
 fn no_macro_is_defined_twice() {
     let (dir, module) = (tempfile::tempdir().unwrap(), SIM.module(sample("hello")));
     let program = unstable::program(&module);
-    let (scalar, lockstep) =
-        (program.compile([], Stores::Marked), program.compile_lockstep([], &Misses::default()));
+    let (scalar, lockstep) = (
+        program.compile([], &Default::default(), Stores::Marked),
+        program.compile_lockstep([], &Default::default(), &Misses::default()),
+    );
     for (target, hot) in [
         (Target::scalar(1), &scalar),
         (TARGET, &scalar),

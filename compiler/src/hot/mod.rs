@@ -1,6 +1,6 @@
 //! The compiled tier: hot functions as C, in the terms of `compiled.cl`.
 //!
-//! `flow` finds which variables matter where, `calls` and `targets` which calls are C calls, `proven` which
+//! `flow` finds which variables matter where, `calls` which calls are C calls, `proven` which
 //! accesses need no check, `bounds` which share one, and `resume` how to get back into a function. `write`
 //! then writes each one for a single lane, and `lockstep` for a warp. The source names things by index
 //! alone: none of a module's text is in it.
@@ -18,9 +18,9 @@ mod flow;
 mod lockstep;
 mod proven;
 mod resume;
-mod targets;
 mod write;
 
+pub use calls::{CallRates, RATE_FUEL};
 pub use lockstep::{MAX_LOCKSTEP_SIZE, Misses};
 
 use crate::Program;
@@ -69,6 +69,8 @@ struct Hot {
     pcs: Vec<u32>,
     /// The positions of the accesses that are in bounds.
     proven: FixedBitSet,
+    /// Whether it makes tail calls to other functions, which take over its link.
+    moves_link: bool,
 }
 
 impl Hot {
@@ -90,11 +92,16 @@ impl Hot {
 }
 
 impl Program {
-    /// Compiles those of `functions` that can be compiled.
-    pub fn compile(&self, functions: impl IntoIterator<Item = u32>, stores: Stores) -> HotCode {
+    /// Compiles those of `functions` that can be compiled. `calls` may be empty.
+    pub fn compile(
+        &self,
+        functions: impl IntoIterator<Item = u32>,
+        calls: &CallRates,
+        stores: Stores,
+    ) -> HotCode {
         let hot = self.analyse_all(functions.into_iter(), stores);
         let mut result = self.uncompiled(hot.len());
-        self.write(&hot, &mut result).expect("writing to a string cannot fail");
+        self.write(&hot, calls, &mut result).expect("writing to a string cannot fail");
         result
     }
 
@@ -120,18 +127,22 @@ impl Program {
         let pcs = bytecode::encode(&ir).starts.iter().map(|start| entry + start).collect();
         let flow = Flow::new(&ir, stores)?;
         let proven = proven::accesses(&ir, &flow, self.initial_bytes()[SPACE_HEAP as usize]);
-        Some(Hot { ir, flow, entry, stores, pcs, proven })
+        let is_to_self =
+            |call: &ir::Call| matches!(call.callee, ir::Callee::Direct(callee) if callee == index);
+        let moves_link = ir.calls().any(|(_, call)| call.tail && !is_to_self(call));
+        Some(Hot { ir, flow, entry, stores, pcs, proven, moves_link })
     }
 
-    fn write(&self, hot: &BTreeMap<u32, Hot>, result: &mut HotCode) -> fmt::Result {
+    fn write(&self, hot: &BTreeMap<u32, Hot>, calls: &CallRates, result: &mut HotCode) -> fmt::Result {
         let out = &mut result.compiled.source;
-        let plans = calls::plan(hot, &targets::Targets::new(self, hot));
+        let plans = calls::plan(self, hot, calls);
         for (number, plan) in (0..).zip(&plans) {
             let function = &hot[&plan.function];
             let resume = resume::ResumePaths::new(function, plan);
             write::function(out, self, function, plan, &resume, result.code.len() as u32 - function.entry)?;
             result.code.extend_from_slice(self.function_code(plan.function));
-            let enter = Instruction { x: number, ..control(Control::Compiled) };
+            let enter =
+                Instruction { a: function.ir.signature.link_slot(), x: number, ..control(Control::Compiled) };
             result.code[function.entry as usize] = enter;
             resume.pcs().for_each(|pc| result.code[pc as usize] = Instruction { y: pc, ..enter });
         }

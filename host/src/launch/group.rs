@@ -59,8 +59,9 @@ pub(crate) struct Group {
     table: LaneTable,
     planner: Planner,
     in_flight: Option<InFlight>,
-    /// The seconds of all its launches.
+    /// The seconds of all its launches, and what they were when lanes last counted their calls.
     clock: f64,
+    counted_at: f64,
     /// No running job has had more seconds than this.
     longest_seconds: f64,
     /// Whether every lane must report in the next launch.
@@ -92,6 +93,7 @@ impl Group {
             planner: Planner::default(),
             in_flight: None,
             clock: 0.0,
+            counted_at: f64::NEG_INFINITY,
             longest_seconds: 0.0,
             wants_all_reports: false,
             pool_shortage: None,
@@ -222,8 +224,14 @@ impl Group {
         let interprets = params.spec.tuning.alternate_tiers && fastrand::bool();
         let loaded =
             if interprets { self.kernels.lock().interpreter() } else { self.kernels.lock().kernel() }?;
+        let seconds_since =
+            if self.kernels.lock().wants_call_counts() { self.clock - self.counted_at } else { 0.0 };
+        let counting_lanes = limits.counting_lanes(selection.warps, seconds_since);
+        if counting_lanes > 0 {
+            self.counted_at = self.clock;
+        }
         let (resident_lanes, contents) =
-            (loaded.resident_lanes, Contents { entries, parts, max_entry_bytes });
+            (loaded.resident_lanes, Contents { entries, parts, max_entry_bytes, counting_lanes });
         let (launch, layout) =
             self.mailbox.stage(params, (&self.storage, loaded), contents).context(LAUNCH_FAILED)?;
         let kernels = 1 + u64::from(launch.initialises);
@@ -349,7 +357,12 @@ impl Reader<'_> {
             packer.add_transfers_only(&transfers, Allowance::new(u32::MAX, max_entry_bytes, u64::MAX))?;
             let entry =
                 WarpEntry { first_lane, commanded: 1 << (lane.0 - first_lane), ..WarpEntry::default() };
-            let contents = Contents { entries: vec![entry], parts: vec![packer.part], max_entry_bytes };
+            let contents = Contents {
+                entries: vec![entry],
+                parts: vec![packer.part],
+                max_entry_bytes,
+                counting_lanes: 0,
+            };
             let loaded = self.kernels.lock().kernel()?;
             let (launch, layout) =
                 mailbox.stage(params, (self.storage, loaded), contents).context(LAUNCH_FAILED)?;

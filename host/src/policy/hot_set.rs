@@ -1,12 +1,14 @@
 //! Where the interpreter spends a module's fuel, and what is worth compiling because of it.
 
+use super::call_profile::CallProfile;
 use super::function_profile::FunctionProfile;
 use super::{JobStats, Rate};
-use gpuwasm_cl::abi::INTERPRETER_WEIGHT;
-use gpuwasm_compiler::{MAX_HOT_FUNCTION_SIZE, MAX_LOCKSTEP_SIZE, Misses, Program};
+use gpuwasm_cl::abi::{CallCount, INTERPRETER_WEIGHT};
+use gpuwasm_compiler::{CallRates, MAX_HOT_FUNCTION_SIZE, MAX_LOCKSTEP_SIZE, Misses, Program};
 use serde::{Deserialize, Serialize};
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 // Sizes count instructions of bytecode.
 /// A module up to this size can be compiled whole.
@@ -22,6 +24,8 @@ const SIZE_THAT_DOUBLES_WAIT: f64 = 1500.0;
 const COLD_SHARE: f64 = 0.001;
 /// Once this much fuel has been seen, the profile halves, so that it follows the program.
 const MEMORY_FUEL: f64 = 2e11;
+/// A call to a function that is not compiled counts as this much interpreted fuel.
+const FUEL_OF_A_CALL: f64 = 10.0;
 /// Marks that would gain this much earn a build by themselves.
 const GAIN_THAT_EARNS_MARKS: f64 = 16.0;
 
@@ -36,6 +40,9 @@ pub(crate) struct Activity {
     /// Where lanes stood whose slices ran out.
     pub stops: Vec<u32>,
     pub misses: Vec<u64>,
+    /// What the lanes that counted their calls found, and the fuel that they used.
+    pub calls: Vec<CallCount>,
+    pub counted_fuel: i64,
     pub fuel: i64,
     pub interpreted: i64,
     /// The time of all the cores that it used.
@@ -46,6 +53,8 @@ pub(crate) struct Activity {
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct BuiltKernel {
     pub set: HotSet,
+    /// What its calls are planned by.
+    pub calls: Arc<CallRates>,
     /// Whether its stores mark the blocks that they write.
     pub marks: bool,
     /// For lockstep: how often it has been built again without wrong guesses.
@@ -61,6 +70,7 @@ pub(crate) struct TierProfile {
     pub built: BTreeMap<String, BuiltKernel>,
     pub job_stats: Option<JobStats>,
     pub functions: FunctionProfile,
+    pub calls: CallProfile,
     /// Of the last kernel that was loaded.
     pub rate: Rate,
     pub lockstep: bool,
@@ -115,6 +125,7 @@ impl TierProfile {
 
     pub fn record(&mut self, program: &Program, activity: &Activity) {
         self.functions.record(program, activity);
+        self.calls.record(program, activity);
         self.missed.extend(&activity.misses);
         let weight = f64::from(INTERPRETER_WEIGHT);
         let work = (activity.fuel as f64 + (weight - 1.0) * activity.interpreted as f64).max(1.0);
@@ -122,6 +133,13 @@ impl TierProfile {
         for &(pc, fuel) in &activity.samples {
             if let Some(function) = program.function_at(pc) {
                 *sampled.entry(function).or_default() += fuel;
+            }
+        }
+        // A short function is seldom sampled, but each call to it takes compiled code through the dispatcher.
+        let fuel_per_call = FUEL_OF_A_CALL * activity.fuel as f64 / activity.counted_fuel.max(1) as f64;
+        for call in &activity.calls {
+            if let Some(callee) = program.function_at(call.entry) {
+                *sampled.entry(callee).or_default() += f64::from(call.count) * fuel_per_call;
             }
         }
         sampled.retain(|&function, _| {
@@ -147,8 +165,18 @@ impl TierProfile {
     fn cold_seconds(&self, program: &Program, earned: f64) -> Option<f64> {
         let (fuel, seconds) =
             self.cold.values().fold((0.0, 0.0), |sum, spent| (sum.0 + spent.0, sum.1 + spent.1));
-        let wait = earned * (1.0 + self.held(program) as f64 / SIZE_THAT_DOUBLES_WAIT);
-        (seconds >= wait && fuel >= self.fuel * COLD_SHARE).then_some(seconds)
+        (seconds >= self.wait(program, earned) && fuel >= self.fuel * COLD_SHARE).then_some(seconds)
+    }
+
+    /// The time that must be lost before `wanted` is replaced.
+    fn wait(&self, program: &Program, earned: f64) -> f64 {
+        earned * (1.0 + self.held(program) as f64 / SIZE_THAT_DOUBLES_WAIT)
+    }
+
+    /// Whether the wanted set, which is running, is worth building again only to plan its calls anew.
+    pub fn has_poor_call_plan(&self, program: &Program, earned: f64) -> bool {
+        let lost = self.calls.lost_seconds(program, &self.wanted.set, &self.wanted.calls);
+        lost > 0.0 && lost >= self.wait(program, earned)
     }
 
     /// A larger hot set, if what it adds has been interpreted for long enough: `earned` seconds
@@ -164,13 +192,17 @@ impl TierProfile {
 
     /// Every function of a small module, else all that are known to be hot. A few more samples are
     /// no reason to give up a kernel that is cached.
-    pub fn all_that_fits(&self, program: &Program, earned: f64) -> HotSet {
-        if program.code().len() > self.most(WHOLE_MODULE) {
-            return self
-                .cold_seconds(program, earned)
-                .map_or_else(|| self.wanted.set.clone(), |_| self.extended(program, MAX_SET));
+    pub fn all_that_fits(&self, program: &Program, earned: f64) -> BuiltKernel {
+        if program.code().len() <= self.most(WHOLE_MODULE) {
+            let set = (0..program.function_count())
+                .filter(|&function| self.compilable(program, function))
+                .collect();
+            return BuiltKernel { set, calls: Arc::default(), marks: true, rebuilds: self.wanted.rebuilds };
         }
-        (0..program.function_count()).filter(|&function| self.compilable(program, function)).collect()
+        match self.cold_seconds(program, earned) {
+            Some(_) => self.kernel_for(program, self.extended(program, MAX_SET), true),
+            None => BuiltKernel { marks: true, ..self.wanted.clone() },
+        }
     }
 
     /// Whether a new kernel should mark what it writes. Otherwise each reset restores the whole heap.
@@ -188,9 +220,19 @@ impl TierProfile {
         self.job_stats.is_some_and(|stats| stats.is_short())
     }
 
-    pub fn want(&mut self, set: &HotSet, marks: bool) {
-        (self.wanted.set, self.wanted.marks) = (set.clone(), marks);
-        self.cold.retain(|function, _| !set.contains(function));
+    /// A kernel for this set, planned by all that has been counted.
+    pub fn kernel_for(&self, program: &Program, set: HotSet, marks: bool) -> BuiltKernel {
+        BuiltKernel {
+            calls: self.calls.rates_for(program, &set).into(),
+            set,
+            marks,
+            rebuilds: self.wanted.rebuilds,
+        }
+    }
+
+    pub fn want(&mut self, kernel: BuiltKernel) {
+        self.cold.retain(|function, _| !kernel.set.contains(function));
+        self.wanted = kernel;
     }
 
     /// `wanted`, and what gives the most for its size, up to `budget` in all.
@@ -249,10 +291,10 @@ mod tests {
         interpret(&mut profile, &program, 0, 0.06);
         assert_eq!(profile.next_set(&program, 0.1), Some([0].into()));
 
-        profile.want(&[0].into(), false);
+        profile.want(profile.kernel_for(&program, [0].into(), false));
         interpret(&mut profile, &program, 1, 0.11);
         assert_eq!(
-            (profile.next_set(&program, 0.1), profile.all_that_fits(&program, 0.01)),
+            (profile.next_set(&program, 0.1), profile.all_that_fits(&program, 0.01).set),
             (None, [0].into())
         );
         interpret(&mut profile, &program, 1, 2.0);

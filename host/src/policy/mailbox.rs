@@ -2,7 +2,7 @@
 
 use super::pace::MAX_SLICE;
 use super::{DeviceModel, JobStats};
-use gpuwasm_cl::abi::{BLOCK_BYTES, Lane, WORK_PER_BYTE};
+use gpuwasm_cl::abi::{BLOCK_BYTES, CALL_COUNTERS, CallCount, LOG_UNIT_BYTES, Lane, WORK_PER_BYTE};
 
 /// The most that a launch sends or logs. With these, offsets stay within 32 bits.
 const MAX_GPU_BYTES: u64 = 1 << 30;
@@ -21,9 +21,18 @@ const FIRST_LOG_BYTES: u64 = 8 << 10;
 const SPARE_LOG_BYTES: u64 = 512;
 /// On a GPU, about this many lanes of a launch are samples of what all of them do.
 const SAMPLED_LANES: usize = 256;
+/// So many lanes of a launch count their calls: on a GPU, whose lanes are slow, and elsewhere. Launches that
+/// are shorter than these seconds take turns at it.
+const GPU_COUNTING_LANES: u64 = 32;
+const CPU_COUNTING_LANES: u64 = 2;
+const SECONDS_BETWEEN_COUNTS: f64 = 0.004;
 
 const FIRST_STDIN_BYTES: u64 = 64 << 10;
 const MAX_STDIN_BYTES: u64 = 1 << 20;
+
+/// What a lane that counts its calls takes of the log.
+pub(crate) const CALL_TABLE_BYTES: u64 =
+    CALL_COUNTERS as u64 * size_of::<CallCount>() as u64 + LOG_UNIT_BYTES as u64;
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct MailboxLimits {
@@ -72,6 +81,17 @@ impl MailboxLimits {
     /// lanes seldom lose their input to its reuse.
     pub fn input_buffer_bytes(&self, upload_bytes: u64) -> u64 {
         (4 * upload_bytes).clamp(MIN_BUFFER_BYTES, self.max_bytes).max(upload_bytes)
+    }
+
+    /// How many lanes count their calls, in a launch of this many warps that comes so long after the last that did.
+    pub fn counting_lanes(&self, warps: usize, seconds_since: f64) -> u32 {
+        let wanted = if self.all_lanes_report { CPU_COUNTING_LANES } else { GPU_COUNTING_LANES };
+        let affordable = self.max_bytes / 4 / CALL_TABLE_BYTES;
+        if seconds_since < SECONDS_BETWEEN_COUNTS {
+            0
+        } else {
+            wanted.min(affordable).min(warps as u64) as u32
+        }
     }
 
     /// One in how many warps gives a sample, where not all lanes report.

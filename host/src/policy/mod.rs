@@ -2,6 +2,7 @@
 //!
 //! All of it is pure. It has no lock, clock, random number or device, so each rule can be tested with a table.
 
+mod call_profile;
 mod device_model;
 mod function_profile;
 mod hot_set;
@@ -18,7 +19,7 @@ pub(crate) use device_model::DeviceModel;
 pub(crate) use hot_set::{Activity, BuiltKernel, HotSet, TierProfile};
 pub(crate) use job_stats::{JobStats, JobTotals};
 pub(crate) use lockstep::{LockstepLaunch, LockstepRules, PoorLaunches, Rate};
-pub(crate) use mailbox::{LaunchHints, MailboxLimits};
+pub(crate) use mailbox::{CALL_TABLE_BYTES, LaunchHints, MailboxLimits};
 pub(crate) use memory::{BYTES_PER_JOB, MemoryShares};
 pub(crate) use pace::{LaunchLoad, Pace};
 pub(crate) use pilot::Pilot;

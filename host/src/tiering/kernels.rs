@@ -165,6 +165,11 @@ impl Kernels {
         self.consider(TierProfile::EARNS_BUILD);
     }
 
+    /// Whether lanes should count their calls.
+    pub fn wants_call_counts(&self) -> bool {
+        (!self.has_given_up || self.is_training) && !self.target.lockstep
+    }
+
     pub fn job_stats(&self) -> Option<JobStats> {
         self.profile.lock().job_stats
     }
@@ -196,7 +201,7 @@ impl Kernels {
             let candidate = self.candidate(kernel.clone());
             let built = build::load_or_build(&self.context, &candidate.source);
             self.build_seconds += started.elapsed().as_secs_f64();
-            self.profile.lock().want(&kernel.set, kernel.marks);
+            self.profile.lock().want(kernel.clone());
             self.followed = Some(kernel);
             self.swap_in(built?, candidate)?;
         }
@@ -209,9 +214,7 @@ impl Kernels {
     }
 
     fn all_that_fits(&self) -> BuiltKernel {
-        let profile = self.profile.lock();
-        let set = profile.all_that_fits(&self.program, TierProfile::EARNS_BUILD_FOR_LATER);
-        BuiltKernel { set, marks: true, rebuilds: profile.wanted.rebuilds }
+        self.profile.lock().all_that_fits(&self.program, TierProfile::EARNS_BUILD_FOR_LATER)
     }
 
     /// Waits until all that is known to be hot is compiled, or all that fits if nothing is.
@@ -287,15 +290,21 @@ impl Kernels {
         self.followed.as_ref() == Some(&self.profile.lock().wanted)
     }
 
-    /// Asks for a better kernel, if code has been interpreted for `earned` seconds or marks would pay.
+    /// Asks for a better kernel, if code has been interpreted for `earned` seconds, or marks or a new plan
+    /// of its calls would pay.
     fn consider(&mut self, earned: f64) {
         if self.has_given_up || self.is_building() {
             return;
         }
         let earned = if self.is_lockstep_trial() { TierProfile::EARNS_LOCKSTEP_BUILD } else { earned };
         let profile = self.profile.lock();
-        let for_marks = || (profile.lacks_marks() && !self.target.paged).then(|| profile.wanted.set.clone());
-        let (next, marks) = (profile.next_set(&self.program, earned).or_else(for_marks), profile.marks_pay());
+        let may_replan = self.context.tier == Tier::Auto && self.compiled == profile.wanted;
+        let same_set = || {
+            let lacks_marks = profile.lacks_marks() && !self.target.paged;
+            (lacks_marks || may_replan && profile.has_poor_call_plan(&self.program, earned))
+                .then(|| profile.wanted.set.clone())
+        };
+        let (next, marks) = (profile.next_set(&self.program, earned).or_else(same_set), profile.marks_pay());
         drop(profile);
         // Another device or layout may have just asked for a kernel, which then comes first.
         if let Some(set) = next.filter(|_| self.followed.is_none() || self.is_up_to_date()) {
@@ -307,7 +316,9 @@ impl Kernels {
         if self.is_building() || self.has_given_up {
             return;
         }
-        self.profile.lock().want(&set, marks || self.context.tier == Tier::Compile);
+        let kernel =
+            self.profile.lock().kernel_for(&self.program, set, marks || self.context.tier == Tier::Compile);
+        self.profile.lock().want(kernel);
         self.profile.save();
         self.follow_profile();
     }
@@ -315,10 +326,10 @@ impl Kernels {
     fn candidate(&self, kernel: BuiltKernel) -> Candidate {
         let (set, marks) = (kernel.set.iter().copied(), kernel.marks || self.target.paged);
         let hot = match (self.target.lockstep, self.target.paged, marks) {
-            (true, _, _) => self.program.compile_lockstep(set, &self.profile.lock().misses),
-            (_, true, _) => self.program.compile(set, Stores::Paged),
-            (_, _, true) => self.program.compile(set, Stores::Marked),
-            _ => self.program.compile(set, Stores::Unmarked),
+            (true, _, _) => self.program.compile_lockstep(set, &kernel.calls, &self.profile.lock().misses),
+            (_, true, _) => self.program.compile(set, &kernel.calls, Stores::Paged),
+            (_, _, true) => self.program.compile(set, &kernel.calls, Stores::Marked),
+            _ => self.program.compile(set, &kernel.calls, Stores::Unmarked),
         };
         Candidate {
             kernel,
@@ -354,6 +365,7 @@ impl Kernels {
             let mut profile = self.profile.lock();
             profile.built.insert(format!("{:?}", self.target), self.compiled.clone());
             (profile.rate, profile.missed) = Default::default();
+            profile.calls.start_new_kernel();
             drop(profile);
             self.profile.save();
         }

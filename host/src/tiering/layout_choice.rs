@@ -118,6 +118,7 @@ impl Kernels {
         let profile = scalar.profile.lock();
         if let Some(set) = profile.functions.lockstep_set(&self.program).filter(|_| !profile.has_short_jobs())
         {
+            self.profile.lock().calls = profile.calls.clone();
             self.request(set, false);
         }
     }
@@ -146,7 +147,7 @@ impl Kernels {
 mod tests {
     use super::*;
     use crate::model::DeviceChoice;
-    use crate::policy::HotSet;
+    use crate::policy::BuiltKernel;
     use crate::spec::{GuestModule, unknown_import};
     use crate::tiering::{DeviceContext, Settings};
     use std::sync::Arc;
@@ -161,7 +162,7 @@ mod tests {
         let choice = LayoutChoice::with_width(&ModuleKernels::on_devices(&module, &[context])[0], 8);
         for kernels in [&choice.scalar, &choice.lockstep] {
             let kernels = &mut *kernels.lock();
-            kernels.profile.lock().want(&HotSet::from([0]), false);
+            kernels.profile.lock().want(BuiltKernel { set: [0].into(), ..BuiltKernel::default() });
             kernels.followed = Some(kernels.profile.lock().wanted.clone());
             (kernels.has_given_up, kernels.compiled_functions) = (false, 1);
         }

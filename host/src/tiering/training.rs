@@ -1,7 +1,7 @@
 //! Learns a hot set on one device and builds it for another, which may be too slow or too scarce to learn on.
 
 use super::Kernels;
-use crate::policy::{HotSet, JobStats};
+use crate::policy::HotSet;
 use anyhow::{Result, ensure};
 
 impl Kernels {
@@ -13,7 +13,8 @@ impl Kernels {
     pub fn trained_set(&mut self) -> HotSet {
         let mut profile = self.profile.lock();
         while let Some(set) = profile.next_set(&self.program, 0.0) {
-            profile.want(&set, false);
+            let kernel = profile.kernel_for(&self.program, set, false);
+            profile.want(kernel);
         }
         profile.wanted.set.clone()
     }
@@ -24,8 +25,10 @@ impl Kernels {
     }
 
     /// Builds a set as if it had been learnt here, and caches the kernel and the profile.
-    pub fn adopt(&mut self, set: HotSet, job_stats: Option<JobStats>) -> Result<()> {
-        self.profile.lock().job_stats = job_stats;
+    pub fn adopt(&mut self, set: HotSet, trained: &Self) -> Result<()> {
+        let (theirs, mut ours) = (trained.profile.lock(), self.profile.lock());
+        (ours.job_stats, ours.calls) = (theirs.job_stats, theirs.calls.clone());
+        drop((theirs, ours));
         let marks = self.profile.lock().marks_pay();
         self.request(set.clone(), marks);
         self.finish_build(true);

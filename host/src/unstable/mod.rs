@@ -74,8 +74,7 @@ impl Trained {
 
     /// The same for another set.
     pub fn compile_set(&self, module: &Module, set: BTreeSet<u32>) -> Result<()> {
-        let job_stats = usual_kernels(&self.0).lock().job_stats();
-        usual_kernels(module).lock().adopt(set, job_stats)
+        usual_kernels(module).lock().adopt(set, &usual_kernels(&self.0).lock())
     }
 }
 

@@ -11,8 +11,7 @@ mod steps;
 mod uniform;
 mod write;
 
-use super::targets::Targets;
-use super::{Hot, HotCode, Stores, calls, resume};
+use super::{CallRates, Hot, HotCode, Stores, calls, resume};
 use crate::Program;
 use crate::bytecode::{control, with_32};
 use crate::ir::{self, Kind};
@@ -68,19 +67,30 @@ impl Program {
     }
 
     /// As [`Program::compile`], for lockstep.
-    pub fn compile_lockstep(&self, functions: impl IntoIterator<Item = u32>, misses: &Misses) -> HotCode {
+    pub fn compile_lockstep(
+        &self,
+        functions: impl IntoIterator<Item = u32>,
+        calls: &CallRates,
+        misses: &Misses,
+    ) -> HotCode {
         let suited = functions.into_iter().filter(|&index| self.suits_lockstep(index));
         let mut hot = self.analyse_all(suited, Stores::Unmarked);
         hot.retain(|_, function| function.flow.vars.len() * function.ir.body.len() <= MAX_STATES);
         let mut result = self.uncompiled(hot.len());
-        self.write_lockstep(&hot, misses, &mut result).expect("writing to a string cannot fail");
+        self.write_lockstep(&hot, calls, misses, &mut result).expect("writing to a string cannot fail");
         result
     }
 
-    fn write_lockstep(&self, hot: &BTreeMap<u32, Hot>, misses: &Misses, result: &mut HotCode) -> fmt::Result {
+    fn write_lockstep(
+        &self,
+        hot: &BTreeMap<u32, Hot>,
+        rates: &CallRates,
+        misses: &Misses,
+        result: &mut HotCode,
+    ) -> fmt::Result {
         let out = &mut result.compiled.source;
         let mut cases = String::new();
-        for (number, calls) in (0..).zip(&calls::plan(hot, &Targets::default())) {
+        for (number, calls) in (0..).zip(&calls::plan(self, hot, rates)) {
             let function = &hot[&calls.function];
             let (steps, resume) = (steps::Steps::new(function), resume::ResumePaths::new(function, calls));
             let uniform = uniform::Analysis::new(function, &steps, misses);

@@ -49,7 +49,7 @@ impl Writer<'_> {
                 line!(self, "FRAME({theirs}) = FRAME({ours}); {moves}{charge}goto side_exit;")?;
             }
         }
-        if site.resumes { line!(self, "R{back}:;") } else { Ok(()) }
+        if site.resumes || !site.guesses.is_empty() { line!(self, "R{back}:;") } else { Ok(()) }
     }
 
     fn after_c_call(&mut self, call: &Call, before_unwinding: &str) -> Result {

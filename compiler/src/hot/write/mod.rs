@@ -13,6 +13,9 @@ use gpuwasm_cl::abi::PAGE_BYTES;
 use gpuwasm_cl::{Class, Op, Type};
 use std::fmt::{Result, Write};
 
+/// How far past a branch a call still says how likely it is.
+const MAX_STRAIGHT_RUN: usize = 64;
+
 struct Writer<'a> {
     out: &'a mut String,
     program: &'a Program,
@@ -154,14 +157,7 @@ impl Writer<'_> {
             Kind::End(label) if self.function.ir.labels[label.index()].is_loop => Ok(()),
             Kind::End(label) => line!(self, "{label}:;"),
             Kind::Br(label) => line!(self, "{}", self.jump(inst, label)),
-            Kind::BrIf { condition, when, label } => {
-                line!(
-                    self,
-                    "if ({}{condition}) {{ {} }}",
-                    if when { "" } else { "!" },
-                    self.jump(inst, label)
-                )
-            }
+            Kind::BrIf { condition, when, label } => self.branch(inst, (condition, when), label),
             Kind::BrTable { index, ref labels } => self.switch(inst, index, labels),
             Kind::Return(ref results) => self.finish(results, inst.pending),
             Kind::Unreachable => line!(self, "TRAP_AT({}, TRAP_Unreachable)", self.pc()),
@@ -205,6 +201,25 @@ impl Writer<'_> {
         line!(self, "{label}: if (PAUSE_AT({})) {}", self.pc(), self.side_exit_here())?;
         line!(self, "{label}_start:;")?;
         self.resume_jumps(Some(label))
+    }
+
+    fn branch(&mut self, inst: &Inst, (condition, when): (Var, bool), label: Label) -> Result {
+        let [taken, not_taken] = if when { ["", "!"] } else { ["!", ""] };
+        let target = self.function.ir.labels[label.index()].position;
+        let test = match [target, self.position].map(|start| self.leads_to_cold_call(start)) {
+            [true, false] => format!("UNLIKELY({taken}{condition})"),
+            [false, true] => format!("!UNLIKELY({not_taken}{condition})"),
+            _ => format!("{taken}{condition}"),
+        };
+        line!(self, "if ({test}) {{ {} }}", self.jump(inst, label))
+    }
+
+    /// Whether a lane that passes `start` is sure to make a cold call soon.
+    fn leads_to_cold_call(&self, start: usize) -> bool {
+        let following = self.function.ir.body.iter().enumerate().skip(start + 1).take(MAX_STRAIGHT_RUN);
+        let mut straight =
+            following.take_while(|(_, inst)| inst.kind.targets().is_empty() && inst.kind.falls_through());
+        straight.any(|(position, _)| self.calls.sites.get(&position).is_some_and(|site| site.is_cold))
     }
 
     fn jump(&self, inst: &Inst, label: Label) -> String {

@@ -23,7 +23,7 @@ use super::group::LaunchParams;
 use super::storage::Storage;
 use super::{Phase, ServicePool};
 use crate::device::{BufferCopy, FAILED, Handle, Launch, Queue};
-use crate::policy::MailboxLimits;
+use crate::policy::{CALL_TABLE_BYTES, MailboxLimits};
 use crate::tiering::{DeviceContext, Loaded};
 use anyhow::{Context, Result};
 use bytemuck::{bytes_of, cast_slice, cast_slice_mut, pod_read_unaligned};
@@ -69,6 +69,8 @@ pub(super) struct Contents {
     pub entries: Vec<WarpEntry>,
     pub parts: Vec<Part>,
     pub max_entry_bytes: u64,
+    /// How many lanes count their calls.
+    pub counting_lanes: u32,
 }
 
 pub(super) struct Mailbox {
@@ -122,7 +124,7 @@ impl Mailbox {
         &mut self,
         params: &LaunchParams,
         (storage, loaded): (&Storage, Loaded),
-        Contents { mut entries, parts, max_entry_bytes }: Contents,
+        Contents { mut entries, parts, max_entry_bytes, counting_lanes }: Contents,
     ) -> Result<(Launch, MailboxLayout)> {
         let target = storage.shape.target;
         // The first warps get the log's room first, so they take turns at that.
@@ -144,7 +146,8 @@ impl Mailbox {
         let reports =
             answered_calls + if params.counts_calls { (4 * Wasi::ALL.len()).next_multiple_of(8) } else { 0 };
         let log = reports + lanes * size_of::<Lane>();
-        let read_bytes = parts.iter().map(|part| part.read_bytes).sum();
+        let read_bytes = parts.iter().map(|part| part.read_bytes).sum::<u64>()
+            + u64::from(counting_lanes) * CALL_TABLE_BYTES;
         let log_bytes = self.limits.log_bytes(lanes, params.job_stats, read_bytes, self.log_demand);
         let log_bytes = self.make_room(log as u64, log_bytes, max_entry_bytes)?;
         let replies = params.replies.map_or(&[][..], |replies| cast_slice(&replies.0));
@@ -161,6 +164,9 @@ impl Mailbox {
             log_units: (log_bytes / u64::from(LOG_UNIT_BYTES)) as u32,
             max_entry_bytes: max_entry_bytes as u32,
             input_epoch: self.input_epoch,
+            // Lanes that ask in vain for a table would never run.
+            counting_warps: if log_bytes >= read_bytes { counting_lanes } else { 0 },
+            call_hash_factor: fastrand::u32(..) | 1,
             ..limits_of_lanes(params, storage, &loaded)
         };
         let downloaded = match self.limits.all_lanes_report {

@@ -89,6 +89,12 @@ impl Received<'_> {
             load.stopped_lanes +=
                 u64::from(report.flags & FLAG_RUN != 0 && report.hypercall_num != HYPERCALL_NONE);
             all_own_work += own_work(report);
+            if report.flags & abi::FLAG_COUNTED_CALLS != 0 {
+                let tables = self.log_entries(report.first_entry).filter(|&(kind, _)| kind == abi::LOG_CALLS);
+                let counters = tables.flat_map(|(_, bytes)| bytemuck::cast_slice::<_, abi::CallCount>(bytes));
+                activity.calls.extend(counters.filter(|counter| counter.count > 0));
+                activity.counted_fuel += report.launch_fuel;
+            }
             if warp.sampled & bit != 0 {
                 let weight = sample_stride as u32 * warp.launched.count_ones() / warp.sampled.count_ones();
                 add_sample(activity, report, warp.slice, weight);
@@ -160,6 +166,7 @@ impl Unpacker<'_> {
                 (abi::LOG_STDOUT | abi::LOG_STDERR, _) => {
                     task.wasi.capture(self.memory, kind == abi::LOG_STDERR, bytes)?
                 }
+                (abi::LOG_CALLS, _) => {}
                 (abi::LOG_TRACE, Some(call_log)) => call_log.entries.extend_from_slice(bytes),
                 _ => {
                     let wanted = task.inbound.len() + bytes.len();

@@ -1,15 +1,16 @@
 //! Writes one function for lockstep: its frame, its operators and its calls.
 
 mod access;
+mod call;
 mod control;
 mod resume;
 
 use super::steps::{Step, Steps};
 use super::uniform::{Analysis, State, Uniformity};
 use super::{GLOBALS, Misses};
-use crate::hot::calls::{self, Route};
+use crate::hot::calls;
 use crate::hot::{Hot, bounds};
-use crate::ir::{Call, Kind, Operand, Var};
+use crate::ir::{Kind, Operand, Var};
 use gpuwasm_cl::abi::PAGE_BYTES;
 use gpuwasm_cl::{Class, Op, Type};
 use std::collections::{BTreeMap, HashMap};
@@ -250,36 +251,5 @@ impl<'a> Writer<'a> {
         let exit = self.side_exit(&after, self.position() + 1, "0");
         line!(self, "if (UNLIKELY(DIFFERS({slot}))) {{ note_miss(warp, 1, {scope}, {kind}); {exit} }}")?;
         line!(self, "ASSUME_UNIFORM({slot})")
-    }
-
-    fn call(&mut self, call: &Call, pending: u32) -> Result {
-        let (Call { base, link, args, results, .. }, position) = (call, self.position());
-        let (site, back) = (&self.plan.calls.sites[&position], self.pc() + 1);
-        if let Route::Direct { callee, inline, .. } = site.route {
-            let args: String = args.iter().map(|&arg| format!(", {}", self.vector(arg))).collect();
-            let fence = match super::is_straight(&self.plan.hot[&callee].ir) {
-                true => "NO_FENCE".into(),
-                false => format!("fence < {} ? 0 : NO_FENCE", 2 * back),
-            };
-            let form = if inline { "inline" } else { "function" };
-            line!(
-                self,
-                "exit = {form}_{callee}(warp, mask, fuel - {pending}, sp + {base}, 0, {fence}{args});"
-            )?;
-            let live = self.plan.function.flow.live_before(position + 1).filter(|var| var.slot < *base);
-            let saves = self.saves(self.state(self.step), live, "mask");
-            line!(self, "if (UNLIKELY(exit.mask != mask)) {{")?;
-            line!(self, "  SET_LINK({link}, {back})")?;
-            line!(self, "  if (!exit.mask) {{ {saves}mask = 0; goto {}; }}", self.way_out())?;
-            line!(self, "}}")?;
-            line!(self, "mask = exit.mask; fuel = exit.fuel;")?;
-            if let Some((first, others)) = results.split_first() {
-                let others: String = others.iter().map(|&var| format!("RESTORE({}) ", parts(var))).collect();
-                line!(self, "{first}_v = {}_from_v(exit.value); {others}", first.ty.name())?;
-            }
-        } else {
-            line!(self, "{}", self.side_exit_here())?;
-        }
-        if site.resumes { line!(self, "R{back}:;") } else { Ok(()) }
     }
 }

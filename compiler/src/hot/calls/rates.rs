@@ -1,0 +1,98 @@
+//! How often each call is made: as it was counted, or else as its place in the code suggests.
+
+use super::targets::Targets;
+use crate::hot::Hot;
+use crate::ir::{Call, Callee};
+use std::collections::{BTreeMap, HashMap};
+
+/// By the `pc` after a call, and then by callee: how many such calls there are in [`RATE_FUEL`] of fuel.
+pub type CallRates = BTreeMap<u32, BTreeMap<u32, u32>>;
+/// See [`CallRates`].
+pub const RATE_FUEL: f64 = 1e9;
+
+/// A call that is made this often is worth inlining.
+pub(super) const FREQUENT: f64 = 1e5;
+/// Without counts, each loop around a call is taken to multiply its rate by this.
+const TURNS_OF_A_LOOP: f64 = 8.0;
+/// The most callees that an indirect call tries before the dispatcher.
+const MAX_GUESSES: usize = 8;
+
+#[derive(Default)]
+pub(super) struct SiteRates {
+    pub total: f64,
+    /// The hot functions that a C call could reach from there, most frequent first.
+    pub callees: Vec<(u32, f64)>,
+}
+
+pub(super) struct Rates {
+    /// By function, and then by position in its IR. Tail calls have none.
+    pub sites: BTreeMap<u32, BTreeMap<usize, SiteRates>>,
+    /// How often each function is called. It is empty if nothing was counted.
+    pub entries: HashMap<u32, f64>,
+}
+
+impl Rates {
+    pub fn new(hot: &BTreeMap<u32, Hot>, targets: &Targets, counted: &CallRates) -> Self {
+        let mut entries = HashMap::new();
+        for (&callee, &rate) in counted.values().flatten() {
+            *entries.entry(callee).or_default() += f64::from(rate);
+        }
+        let sites_of = |function: &Hot| {
+            let has_loops = function.flow.loop_depth.iter().any(|&depth| depth > 0);
+            let site = |(position, call): (usize, &Call)| {
+                let mut site = match counted.is_empty() {
+                    true => estimate(hot, targets, call, (function.flow.loop_depth[position], has_loops)),
+                    false => look_up(targets, call, counted.get(&(function.pcs[position] + 1))),
+                };
+                site.callees.retain(|(callee, _)| hot.contains_key(callee));
+                site.callees.sort_by(|a, b| b.1.total_cmp(&a.1));
+                site.callees.truncate(MAX_GUESSES);
+                (position, site)
+            };
+            function.ir.calls().filter(|(_, call)| !call.tail).map(site).collect()
+        };
+        Self { sites: hot.iter().map(|(&index, function)| (index, sites_of(function))).collect(), entries }
+    }
+}
+
+/// A callee's tail calls are counted at its own site too, so not all that was seen there can be called from it.
+fn look_up(targets: &Targets, call: &Call, counted: Option<&BTreeMap<u32, u32>>) -> SiteRates {
+    let seen = counted.into_iter().flatten().map(|(&callee, &rate)| (callee, f64::from(rate)));
+    match call.callee {
+        Callee::Direct(callee) => {
+            let total = seen.filter(|&(seen, _)| seen == callee).map(|(_, rate)| rate).sum();
+            SiteRates { total, callees: vec![(callee, total)] }
+        }
+        Callee::Indirect { table, signature, .. } => SiteRates {
+            total: seen.clone().map(|(_, rate)| rate).sum(),
+            callees: seen
+                .filter(|&(callee, _)| !targets.indices(table, signature, callee).is_empty())
+                .collect(),
+        },
+    }
+}
+
+/// A function without loops is taken to be called from one. Code that is not hot is taken never to be called,
+/// and small functions to be the likelier targets of an indirect call.
+fn estimate(
+    hot: &BTreeMap<u32, Hot>,
+    targets: &Targets,
+    call: &Call,
+    (depth, has_loops): (u8, bool),
+) -> SiteRates {
+    let total = FREQUENT * TURNS_OF_A_LOOP.powi(i32::from(depth) - i32::from(has_loops));
+    match call.callee {
+        Callee::Direct(callee) if hot.contains_key(&callee) => {
+            SiteRates { total, callees: vec![(callee, total)] }
+        }
+        Callee::Direct(_) => SiteRates::default(),
+        Callee::Indirect { table, signature, .. } => {
+            let candidates: Vec<_> = targets.smallest(table, signature).take(MAX_GUESSES).collect();
+            let rate = if candidates.len() == 1 && depth > 0 { FREQUENT } else { 1.0 };
+            SiteRates {
+                total: 2.0 * total,
+                callees: candidates.into_iter().map(|callee| (callee, rate)).collect(),
+            }
+        }
+    }
+}
