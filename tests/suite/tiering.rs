@@ -1,7 +1,8 @@
 //! Building kernels in the background, and the cache of them.
 
 use crate::support::*;
-use gpuwasm::{DeviceChoice, Engine, Job, Module, Tier, Value};
+use gpuwasm::{DeviceChoice, Engine, Job, Module, Tier, Value, unstable};
+use gpuwasm_compiler::Stores;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -177,3 +178,61 @@ fn a_large_module_compiles_only_what_is_hot() {
     );
     assert!(stats.compiled_share > 0.5, "{stats:?}");
 }
+
+/// `$outer` calls `$inner` and a table's first two functions all the time, and `$inner` calls back once in each job.
+const CALLER: &str = r#"(module
+  (type $step (func (param i32) (result i32)))
+  (table 3 3 funcref) (elem (i32.const 0) $double $halve $never)
+  (func $double (type $step) (i32.shl (local.get 0) (i32.const 1)))
+  (func $halve (type $step) (i32.shr_u (local.get 0) (i32.const 1)))
+  (func $never (type $step) (i32.const -1))
+  (func $inner (param $n i32) (result i32)
+    (if (i32.eq (local.get $n) (i32.const 5000)) (then (return (call $outer (i32.const 3) (i32.const 0)))))
+    (local.get $n))
+  (func $outer (export "f") (param $n i32) (param $odd i32) (result i32) (local $sum i32)
+    (loop $again
+      (local.set $sum (i32.add (local.get $sum)
+        (call_indirect (type $step) (call $inner (local.get $n))
+          (i32.add (i32.and (local.get $n) (i32.const 1)) (local.get $odd)))))
+      (br_if $again (local.tee $n (i32.sub (local.get $n) (i32.const 1)))))
+    (local.get $sum))
+  (func (export "_start") (drop (call $outer (i32.const 100000) (i32.const 0)))))"#;
+
+#[test]
+fn calls_are_planned_by_how_often_they_were_made() {
+    let module = SIM.module(CALLER);
+    let trained = unstable::train(&module, indexed(4)).unwrap();
+    let source =
+        unstable::program(&module).compile(0..6, &trained.call_rates(), Stores::Marked).compiled.source;
+    let code_of = |function: u32| {
+        source
+            .split("Exit ")
+            .find(|code| code.split('(').next().unwrap().ends_with(&format!("_{function}")))
+            .unwrap()
+    };
+    let (inner, outer) = (code_of(3), code_of(4));
+    assert!(["inline_0(", "inline_1(", "inline_3("].iter().all(|call| outer.contains(call)), "{outer}");
+    assert!(!outer.contains("_2("), "a target that was never seen is not guessed: {outer}");
+    assert!(
+        !inner.contains("_4(") && inner.contains("UNLIKELY(i32_"),
+        "the rare call goes through the dispatcher: {inner}"
+    );
+}
+
+/// The jobs also make calls that were never counted, and lanes of a warp differ in their callees.
+fn planned_calls_change_no_result(config: Config) {
+    let jobs = || {
+        (0..40)
+            .map(|index| Job::new().args([4990 + index / 20 * index, index % 3 / 2].map(|n| n.to_string())))
+    };
+    let (reference, module) =
+        (SIM.module(CALLER), Config(config.0, Tier::Auto, config.2).unbuilt_module(CALLER));
+    let expected = run(reference.batch().invoke("f"), jobs());
+    unstable::train(&reference, indexed(4)).unwrap().compile_set(&module, (0..6).collect()).unwrap();
+    for slice in [3000, 1 << 24] {
+        let (outcomes, stats) = run_with_stats(unstable::slice(module.batch().invoke("f"), slice), jobs());
+        assert!(outcomes.iter().map(essence).eq(expected.iter().map(essence)), "slices of {slice}");
+        assert!(stats.compiled_share > 0.0);
+    }
+}
+test_in!(planned_calls_change_no_result: COMPILED, COMPILED_WARPS, LOCKSTEP);

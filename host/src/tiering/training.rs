@@ -3,6 +3,7 @@
 use super::Kernels;
 use crate::policy::HotSet;
 use anyhow::{Result, ensure};
+use gpuwasm_compiler::CallRates;
 
 impl Kernels {
     pub fn start_training(&mut self) {
@@ -17,6 +18,10 @@ impl Kernels {
             profile.want(kernel);
         }
         profile.wanted.set.clone()
+    }
+
+    pub fn trained_call_rates(&self) -> CallRates {
+        self.profile.lock().calls.rates_for(&self.program, &(0..self.program.function_count()).collect())
     }
 
     /// What gives the most within this many instructions of bytecode. It must come before [`Kernels::trained_set`].

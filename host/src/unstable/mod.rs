@@ -9,7 +9,7 @@ use crate::{Batch, Caller, DeviceChoice, Engine, EngineBuilder, Instances, Job, 
 use anyhow::Result;
 pub use gpuwasm_cl::Target;
 use gpuwasm_cl::abi::{SLOT_BYTES, SPACE_STACK};
-use gpuwasm_compiler::{Import, Linked, Program, Signature, ValueType};
+use gpuwasm_compiler::{CallRates, Import, Linked, Program, Signature, ValueType};
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
@@ -60,6 +60,11 @@ impl Trained {
     /// The functions that [`crate::Tier::Auto`] compiles for such jobs.
     pub fn hot_set(&self) -> BTreeSet<u32> {
         usual_kernels(&self.0).lock().trained_set()
+    }
+
+    /// How often they made each call.
+    pub fn call_rates(&self) -> CallRates {
+        usual_kernels(&self.0).lock().trained_call_rates()
     }
 
     /// The best of them that have this many instructions of bytecode together. Call it before [`Trained::hot_set`].
