@@ -149,7 +149,7 @@ impl Iterator for Outcomes<'_> {
     fn next(&mut self) -> Option<Self::Item> {
         while !self.is_broken {
             let unread = self.run.as_ref().map_or(0, |run| run.reorder.ready_count());
-            if unread > OUTCOMES_PER_POLL && unread % OUTCOMES_PER_POLL == 0 && !self.has_ended {
+            if unread > OUTCOMES_PER_POLL && unread.is_multiple_of(OUTCOMES_PER_POLL) && !self.has_ended {
                 self.step();
             }
             if let Some(outcome) = self.run.as_mut().and_then(|run| run.reorder.pop()) {

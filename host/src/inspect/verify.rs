@@ -52,6 +52,7 @@ impl Verifier {
         Ok(has_failure)
     }
 
+    #[expect(clippy::vec_box, reason = "each tape goes from one task's box to another's")]
     fn play(
         &mut self,
         run: &Shared,

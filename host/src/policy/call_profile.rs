@@ -18,6 +18,7 @@ const DISPATCH_FUEL: f64 = 400.0;
 const SURPRISE: f64 = 8.0;
 /// The least share of the time that surprises must take for a new plan to be worth a build.
 const MIN_LOST_SHARE: f64 = 0.05;
+const GROWTH_BETWEEN_REVIEWS: f64 = 1.1;
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub(crate) struct CallProfile {
@@ -27,6 +28,10 @@ pub(crate) struct CallProfile {
     counts: BTreeMap<u32, BTreeMap<u32, f64>>,
     fuel: f64,
     seconds: f64,
+    /// The part of that time which was lost to calls that the plan took to be rare, if it is a notable share.
+    pub lost_seconds: f64,
+    /// What `seconds` was when that was last worked out.
+    reviewed_at: f64,
 }
 
 impl CallProfile {
@@ -40,7 +45,9 @@ impl CallProfile {
         }
         if self.fuel > MAX_FUEL {
             let counts = self.counts.values_mut().flat_map(BTreeMap::values_mut);
-            counts.chain([&mut self.fuel, &mut self.seconds]).for_each(|amount| *amount /= 2.0);
+            counts
+                .chain([&mut self.fuel, &mut self.seconds, &mut self.reviewed_at])
+                .for_each(|amount| *amount /= 2.0);
         }
     }
 
@@ -75,9 +82,11 @@ impl CallProfile {
         rates
     }
 
-    /// The time that the running kernel has lost to calls within its `set` that it had `planned` to be rare,
-    /// if that is a notable share.
-    pub fn lost_seconds(&self, program: &Program, set: &HotSet, planned: &CallRates) -> f64 {
+    /// Now and then, compares the calls within the running kernel's `set` with what it had `planned` for.
+    pub fn review_plan(&mut self, program: &Program, set: &HotSet, planned: &CallRates) {
+        if self.seconds < self.reviewed_at * GROWTH_BETWEEN_REVIEWS {
+            return;
+        }
         let is_surprise = |&(site, callee, rate): &(u32, u32, f64)| {
             let expected =
                 planned.get(&site).and_then(|callees| callees.get(&callee)).map_or(0.0, |&rate| rate.into());
@@ -86,7 +95,8 @@ impl CallProfile {
         let lost_fuel =
             self.current().filter(is_surprise).map(|(_, _, rate)| rate * DISPATCH_FUEL).sum::<f64>();
         let share = lost_fuel / (lost_fuel + RATE_FUEL);
-        if share >= MIN_LOST_SHARE { share * self.seconds } else { 0.0 }
+        self.lost_seconds = if share >= MIN_LOST_SHARE { share * self.seconds } else { 0.0 };
+        self.reviewed_at = self.seconds;
     }
 }
 
@@ -114,11 +124,13 @@ mod tests {
         let mut profile = CallProfile::default();
         run(&mut profile, first, 1_000_000);
         let planned = profile.rates_for(&program, &set);
-        assert_eq!(profile.lost_seconds(&program, &set, &planned), 0.0);
+        profile.review_plan(&program, &set, &planned);
+        assert_eq!(profile.lost_seconds, 0.0);
 
         profile.start_new_kernel();
         run(&mut profile, second, 2_500_000);
-        assert_eq!(profile.lost_seconds(&program, &set, &planned), 5.0);
+        profile.review_plan(&program, &set, &planned);
+        assert_eq!(profile.lost_seconds, 5.0);
         let rates = profile.rates_for(&program, &set);
         assert_eq!((rates[&first][&1], rates[&second][&1]), (1_000_000, 2_500_000));
     }

@@ -126,6 +126,7 @@ impl TierProfile {
     pub fn record(&mut self, program: &Program, activity: &Activity) {
         self.functions.record(program, activity);
         self.calls.record(program, activity);
+        self.calls.review_plan(program, &self.wanted.set, &self.wanted.calls);
         self.missed.extend(&activity.misses);
         let weight = f64::from(INTERPRETER_WEIGHT);
         let work = (activity.fuel as f64 + (weight - 1.0) * activity.interpreted as f64).max(1.0);
@@ -175,8 +176,7 @@ impl TierProfile {
 
     /// Whether the wanted set, which is running, is worth building again only to plan its calls anew.
     pub fn has_poor_call_plan(&self, program: &Program, earned: f64) -> bool {
-        let lost = self.calls.lost_seconds(program, &self.wanted.set, &self.wanted.calls);
-        lost > 0.0 && lost >= self.wait(program, earned)
+        self.calls.lost_seconds > 0.0 && self.calls.lost_seconds >= self.wait(program, earned)
     }
 
     /// A larger hot set, if what it adds has been interpreted for long enough: `earned` seconds

@@ -7,6 +7,7 @@ use crate::model::{Job, Outcome};
 use crate::policy::BYTES_PER_JOB;
 use crate::service::{Arrival, Task};
 use crate::spec::RunSpec;
+use gpuwasm_cl::abi::SPACE_HEAP;
 use std::collections::VecDeque;
 use std::task::{Poll, Waker};
 
@@ -197,6 +198,9 @@ impl JobQueue {
         if task.is_resting() {
             self.resting_bytes += BYTES_PER_RESTING_JOB + task.held_bytes();
             self.resting.push_back(task);
+        } else if self.evicted.front().is_some_and(|first| heap_needs(&task) > heap_needs(first) / 2 * 3) {
+            // The lanes that are made for it will hold the smaller jobs too, which then move only once.
+            self.evicted.push_front(task);
         } else {
             self.evicted.push_back(task);
         }
@@ -235,6 +239,10 @@ fn set_up(shared: &Shared, position: u64, job: Job) -> Arrival {
     }
     task.update_charge(&shared.memory);
     Ok(task)
+}
+
+fn heap_needs(task: &Task) -> u64 {
+    task.needs[SPACE_HEAP as usize]
 }
 
 fn max_resting_bytes(shared: &Shared) -> u64 {
