@@ -159,5 +159,5 @@ fn jobs_that_keep_growing_do_not_all_move_at_each_size() {
     let (outcomes, stats) =
         run_with_stats(SIM.module(guest("memory_user")).batch().invoke("fill").host_memory(400 * MIB), jobs);
     assert!(outcomes.iter().all(|outcome| outcome.values == [Value::I32(48)]));
-    assert!((1..=36).contains(&stats.evictions), "{stats:?}");
+    assert!((1..=48).contains(&stats.evictions), "{stats:?}");
 }

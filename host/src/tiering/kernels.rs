@@ -165,9 +165,12 @@ impl Kernels {
         self.consider(TierProfile::EARNS_BUILD);
     }
 
-    /// Whether lanes should count their calls.
+    /// Whether lanes should count their calls. A module that was asked to be compiled whole is never built again.
     pub fn wants_call_counts(&self) -> bool {
-        (!self.has_given_up || self.is_training) && !self.target.lockstep
+        let is_final = self.context.tier == Tier::Compile
+            && self.compiled_functions > 0
+            && self.compiled.calls.is_empty();
+        (!self.has_given_up || self.is_training) && !self.target.lockstep && !is_final
     }
 
     pub fn job_stats(&self) -> Option<JobStats> {
