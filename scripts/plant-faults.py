@@ -137,9 +137,10 @@ def main() -> None:
         output = cargo_test(
             [fault.test], on_device if fault.file.endswith(".cl") else {"PLANTED": fault.name}
         )
-        # A kernel that does not build fails a test too, but shows nothing.
+        # A kernel that does not build fails a test too, but shows nothing unless that is the fault.
         has_failed = "0 passed; 1 failed" in output or "SIGSEGV" in output
-        is_caught = has_failed and "could not build" not in output and "the wrong tier ran" not in output
+        is_unbuilt = "could not build" in output or "the wrong tier ran" in output
+        is_caught = has_failed and (not is_unbuilt or "#error" in fault.wrong)
         why = output.partition(" panicked at ")[2].splitlines()[:2]
         print(
             f"{fault.name}: {'caught' if is_caught else 'MISSED'} by {fault.test}",

@@ -62,6 +62,8 @@ pub(crate) struct Group {
     /// The seconds of all its launches, and what they were when lanes last counted their calls.
     clock: f64,
     counted_at: f64,
+    /// Whether its last launch ran next to nothing in the interpreter. Before any, whether its kernel is a compiled one.
+    is_all_compiled: bool,
     /// No running job has had more seconds than this.
     longest_seconds: f64,
     /// Whether every lane must report in the next launch.
@@ -94,6 +96,7 @@ impl Group {
             in_flight: None,
             clock: 0.0,
             counted_at: f64::NEG_INFINITY,
+            is_all_compiled: !kernels.for_target(shape.target).lock().compiled_set().is_empty(),
             longest_seconds: 0.0,
             wants_all_reports: false,
             pool_shortage: None,
@@ -224,9 +227,13 @@ impl Group {
         let interprets = params.spec.tuning.alternate_tiers && fastrand::bool();
         let loaded =
             if interprets { self.kernels.lock().interpreter() } else { self.kernels.lock().kernel() }?;
-        let seconds_since =
-            if self.kernels.lock().wants_call_counts() { self.clock - self.counted_at } else { 0.0 };
-        let counting_lanes = limits.counting_lanes(selection.warps, seconds_since);
+        // Where slices are forced, what is counted does not depend on time either.
+        let seconds_since = match self.kernels.lock().wants_call_counts() {
+            true if params.spec.tuning.slice.is_some() => f64::INFINITY,
+            true => self.clock - self.counted_at,
+            false => 0.0,
+        };
+        let counting_lanes = limits.counting_lanes(selection.warps, seconds_since, self.is_all_compiled);
         if counting_lanes > 0 {
             self.counted_at = self.clock;
         }
@@ -285,6 +292,7 @@ impl Group {
         self.storage.pool_pages_taken = asked_pages.min(pool_pages);
         self.pool_shortage = Some(asked_pages).filter(|&asked| asked > pool_pages);
         self.in_flight = None;
+        self.is_all_compiled = report.activity.interpreted <= report.activity.fuel / 100;
         self.kernels.lock().record(&report.activity, params.job_stats);
         Ok(report)
     }

@@ -26,6 +26,8 @@ const SAMPLED_LANES: usize = 256;
 const GPU_COUNTING_LANES: u64 = 32;
 const CPU_COUNTING_LANES: u64 = 2;
 const SECONDS_BETWEEN_COUNTS: f64 = 0.004;
+/// In compiled code a lane that counts can fall out of step with its warp, so only one warp in this many has one.
+const WARPS_PER_COMPILED_COUNT: u64 = 64;
 
 const FIRST_STDIN_BYTES: u64 = 64 << 10;
 const MAX_STDIN_BYTES: u64 = 1 << 20;
@@ -84,8 +86,13 @@ impl MailboxLimits {
     }
 
     /// How many lanes count their calls, in a launch of this many warps that comes so long after the last that did.
-    pub fn counting_lanes(&self, warps: usize, seconds_since: f64) -> u32 {
-        let wanted = if self.all_lanes_report { CPU_COUNTING_LANES } else { GPU_COUNTING_LANES };
+    /// `is_all_compiled` if the interpreter has lately had next to nothing to do.
+    pub fn counting_lanes(&self, warps: usize, seconds_since: f64, is_all_compiled: bool) -> u32 {
+        let wanted = match self.all_lanes_report {
+            true => CPU_COUNTING_LANES,
+            false if is_all_compiled => GPU_COUNTING_LANES.min(warps as u64 / WARPS_PER_COMPILED_COUNT),
+            false => GPU_COUNTING_LANES,
+        };
         let affordable = self.max_bytes / 4 / CALL_TABLE_BYTES;
         if seconds_since < SECONDS_BETWEEN_COUNTS {
             0
