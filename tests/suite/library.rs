@@ -107,8 +107,7 @@ fn instances_keep_their_state_even_where_they_do_not_all_fit() {
                 }
                 instances.call("grow", |index| [Value::I32(2 * (index as i32 % 2))]).unwrap();
                 let after = instances.take_stats();
-                // The 149 reads alone would take so many, if each had its own. How many evictions take depends on timing.
-                assert!(after.launches < 149, "reads travel together: {after:?}");
+                assert!(after.launches < 100, "reads travel together: {after:?}");
                 evictions += stats.evictions + after.evictions;
             }
             assert_eq!(

@@ -35,6 +35,8 @@ pub(super) enum Waiting {
 pub(super) struct JobQueue {
     /// Jobs that were moved off their lanes. They go before new ones.
     pub evicted: VecDeque<Box<Task>>,
+    /// Not where jobs must be alive together: a large one could not end, and would take lanes from the others again.
+    larger_jobs_go_first: bool,
     /// New jobs that are set up.
     pub ready: VecDeque<Box<Task>>,
     /// Parked jobs and idle instances, and all that they hold.
@@ -67,6 +69,7 @@ impl JobQueue {
         let lanes = if spec.inspection.has_fixed_order() && !spec.warm { 1 } else { spec.lanes };
         Self {
             evicted: VecDeque::new(),
+            larger_jobs_go_first: !spec.wasi.jobs_live_together,
             ready: VecDeque::new(),
             resting: VecDeque::new(),
             resting_bytes: 0,
@@ -198,7 +201,9 @@ impl JobQueue {
         if task.is_resting() {
             self.resting_bytes += BYTES_PER_RESTING_JOB + task.held_bytes();
             self.resting.push_back(task);
-        } else if self.evicted.front().is_some_and(|first| heap_needs(&task) > heap_needs(first) / 2 * 3) {
+        } else if self.larger_jobs_go_first
+            && self.evicted.front().is_some_and(|first| heap_needs(&task) > heap_needs(first) / 2 * 3)
+        {
             // The lanes that are made for it will hold the smaller jobs too, which then move only once.
             self.evicted.push_front(task);
         } else {
