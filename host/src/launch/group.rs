@@ -34,9 +34,6 @@ pub(crate) struct LaunchParams<'a> {
     /// `None` if the host takes every call.
     pub replies: Option<&'a PreparedReplies>,
     pub job_stats: Option<JobStats>,
-    /// Whether every lane must report, and whether they count the calls that they answer.
-    pub all_report: bool,
-    pub counts_calls: bool,
     /// Whether every lane must report, with the number of blocks that it has written.
     pub is_pilot: bool,
 }
@@ -83,20 +80,21 @@ impl Group {
         shape: Shape,
         may_pass_share: bool,
     ) -> Result<Self> {
-        let context = kernels.context.clone();
+        let (context, kernels) = (kernels.context.clone(), kernels.for_target(shape.target));
+        let is_all_compiled = !kernels.lock().compiled_set().is_empty();
         let storage = Storage::new(&context, memory, shape, may_pass_share)?;
         tracing::debug!("new group: {shape:?}");
         Ok(Self {
             mailbox: Mailbox::new(&context, MailboxLimits::new(&context.model, memory.shares.mailbox))?,
             context,
-            kernels: kernels.for_target(shape.target),
+            kernels,
             storage,
             table: LaneTable::new(shape.lanes, shape.target.warp as usize),
             planner: Planner::default(),
             in_flight: None,
             clock: 0.0,
             counted_at: f64::NEG_INFINITY,
-            is_all_compiled: !kernels.for_target(shape.target).lock().compiled_set().is_empty(),
+            is_all_compiled,
             longest_seconds: 0.0,
             wants_all_reports: false,
             pool_shortage: None,
@@ -208,7 +206,8 @@ impl Group {
             .spec
             .timeout
             .is_some_and(|timeout| self.longest_seconds + 2.0 * pace.max_seconds() > timeout.as_secs_f64());
-        let is_asked = std::mem::take(&mut self.wants_all_reports) || params.all_report || params.is_pilot;
+        let is_asked =
+            std::mem::take(&mut self.wants_all_reports) || params.spec.inspection.profile || params.is_pilot;
         let all_report = limits.all_lanes_report || is_asked || may_time_out;
         if all_report {
             self.longest_seconds = 0.0;

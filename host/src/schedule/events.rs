@@ -7,7 +7,6 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::task::{Wake, Waker};
 use std::time::Instant;
 
-#[derive(Clone, Copy)]
 pub(super) enum Event {
     /// This group's launch ended at this time.
     Completed(GroupId, Instant),

@@ -86,8 +86,6 @@ impl Shared {
             pool: &self.pool,
             replies: self.replies.as_ref(),
             job_stats,
-            all_report: self.spec.inspection.profile,
-            counts_calls: self.spec.inspection.profile,
             is_pilot: false,
         }
     }
@@ -155,7 +153,7 @@ impl Scheduler {
     }
 
     fn groups(&self) -> impl Iterator<Item = &Group> + Clone {
-        self.runners.iter().flat_map(|runner| runner.groups.iter().flatten())
+        groups(&self.runners)
     }
 
     /// Waits for one event and deals with it. `false` means that there was nothing left to run.
@@ -204,15 +202,13 @@ impl Scheduler {
 
     fn handle(&mut self, mut event: Option<Event>, source: &mut Source) -> Result<()> {
         // A launch that has ended meanwhile may need less of the host to go on.
-        while let Some(handled) = event {
-            if let Event::Completed(id, ended) = handled {
-                self.complete_launch(id, ended)?;
-            }
-            event = matches!(handled, Event::Completed(..)).then(|| self.events.poll()).flatten();
+        while let Some(Event::Completed(id, ended)) = event {
+            self.complete_launch(id, ended)?;
+            event = self.events.poll();
         }
         if self.next_check <= Instant::now() {
             self.next_check = Instant::now() + SILENCE;
-            let groups = self.runners.iter_mut().flat_map(|runner| runner.groups.iter_mut().flatten());
+            let groups = groups_mut(&mut self.runners);
             groups.filter(|group| group.is_running()).try_for_each(Group::check)?;
         }
         self.queue.is_waiting_for_source &= !self.events.source.take_notification();
@@ -281,8 +277,7 @@ impl Scheduler {
             |entry: &mut _| self.observers.iter_mut().for_each(|observer| observer.adjust_warp(id, entry));
         let params = self.shared.launch_params(self.stats.job_stats);
         let kernels = self.runners[id.device].launch(id.slot, params, adjust, done)?;
-        let groups = self.runners.iter().flat_map(|runner| runner.groups.iter().flatten());
-        self.stats.add_submitted(kernels, groups);
+        self.stats.add_submitted(kernels, groups(&self.runners));
         Ok(())
     }
 
@@ -346,7 +341,7 @@ impl Scheduler {
             let all = outcomes.iter().chain(with_attachments.iter().map(|(outcome, _)| outcome));
             all.for_each(|outcome| blocks.end_job(outcome));
             // Running jobs of a block that has failed are cancelled when they next report.
-            let groups = self.runners.iter_mut().flat_map(|runner| runner.groups.iter_mut().flatten());
+            let groups = groups_mut(&mut self.runners);
             groups.for_each(|group| group.wants_all_reports |= has_failure);
         }
         if has_failure {
@@ -376,7 +371,7 @@ impl Scheduler {
             let verdict = task.as_mut().map_or(Verdict::Stays, |task| Verdict::Ended(task.cancel(spec)));
             verdicts.add(spec, task, verdict);
         };
-        let groups = self.runners.iter_mut().flat_map(|runner| runner.groups.iter_mut().flatten());
+        let groups = groups_mut(&mut self.runners);
         for group in groups.filter(|group| !group.is_running()) {
             group.for_each(Lanes::Occupied, |_, task| cancel(task));
         }
@@ -396,7 +391,7 @@ impl Scheduler {
 
     /// Shows each job that is parked or idle to `visit`, whether or not it has a lane. It may take them.
     fn visit_resting(&mut self, mut visit: impl FnMut(&Shared, &mut Option<Box<Task>>)) {
-        for group in self.runners.iter_mut().flat_map(|runner| runner.groups.iter_mut().flatten()) {
+        for group in groups_mut(&mut self.runners) {
             group.for_each(Lanes::Resting, |_, task| visit(&self.shared, task));
         }
         for mut task in self.queue.take_resting().map(Some) {
@@ -406,6 +401,14 @@ impl Scheduler {
             }
         }
     }
+}
+
+fn groups(runners: &[DeviceRunner]) -> impl Iterator<Item = &Group> + Clone {
+    runners.iter().flat_map(|runner| runner.groups.iter().flatten())
+}
+
+fn groups_mut(runners: &mut [DeviceRunner]) -> impl Iterator<Item = &mut Group> {
+    runners.iter_mut().flat_map(|runner| runner.groups.iter_mut().flatten())
 }
 
 impl Drop for Scheduler {

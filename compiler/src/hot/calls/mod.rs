@@ -49,6 +49,13 @@ pub(super) struct Guess {
     pub inline: bool,
 }
 
+impl Guess {
+    /// Its labels in a `switch`.
+    pub fn cases(&self) -> String {
+        self.indices.iter().map(|index| format!("case {index}: ")).collect()
+    }
+}
+
 pub(super) struct CallSite {
     pub route: Route,
     /// What is tried before the route.

@@ -20,7 +20,7 @@ impl Writer<'_> {
         if let (Callee::Indirect { index, .. }, false) = (call.callee, site.guesses.is_empty()) {
             line!(self, "switch ({index}) {{")?;
             for guess in &site.guesses {
-                let cases: String = guess.indices.iter().map(|index| format!("case {index}: ")).collect();
+                let cases = guess.cases();
                 line!(self, "  {cases}{} break;", c_call(guess.callee, guess.inline))?;
             }
             line!(self, "  default: goto D{back};")?;

@@ -143,8 +143,8 @@ impl Mailbox {
         let data = commands + sum(|part| size_of_val(&part.commands[..]));
         let counters = data + sum(|part| part.data.bytes().len());
         let answered_calls = counters + size_of::<Counters>();
-        let reports =
-            answered_calls + if params.counts_calls { (4 * Wasi::ALL.len()).next_multiple_of(8) } else { 0 };
+        let reports = answered_calls
+            + if params.spec.inspection.profile { (4 * Wasi::ALL.len()).next_multiple_of(8) } else { 0 };
         let log = reports + lanes * size_of::<Lane>();
         let read_bytes = parts.iter().map(|part| part.read_bytes).sum::<u64>()
             + u64::from(counting_lanes) * CALL_TABLE_BYTES;
@@ -158,7 +158,7 @@ impl Mailbox {
         let header = abi::Launch {
             warps: warps as u32,
             counters: counters as u32,
-            answered_calls: if params.counts_calls { answered_calls as u32 } else { 0 },
+            answered_calls: if params.spec.inspection.profile { answered_calls as u32 } else { 0 },
             reports: reports as u32,
             log: log as u32,
             log_units: (log_bytes / u64::from(LOG_UNIT_BYTES)) as u32,

@@ -19,7 +19,7 @@ impl Writer<'_> {
                 let index = self.vector(index);
                 line!(self, "if (!differing(mask, {index})) switch (({index})[FIRST_LANE(mask)]) {{")?;
                 for guess in &site.guesses {
-                    let cases: String = guess.indices.iter().map(|index| format!("case {index}: ")).collect();
+                    let cases = guess.cases();
                     line!(
                         self,
                         "  {cases}{} goto G{back};",
