@@ -2,11 +2,14 @@
 
 use super::{Timed, numbers, straight, warm_run};
 use crate::peer::Peer;
+use crate::throughput::run;
 use crate::workload::Workload;
 use crate::{CACHE, timed};
 use anyhow::{Result, anyhow, ensure};
 use gpuwasm::unstable::StraightKernel;
 use gpuwasm::{Engine, Module};
+use std::fs::File;
+use std::path::Path;
 use std::time::{Duration, Instant};
 
 const JOBS: &str = "8192 65536 524288 2097152";
@@ -16,6 +19,7 @@ const PEER_SECONDS: f64 = 1.5;
 const CHECK_SECONDS: f64 = 0.3;
 
 /// The variables `JOBS` and `ALLOWANCE` give other numbers of jobs, and other seconds for all the rows.
+/// If `TIMELINES` names a folder, each row runs once more and leaves its timeline there.
 pub fn report(guest: &str) -> Result<()> {
     let counts: Vec<usize> = numbers("JOBS", JOBS)?;
     let workload = Workload::new(guest)?;
@@ -70,6 +74,10 @@ pub fn report(guest: &str) -> Result<()> {
             stats.launches,
             if is_warm { "yes" } else { "NO" }
         );
+        if let Some(folder) = std::env::var_os("TIMELINES") {
+            let file = File::create(Path::new(&folder).join(format!("{}-{jobs}.json", workload.name)))?;
+            run(module.batch().trace(file), &workload, jobs)?;
+        }
         last = Some((jobs, seconds));
     }
     // Dropping the module would wait for a build that nothing needs, and exit handlers would crash it.
