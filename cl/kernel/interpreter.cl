@@ -63,17 +63,17 @@ INLINE Instruction decode(uint4 words) {
 #define UNTRACEABLE(slots, first) (UNLIKELY(traced) && !trace_frame(vm, (u32)(ip - code), CURRENT_SP, slots, first))
 
 #define RESULT(T, value) { SLOT(frame, CURRENT.to) = T##_bits(value); NEXT }
-#define GIVE(name, T, ...) RESULT(T, name(__VA_ARGS__))
-#define GIVE_CANONICAL(name, T, ...) RESULT(T, canonical_##T(name(__VA_ARGS__)))
-#define GIVE_CHECKED(name, T, ...) { \
-    if (UNLIKELY(name##_trap(__VA_ARGS__))) TRAP(name##_trap(__VA_ARGS__), 0) \
-    GIVE(name, T, __VA_ARGS__) \
+#define GIVE(name, T, arguments) RESULT(T, name arguments)
+#define GIVE_CANONICAL(name, T, arguments) RESULT(T, canonical_##T(name arguments))
+#define GIVE_CHECKED(name, T, arguments) { \
+    if (UNLIKELY(name##_trap arguments)) TRAP(name##_trap arguments, 0) \
+    GIVE(name, T, arguments) \
   }
 
-#define CASE_Unary(number, name, T, P, give) case number: give(name, T, GET(P, a))
-#define CASE_Binary(number, name, T, P, give) case number: give(name, T, GET(P, a), GET(P, b))
+#define CASE_Unary(number, name, T, P, give) case number: give(name, T, (GET(P, a)))
+#define CASE_Binary(number, name, T, P, give) case number: give(name, T, (GET(P, a), GET(P, b)))
 #define CASE_BinaryImmediate(number, name, T, P, give) \
-  case number: give(name, T, GET(P, a), P##_from(IMMEDIATE64))
+  case number: give(name, T, (GET(P, a), P##_from(IMMEDIATE64)))
 #define CASE_Branch(number, name, T, P, give) case number: BRANCH_IF(name(GET(P, a), GET(P, b)))
 #define CASE_BranchUnless(number, name, T, P, give) case number: BRANCH_IF(!name(GET(P, a), GET(P, b)))
 #define CASE_BranchImmediate(number, name, T, P, give) \

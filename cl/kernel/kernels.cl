@@ -3,7 +3,7 @@
 /* A block of several warps is filled up with empty entries. */
 #define RETURN_IF_EMPTY(entry) if (BLOCK_WARPS > 1 && !((entry)->running | (entry)->commanded)) return
 
-KERNEL(data_init, BUFFERS) {
+KERNEL(data_init) {
   GLOBAL const WarpEntry *entry = WARP_ENTRY(WORK_ITEM / WARP);
   if (!(entry->commanded >> LANE_IN_WARP & 1)) return;
   Vm vm;
@@ -12,7 +12,7 @@ KERNEL(data_init, BUFFERS) {
 }
 
 /* Carries out the host's commands, then runs each lane until it stops or its slice is over. */
-KERNEL(wasm_entry, BUFFERS) {
+KERNEL(wasm_entry) {
   DECLARE_BALLOT(ballot);
   GLOBAL const WarpEntry *entry = WARP_ENTRY(WORK_ITEM / WARP);
   RETURN_IF_EMPTY(entry);

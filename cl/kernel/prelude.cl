@@ -1,4 +1,6 @@
-/* What differs between the dialects: OpenCL C 1.2, CUDA, and host C for the simulator. */
+/* What differs between the dialects: OpenCL C 1.2, CUDA, and host C for the simulator.
+ * No macro may be variadic: OpenCL C forbids that, and NVIDIA's driver holds to it.
+ * A KERNEL's parameters are the macro BUFFERS. */
 
 #ifdef __OPENCL_C_VERSION__
 
@@ -7,9 +9,9 @@
 
 #define GLOBAL __global
 /* The hint keeps Intel's CPU driver from vectorising the interpreter across work-items. */
-#define KERNEL(name, ...) \
+#define KERNEL(name) \
   __kernel __attribute__((reqd_work_group_size(WARP, 1, 1), vec_type_hint(uint4))) \
-  void name(__VA_ARGS__)
+  void name(BUFFERS)
 #define WORK_ITEM ((u32)get_global_id(0))
 
 #elif defined(__CUDACC__)
@@ -26,15 +28,15 @@
 #else
 #define RESIDENT_WARPS 32
 #endif
-#define KERNEL(name, ...) \
-  extern "C" __global__ void __launch_bounds__(WARP * BLOCK_WARPS, RESIDENT_WARPS / BLOCK_WARPS) name(__VA_ARGS__)
+#define KERNEL(name) \
+  extern "C" __global__ void __launch_bounds__(WARP * BLOCK_WARPS, RESIDENT_WARPS / BLOCK_WARPS) name(BUFFERS)
 #define WORK_ITEM (blockIdx.x * (WARP * BLOCK_WARPS) + threadIdx.x)
 
 #else
 
 #define GLOBAL
 /* The build defines SYMBOL, so that each layout's kernels get names of their own. */
-#define KERNEL(name, ...) void SYMBOL(name)(__VA_ARGS__, u32 work_item)
+#define KERNEL(name) void SYMBOL(name)(BUFFERS, u32 work_item)
 #define WORK_ITEM work_item
 
 #endif

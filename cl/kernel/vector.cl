@@ -25,11 +25,11 @@ INLINE v128 v128_of(u64 low, u64 high) {
 #define SPLIT(low, high, value) { v128 whole = value; low = whole.u64s[0]; high = whole.u64s[1]; }
 
 #define EACH_LANE(T) UNROLLED for (u32 i = 0; i < 16 / sizeof(T); i++)
-#define LANEWISE(name, R, meaning, ...) \
-  INLINE v128 name(__VA_ARGS__) { v128 r; EACH_LANE(R) r.R##s[i] = (R)(meaning); return r; }
-#define LANEWISE1(name, R, meaning) LANEWISE(name, R, meaning, v128 a)
-#define LANEWISE2(name, R, meaning) LANEWISE(name, R, meaning, v128 a, v128 b)
-#define LANEWISE3(name, R, meaning) LANEWISE(name, R, meaning, v128 a, v128 b, v128 c)
+#define LANEWISE(name, R, meaning, parameters) \
+  INLINE v128 name parameters { v128 r; EACH_LANE(R) r.R##s[i] = (R)(meaning); return r; }
+#define LANEWISE1(name, R, meaning) LANEWISE(name, R, meaning, (v128 a))
+#define LANEWISE2(name, R, meaning) LANEWISE(name, R, meaning, (v128 a, v128 b))
+#define LANEWISE3(name, R, meaning) LANEWISE(name, R, meaning, (v128 a, v128 b, v128 c))
 #define SAME_AS(name, other) INLINE v128 name(v128 a, v128 b) { return other(a, b); }
 #define A(T) a.T##s[i]
 #define B(T) b.T##s[i]
@@ -57,7 +57,7 @@ LANEWISE3(I8x16Shuffle, u8, c.u8s[i] < 16 ? lane_of(a, c.u8s[i], 8) : lane_of(b,
 LANEWISE2(I8x16Swizzle, u8, B(u8) < 16 ? lane_of(a, B(u8), 8) : 0)
 
 #define MOVES(V, T, bits) \
-  LANEWISE(V##Splat, u##bits, T##_bits(a), T a) \
+  LANEWISE(V##Splat, u##bits, T##_bits(a), (T a)) \
   INLINE v128 V##ReplaceLane(v128 a, T value, i32 lane) { return with_lane(a, lane, bits, T##_bits(value)); }
 #define EXTRACT(name, T, via, bits) \
   INLINE T name(v128 a, i32 lane) { return T##_from((u64)(via)lane_of(a, lane, bits)); }
@@ -99,9 +99,9 @@ EXTRACT(F64x2ExtractLane, f64, u64, 64)
   LANEWISE2(V##MinU, UT, MIN(A(UT), B(UT))) \
   LANEWISE2(V##MaxS, ST, MAX(A(ST), B(ST))) \
   LANEWISE2(V##MaxU, UT, MAX(A(UT), B(UT))) \
-  LANEWISE(V##Shl, UT, (W)A(UT) << count % bits, v128 a, i32 count) \
-  LANEWISE(V##ShrS, ST, A(ST) >> count % bits, v128 a, i32 count) \
-  LANEWISE(V##ShrU, UT, A(UT) >> count % bits, v128 a, i32 count) \
+  LANEWISE(V##Shl, UT, (W)A(UT) << count % bits, (v128 a, i32 count)) \
+  LANEWISE(V##ShrS, ST, A(ST) >> count % bits, (v128 a, i32 count)) \
+  LANEWISE(V##ShrU, UT, A(UT) >> count % bits, (v128 a, i32 count)) \
   INLINE v128 V##RelaxedLaneselect(v128 a, v128 b, v128 c) { return V128Bitselect(a, b, c); } \
   INLINE i32 V##AllTrue(v128 a) { i32 all = 1; EACH_LANE(UT) all &= A(UT) != 0; return all; } \
   INLINE i32 V##Bitmask(v128 a) { i32 mask = 0; EACH_LANE(UT) mask |= (i32)(A(ST) < 0) << i; return mask; }

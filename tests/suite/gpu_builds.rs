@@ -101,9 +101,9 @@ fn the_samples_build_for_amdgcn() {
     }
 }
 
-/// Drivers build with warnings off, and C leaves such a source undefined.
+/// PoCL lets both pass. C leaves the first undefined, and NVIDIA's OpenCL refuses the second.
 #[test]
-fn no_macro_is_defined_twice() {
+fn no_macro_is_defined_twice_or_variadic() {
     let (dir, module) = (tempfile::tempdir().unwrap(), SIM.module(sample("hello")));
     let program = unstable::program(&module);
     let (scalar, lockstep) = (
@@ -118,7 +118,7 @@ fn no_macro_is_defined_twice() {
     ] {
         for code in [Code::Interpreter { vectors: true }, Code::Compiled(&hot.compiled)] {
             std::fs::write(dir.path().join("kernel.cl"), kernel_source(target, code)).unwrap();
-            let flags = "-cl-std=CL1.2 -E -Werror=macro-redefined kernel.cl";
+            let flags = "-cl-std=CL1.2 -E -Werror=macro-redefined -pedantic-errors kernel.cl";
             let output = Command::new("clang").args(flags.split(' ')).current_dir(&dir).output().unwrap();
             assert!(output.status.success(), "{target:?}: {}", text(&output.stderr));
         }

@@ -1,6 +1,6 @@
 /* The two kernels for lockstep. Each work-item takes a whole warp. */
 
-KERNEL(data_init, BUFFERS) {
+KERNEL(data_init) {
   GLOBAL const WarpEntry *entry = WARP_ENTRY(WORK_ITEM);
   FOR_LANES(lane, entry->commanded) {
     Vm vm;
@@ -38,7 +38,7 @@ NOINLINE void restore_together(Warp *warp) {
   }
 }
 
-KERNEL(wasm_entry, BUFFERS) {
+KERNEL(wasm_entry) {
   Warp warp;
   SliceCounters counters[LOCKSTEP];
   GLOBAL const WarpEntry *entry = WARP_ENTRY(WORK_ITEM);

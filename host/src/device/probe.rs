@@ -6,8 +6,9 @@ use gpuwasm_cl::Target;
 use std::sync::Arc;
 
 const KERNELS: &str = "
-KERNEL(data_init, GLOBAL u32 *words) { words[WORK_ITEM] = 0; }
-KERNEL(wasm_entry, GLOBAL u32 *words) { words[WORK_ITEM] = 1; }
+#define BUFFERS GLOBAL u32 *words
+KERNEL(data_init) { words[WORK_ITEM] = 0; }
+KERNEL(wasm_entry) { words[WORK_ITEM] = 1; }
 ";
 /// How much of a compiler's log goes into the reason.
 const QUOTED_CHARACTERS: usize = 240;

@@ -9,8 +9,8 @@ use std::sync::Arc;
 const KERNELS: &str = "
 #define BUFFERS GLOBAL f64 *results, GLOBAL u8 *a, GLOBAL u8 *b, GLOBAL u8 *c, GLOBAL u8 *d, GLOBAL u8 *e, \\
   GLOBAL u8 *f, GLOBAL u8 *g, GLOBAL u8 *h, GLOBAL u8 *i
-KERNEL(data_init, BUFFERS) {}
-KERNEL(wasm_entry, BUFFERS) { results[WORK_ITEM] = straight(WORK_ITEM); }
+KERNEL(data_init) {}
+KERNEL(wasm_entry) { results[WORK_ITEM] = straight(WORK_ITEM); }
 ";
 
 /// A kernel in the dialect of `prelude.cl`, made of a function `f64 straight(u32 index)`.
