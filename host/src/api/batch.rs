@@ -247,7 +247,7 @@ impl Batch {
 
     /// Says why this job could not start, if it could not. In a run it would end as an error.
     pub fn check_job(&self, job: &Job) -> Result<()> {
-        Entry::new(&self.spec)?.prepare(&self.spec, job.index.unwrap_or(0), job.clone()).map(drop)
+        Entry::new(&self.spec)?.prepare(&self.spec, job.index.unwrap_or(0), &mut job.clone()).map(drop)
     }
 
     /// Runs the jobs. They are taken from `jobs` as lanes come free, and only while the outcomes

@@ -17,7 +17,7 @@ impl PreparedReplies {
         if spec.tuning.no_replay || !spec.module.exports_memory {
             return None;
         }
-        let mut wasi = Context::new(&spec.wasi, 0, Job::new()).ok()?;
+        let mut wasi = Context::new(&spec.wasi, 0, &mut Job::new()).ok()?;
         let of_stream = |fd| {
             let seeks = (0..3).map(move |whence| (Wasi::fd_seek, fd, whence));
             seeks.chain([(Wasi::fd_fdstat_get, fd, 0)])

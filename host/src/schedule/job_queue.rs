@@ -59,7 +59,7 @@ pub(super) struct JobQueue {
     pub is_paused: bool,
     waker: Waker,
     /// The jobs of one step, with their positions. It is kept for its allocation.
-    step: Vec<(u64, Option<Job>)>,
+    step: Vec<(u64, Job)>,
     setting_up: Phase,
 }
 
@@ -137,7 +137,7 @@ impl JobQueue {
                 Poll::Ready(Some(job)) => {
                     let job = self.admit(shared, job, &mut step_bytes);
                     let ends_run = shared.spec.halt && job.refusal.is_some();
-                    self.step.push((self.taken, Some(job)));
+                    self.step.push((self.taken, job));
                     self.taken += 1;
                     self.is_exhausted |= ends_run;
                 }
@@ -151,10 +151,9 @@ impl JobQueue {
             }
         }
         let parts = shared.pool.map_parts(&mut self.setting_up, &mut self.step, |jobs| {
-            let arrivals =
-                jobs.iter_mut().filter_map(|(position, job)| Some(set_up(shared, *position, job.take()?)));
-            arrivals.collect::<Vec<_>>()
+            jobs.iter_mut().map(|(position, job)| set_up(shared, *position, job)).collect::<Vec<_>>()
         });
+        // The thread that made the jobs frees them. Others would all wait for the lock on its part of the heap.
         self.step.clear();
         let has_taken = !parts.is_empty();
         for arrival in parts.into_iter().flatten() {
@@ -237,7 +236,7 @@ fn joins_others(shared: &Shared) -> bool {
     shared.spec.warm || shared.blocks.as_ref().is_some_and(|blocks| blocks.is_open())
 }
 
-fn set_up(shared: &Shared, position: u64, job: Job) -> Arrival {
+fn set_up(shared: &Shared, position: u64, job: &mut Job) -> Arrival {
     let mut task = shared.entry.arrival(&shared.spec, position, job)?;
     if let Some(outcome) = shared.blocks.as_ref().and_then(|blocks| blocks.cancellation(position)) {
         return Err(Box::new(task.end(&shared.spec, outcome)));

@@ -79,7 +79,7 @@ impl Entry {
     }
 
     /// The task for the job at this position of the source, or its outcome if it cannot start.
-    pub fn arrival(&self, spec: &RunSpec, position: u64, job: Job) -> Arrival {
+    pub fn arrival(&self, spec: &RunSpec, position: u64, job: &mut Job) -> Arrival {
         let index = job.index.unwrap_or(position);
         let tape = match &self.tapes {
             Some(tapes) => lock(tapes)[position as usize].take(),
@@ -99,8 +99,8 @@ impl Entry {
     }
 
     /// A job's own call, with its arguments parsed, and its WASI context.
-    pub fn prepare(&self, spec: &RunSpec, index: u64, job: Job) -> Result<(Option<Call>, Context)> {
-        if let Some(message) = job.refusal {
+    pub fn prepare(&self, spec: &RunSpec, index: u64, job: &mut Job) -> Result<(Option<Call>, Context)> {
+        if let Some(message) = job.refusal.take() {
             bail!(message);
         }
         let mut main = self.main.map(Call::plain);

@@ -21,7 +21,7 @@ pub(crate) use options::Options;
 pub(crate) use output::SpilledOutput;
 
 use crate::memory::HostMemory;
-use crate::model::{Access, Job, Outcome};
+use crate::model::{Access, Job, Outcome, Stdio};
 use anyhow::Result;
 use clock::Clock;
 use descriptors::Descriptors;
@@ -70,6 +70,8 @@ pub(crate) enum Reply {
     },
 }
 
+const MAX_COPIED_STDIN_BYTES: usize = 4096;
+
 /// One job's arguments, environment, clocks and descriptors.
 pub(crate) struct Context {
     args: Strings,
@@ -83,14 +85,19 @@ pub(crate) struct Context {
 }
 
 impl Context {
-    pub fn new(options: &Options, index: u64, job: Job) -> Result<Self> {
-        let files = FileSystem::new(options, index, job.files, job.output_dir)?;
+    /// It copies what it needs of the job, but for a large stdin, which it takes.
+    pub fn new(options: &Options, index: u64, job: &mut Job) -> Result<Self> {
+        let files = FileSystem::new(options, index, job.files.clone(), job.output_dir.clone())?;
+        let stdio = match &job.stdio {
+            Stdio::Bytes(bytes) if bytes.len() > MAX_COPIED_STDIN_BYTES => std::mem::take(&mut job.stdio),
+            stdio => stdio.clone(),
+        };
         Ok(Self {
             args: Strings::args(&options.program_name, &job.args)?,
             env: Strings::env(&options.env, &job.env)?,
             clock: Clock::new(options.virtual_clock),
-            random: Random::new(options.seed, job.id, job.repeat, index),
-            streams: Streams::new(job.stdio, options)?,
+            random: Random::new(options.seed, job.id.clone(), job.repeat, index),
+            streams: Streams::new(stdio, options)?,
             descriptors: Descriptors::new(files.as_ref().map_or(0, |files| files.preopens())),
             files,
         })

@@ -9,8 +9,8 @@ fn options() -> Options {
     Options { program_name: "main.wasm".into(), max_output: 6, ..Options::default() }
 }
 
-fn context(job: Job) -> Context {
-    Context::new(&options(), 0, job).unwrap()
+fn context(mut job: Job) -> Context {
+    Context::new(&options(), 0, &mut job).unwrap()
 }
 
 fn call(context: &mut Context, call: Wasi, words: &[u64], waker: &Waker) -> Reply {
@@ -33,7 +33,7 @@ fn read(context: &mut Context, count: u64, waker: &Waker) -> Option<Vec<u8>> {
 #[test]
 fn strings_end_in_nul() {
     let options = Options { env: vec![("A".into(), "batch".into()), ("B".into(), "".into())], ..options() };
-    let context = Context::new(&options, 0, Job::new().args(["x", ""]).env("A", "job")).unwrap();
+    let context = Context::new(&options, 0, &mut Job::new().args(["x", ""]).env("A", "job")).unwrap();
     assert_eq!(context.args(), (3, &b"main.wasm\0x\0\0"[..]));
     assert_eq!(context.env(), (2, &b"B=\0A=job\0"[..]));
 }
@@ -68,7 +68,7 @@ fn any_folder_or_file_is_a_preopen() {
     let mut options = options();
     options.mount(dir.path().into(), "/ro".into(), false);
     options.mount(dir.path().join("."), "/rw".into(), true);
-    assert!(Context::new(&options, 0, Job::new()).unwrap().has_preopens());
+    assert!(Context::new(&options, 0, &mut Job::new()).unwrap().has_preopens());
     assert_eq!(options.writable_mounts().collect::<Vec<_>>(), [dir.path().canonicalize().unwrap()]);
 }
 
