@@ -22,8 +22,8 @@ INLINE Exit exit_with(u64 value, s64 fuel) {
 #define PROLOGUE \
   const Heap heap = vm->heap; \
   const u64 heap_bytes = vm->heap_bytes; \
-  const u32 first_sp = sp, meet = vm->meet; \
-  Slots frame = &SLOT(vm->stack, sp); \
+  const u32 first_sp = sp, fence = resume ? vm->fence : NO_FENCE; \
+  Slots frame = &STATIC(sp); \
   u32 pc, trap_code; \
   u64 address; \
   Exit exit;
@@ -35,7 +35,7 @@ INLINE Exit exit_with(u64 value, s64 fuel) {
   unwind: return exit_with(0, LEFT);
 
 #define FRAME(slot) SLOT(frame, slot)
-#define STATIC(slot) SLOT(vm->stack, slot)
+#define STATIC(slot) SLOT(in_global(vm->stack), slot)
 
 /* A slot is written whole, so that copying it never moves bytes that nothing has set. */
 #define IN_FRAME(T, slot) (*(GLOBAL T##_in_slot *)&FRAME(slot))
@@ -47,31 +47,53 @@ typedef f64 MAY_ALIAS f64_in_slot;
 #define SAVE(T, slot) FRAME(slot) = T##_bits(T##_##slot);
 #define RESTORE(T, slot) T##_##slot = IN_FRAME(T, slot);
 /* Changes nothing, but the optimiser cannot tell. */
-#define RESTORE_FRAME { volatile u32 same = sp; sp = same; frame = &SLOT(vm->stack, sp); }
+#define RESTORE_FRAME { volatile u32 same = sp; sp = same; frame = &STATIC(sp); }
+
+/* Whether `bytes` from a 32-bit `base` on pass the heap's end. A GPU compares 32 bits at a time. */
+#define BEYOND_HEAP(base, bytes) \
+  (WARP > 1 && (bytes) <= INITIAL_BYTES ? UNLIKELY((u32)(base) > (u32)(heap_bytes - (bytes))) \
+                                        : OUT_OF_BOUNDS(base, bytes, heap_bytes))
+#define MISALIGNED_GUESS(address) UNLIKELY((u32)(address) % 4)
+#define USE_PLAIN_COPY(offset, is_wrong_guess) vm->plain_copy_offset = (is_wrong_guess) ? offset | WRONG_GUESS : offset;
 
 #define SIDE_EXIT_AT(next) { pc = (next); goto side_exit; }
 #define TRAP_AT(site, code) { pc = site; trap_code = (code); goto trapped; }
 #define CHECK(site, code) if (UNLIKELY(code)) TRAP_AT(site, code)
-#define CHECK_ACCESS(site, at, bytes) \
-  if (OUT_OF_BOUNDS(at, bytes, heap_bytes)) { pc = site; address = at; goto out_of_bounds; }
+#define CHECK_ACCESS(site, base, offset, bytes) \
+  if (BEYOND_HEAP(base, AT(offset, bytes))) { pc = site; address = AT(base, offset); goto out_of_bounds; }
 #define CAN_STORE(at, bytes) (!OUT_OF_BOUNDS(at, bytes, heap_bytes) && may_store(heap, at, bytes))
 
-/* Whether to leave at a loop header: the slice is over, or lanes of the warp wait there. */
-#define PAUSE_AT(header) UNLIKELY(ANY_ALONGSIDE(fuel < 0) || (WARP > 1 && meet == header))
+/* Whether to leave at the header of a loop: the turn is over, or lanes of the warp wait ahead of its `end`. */
+#define PAUSE_BEFORE(end) UNLIKELY(ANY_ALONGSIDE(fuel < 0) || (WARP > 1 && fence < end))
+
+/* A round of a counted loop has `turns` turns, in each of which a cursor moves by its stride. The loop's test lets
+ * the first turn go on if it `holds`, and then `more` others. A start that wraps below 0 is beyond any heap. */
+#define TURNS(holds, more, most) ((holds) ? MIN(more, most - 2) + 2 : 1)
+#define TRAVEL(stride) ((u64)(turns - 1) * (u32)((stride) < 0 ? -(stride) : (stride)))
+#define LOWEST(cursor, stride) (u32)((cursor) - ((stride) < 0 ? TRAVEL(stride) : 0))
+#define ROUND_BEYOND_HEAP(cursor, stride, bytes) OUT_OF_BOUNDS(LOWEST(cursor, stride), TRAVEL(stride) + bytes, heap_bytes)
+#define MARK_ROUND(cursor, stride, bytes) \
+  MARK(heap, LOWEST(cursor, stride)) = 1; \
+  if (stride || bytes > SPILL_BYTES) MARK(heap, (u32)(LOWEST(cursor, stride) + TRAVEL(stride) + bytes - 1)) = 1;
 
 /* Moves to a callee's frame, in which its arguments have been saved or are about to be set. */
 #define PUSH_FRAME(base, link, return_pc) { SET_LINK(link, return_pc) sp += base; frame = &FRAME(base); }
 #define SET_LINK(link, return_pc) FRAME(link) = LINK(return_pc, sp);
 
-/* Returns from a call that the function made to itself, if this frame is one. */
-#define RETURN_TO_SELF(link_slot, has_result, value) \
-  if (sp != first_sp) { \
+/* The lanes of a warp stay together in a function that calls itself, however deep each of them is. So if the
+ * dispatcher has entered it, and its frame therefore has a link, it returns through its earlier frames too. */
+#define WITH_LINK(resume) (WARP > 1 ? MAX(resume, 1) : resume)
+#define RECURSIVE_PROLOGUE const int has_link = WARP > 1 && resume; if (WARP > 1 && resume == 1) resume = 0;
+
+/* Returns from a call that the function made to itself, if this frame is one. `is_ours` tests `resume` for that. */
+#define RETURN_TO_SELF(link_slot, has_result, value, is_ours) \
+  if (sp != first_sp || has_link) { \
     u64 link = FRAME(link_slot); \
     if (has_result) FRAME(0) = value; \
     sp = LINK_SP(link); \
-    frame = &SLOT(vm->stack, sp); \
+    frame = &STATIC(sp); \
     resume = LINK_PC(link); \
-    if (UNLIKELY(fuel < 0)) SIDE_EXIT_AT(resume) \
+    if (UNLIKELY(fuel < 0 || (has_link && !(is_ours)))) SIDE_EXIT_AT(resume) \
     goto top; \
   }
 

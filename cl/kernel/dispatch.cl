@@ -8,7 +8,12 @@ typedef struct {
   s64 until_sample;
   u32 samples;
   u32 work;
+  u32 wrong_guesses;
 } SliceCounters;
+
+/* The host hears of wrong guesses once a lane has made this many in a slice, and one for each so much fuel. */
+#define MIN_WRONG_GUESSES 32
+#define FUEL_OF_A_WRONG_GUESS 4096
 
 #if COMPILED && !LOCKSTEP
 NOINLINE s64 run_compiled(Vm *vm, s64 fuel) {
@@ -28,7 +33,10 @@ NOINLINE s64 run_compiled(Vm *vm, s64 fuel) {
  * What runs in a function's plain copy (see `Vm`) is not added to the interpreted fuel. It gets so little fuel
  * that the interpreter stops at its first jump, before it could stray from the copy. */
 INLINE s64 run_interpreted(Vm *vm, SliceCounters *counters, s64 fuel) {
-  const u32 plain_copy_offset = COMPILED ? vm->plain_copy_offset : 0;
+  const u32 plain_copy_offset = COMPILED ? vm->plain_copy_offset & ~WRONG_GUESS : 0;
+  if (COMPILED && vm->plain_copy_offset & WRONG_GUESS && ++counters->wrong_guesses >= MIN_WRONG_GUESSES &&
+      counters->wrong_guesses >= counters->fuel / FUEL_OF_A_WRONG_GUESS)
+    vm->lane->miss = vm->pc;
   s64 allowed = plain_copy_offset ? -((s64)1 << 40) : MIN(fuel, counters->until_sample);
   s64 spent = allowed - interpret(vm, vm->code + plain_copy_offset, allowed);
   vm->plain_copy_offset = 0;
@@ -109,15 +117,15 @@ INLINE u32 run_slice(Vm *vm, SliceCounters *counters, u32 slice, Ballot ballot) 
 
 #elif WARP > 1
 
-#define PRIORITY_IN(rank) ((rank) / WARP & (((u64)1 << (SP_BITS + PC_BITS)) - 1))
+#define PRIORITY_IN(rank) ((rank) / WARP & (((u64)1 << (SP_BITS + POSITION_BITS)) - 1))
 
 /* The greatest rank goes next: a favoured lane, then the highest priority. No two ranks are equal. */
-INLINE u64 rank_of(Vm *vm, u64 favoured) {
+INLINE u64 rank_of(Vm *vm, Place place, u64 favoured) {
   if (vm->stopped) return 0;
-  return (favoured << (SP_BITS + PC_BITS) | PRIORITY(vm->sp, vm->pc)) * WARP + LANE_IN_WARP;
+  return (favoured << (SP_BITS + POSITION_BITS) | PRIORITY(place.sp, place.position)) * WARP + LANE_IN_WARP;
 }
 
-/* In each turn, the lanes at one continuation run and the others wait. The slice is charged for
+/* In each turn, the lanes at one place run and the others wait. The slice is charged for
  * the longest of them, so the whole warp ends it in the same turn. */
 INLINE u32 run_slice(Vm *vm, SliceCounters *counters, u32 slice, Ballot ballot) {
   const u32 wait = vm->stopped ? 0 : STATE(vm)->launches_waited * WARP + LANE_IN_WARP;
@@ -125,23 +133,31 @@ INLINE u32 run_slice(Vm *vm, SliceCounters *counters, u32 slice, Ballot ballot) 
   u64 favoured = wait == longest_wait && wait / WARP >= LAUNCHES_UNTIL_FAVOURED;
   if (favoured) vm->lane->flags |= FLAG_FAVOURED;
   u32 used = 0;
+  Turns turns = first_turns(vm, slice);
   u64 first;
   do {
-    u64 rank = rank_of(vm, favoured);
+    const Place place = place_of(vm);
+    u64 rank = rank_of(vm, place, favoured);
     first = warp_max(ballot, rank);
     int chosen = rank && PRIORITY_IN(rank) == PRIORITY_IN(first);
+    const u32 entrance = COMPILED ? warp_max32(ballot, rank == first ? place.entrance : 0) : 0;
+    chosen |= rank && entrance && place.entrance == entrance;
     /* The next continuation, else 1 if several lanes are at the first, else 0. */
     u64 second = warp_max(ballot, chosen ? rank != first : rank);
     vm->in_company = second != 0;
-    vm->meet = second > 1 ? PC_MASK - (u32)(PRIORITY_IN(second) & PC_MASK) : 0;
+    const u64 waiting = PRIORITY_IN(second);
+    const int is_fenced = waiting >> POSITION_BITS == vm->sp && waiting && waiting < PRIORITY_IN(first);
+    if (COMPILED) vm->fence = is_fenced ? POSITION_MASK - (u32)(waiting & POSITION_MASK) : NO_FENCE;
 #if HAS_ACTIVE_MASK
     vm->turn_lanes = LANES_WHERE(chosen);
-    vm->waiting_priority = PRIORITY_IN(second);
+    vm->waiting_priority = waiting;
 #endif
-    u32 work = chosen ? take_turn(vm, counters, slice - used) : 0;
+    u32 work = chosen ? take_turn(vm, counters, MIN(turns.length, turns.slice - used)) : 0;
     if (claim_wanted_blocks(vm, ballot)) work += count_work(vm, counters, 0);
-    used += warp_max32(ballot, work);
-  } while (first && used < slice);
+    const u32 most_work = warp_max32(ballot, work);
+    used += most_work;
+    if (COMPILED) adapt_turns(vm, &turns, ballot, used, ~warp_max32(ballot, chosen ? ~work : 0), most_work);
+  } while (first && used < turns.slice);
   return used;
 }
 

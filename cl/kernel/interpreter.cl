@@ -202,7 +202,7 @@ s64 interpret(Vm *vm, GLOBAL const Instruction *code, s64 fuel) {
 #if HAS_ACTIVE_MASK
   jumped:
     if (!all_agree(turn_lanes, (u32)(u64)ip)) goto leave;
-    if (waiting_priority && PRIORITY(CURRENT_SP, (u32)(ip - code)) <= waiting_priority) goto leave;
+    if (waiting_priority && PRIORITY(CURRENT_SP, 2 * (u32)(ip - code)) <= waiting_priority) goto leave;
 #endif
   }
 

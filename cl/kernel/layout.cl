@@ -65,7 +65,7 @@ INLINE int is_written(Heap heap, u64 at) { return MARK(heap, at); }
 /* An address that is in bounds has 32 bits. */
 INLINE GLOBAL u8 *to_write(Heap heap, u64 at) {
   if (INTERLEAVE == 1) return in_global(heap.bytes + at);
-  return in_global(heap.bytes + wide_product((u32)at & ~3u, INTERLEAVE) + (u32)at % 4);
+  return in_global(within_word(heap.bytes + wide_product((u32)at & ~3u, INTERLEAVE), (u32)at % 4));
 }
 
 INLINE GLOBAL u8 *to_read(Heap heap, u64 at) { return to_write(heap, at); }
@@ -79,11 +79,25 @@ INLINE int may_store(Heap heap, u64 at, u32 bytes) { return MARK(heap, at) = 1; 
  * not see that accesses with one base are constants apart, so the offset moves the heap instead. */
 #define AT(base, offset) ((u64)(base) + (offset))
 #if INTERLEAVE > 1 && !PAGED
-INLINE Heap moved(Heap heap, u32 words) {
-  heap.bytes += (u64)words * 4 * INTERLEAVE;
+INLINE Heap moved(Heap heap, u64 device_bytes) {
+  heap.bytes += device_bytes;
   return heap;
 }
-#define PLACE(base, offset) moved(heap, (offset) / 4), (u32)(base) + (offset) % 4
+#define WORDS_OF(offset) ((u64)(offset) / 4 * 4 * INTERLEAVE)
+#define PLACE(base, offset) moved(heap, WORDS_OF(offset)), (u32)(base) + (offset) % 4
 #else
 #define PLACE(base, offset) heap, AT(base, offset)
+#endif
+/* A byte at an unknown place in its word shares nothing with its neighbours. */
+#define BYTE_PLACE(base, offset) heap, AT(base, offset)
+
+/* The same for a base whose value modulo 4 is `residue`, so that the test of its alignment folds away.
+ * A loop's cursor is multiplied in plain C, from which the compiler makes a pointer that advances. */
+#if INTERLEAVE > 1 && !PAGED
+#define FROM_WORD(word, offset) moved(heap, (word) + WORDS_OF(offset)), (offset) % 4
+#define WORD_PLACE(base, residue, offset) FROM_WORD(wide_product((base) - residue, INTERLEAVE), AT(residue, offset))
+#define CURSOR_PLACE(base, residue, offset) FROM_WORD(((base) - residue) * INTERLEAVE, AT(residue, offset))
+#else
+#define WORD_PLACE(base, residue, offset) heap, AT((u32)(base) & ~3u, AT(residue, offset))
+#define CURSOR_PLACE WORD_PLACE
 #endif

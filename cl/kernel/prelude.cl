@@ -142,12 +142,16 @@ INLINE u64 wide_product(u32 a, u32 b) {
   return product;
 }
 
+/* An `or` has no carry, and so is one instruction where a sum is three. */
+INLINE u8 *within_word(u8 *word, u32 byte) { return (u8 *)((u64)word | byte); }
+
 template <class T> INLINE T *in_global(T *pointer) {
   __builtin_assume(__isGlobal(pointer));
   return pointer;
 }
 #else
 #define wide_product(a, b) ((u64)(a) * (b))
+#define within_word(word, byte) ((word) + (byte))
 #define in_global(pointer) (pointer)
 #endif
 

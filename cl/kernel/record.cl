@@ -86,7 +86,8 @@ INLINE void open_lane(Vm *vm, BUFFERS, GLOBAL const WarpEntry *entry, u32 lane_i
   vm->sp = lane->sp;
   vm->fuel = 0;
   vm->plain_copy_offset = vm->unfuelled_work = vm->wanted_address = vm->wanted_bytes = 0;
-  vm->origin = vm->in_company = vm->meet = 0;
+  vm->origin = vm->in_company = 0;
+  vm->fence = NO_FENCE;
 }
 
 /* Gives a new lane, or the next part of it, the module's initial memory. */
@@ -103,7 +104,7 @@ INLINE SliceCounters begin_slice(Vm *vm, GLOBAL const WarpEntry *entry) {
   /* `memory.grow` adds to the lane's fuel directly, so this launch's part is found as a difference. */
   vm->lane->launch_fuel = -vm->lane->fuel;
   vm->lane->launch_interpreted = -vm->lane->interpreted;
-  SliceCounters counters = {0, 0, entry->sample_phase, 0, 0};
+  SliceCounters counters = {0, 0, entry->sample_phase, 0, 0, 0};
   return counters;
 }
 

@@ -27,8 +27,8 @@ typedef struct {
   u32 stopped;
   /* The fuel left when compiled code last gave up control. */
   s64 fuel;
-  /* Set when a merged bounds check has failed: from `code` to the function's *plain copy*,
-   * which has no way into compiled code. */
+  /* Set when a guard has failed: from `code` to the function's *plain copy*, which has no way into
+   * compiled code. It may have the bit WRONG_GUESS too. */
   u32 plain_copy_offset;
   /* Work that no fuel stands for, since it depends on the layout or on the lane's last job. */
   u32 unfuelled_work;
@@ -37,9 +37,9 @@ typedef struct {
   u32 wanted_bytes;
   /* The instruction at which the interpreter last ran out of fuel. */
   u32 origin;
-  /* Whether other lanes of the warp can run, and a pc at which some of them wait, or 0. */
+  /* Whether other lanes of the warp can run, and the least position at which any wait in this frame. */
   u32 in_company;
-  u32 meet;
+  u32 fence;
 #if HAS_ACTIVE_MASK
   /* The mask of the lanes that have this turn, and the highest priority among those that wait. */
   u32 turn_lanes;
@@ -47,10 +47,13 @@ typedef struct {
 #endif
 } Vm;
 
-/* Of the lanes of a warp, those in the deepest frame run first, and of those the ones at the earliest
- * code. Lanes that have gone ahead so wait where the others will come by. */
-#define PC_MASK ((1u << PC_BITS) - 1)
-#define PRIORITY(sp, pc) ((u64)(sp) << PC_BITS | (PC_MASK - (pc)))
+#define WRONG_GUESS 0x80000000u
+#define NO_FENCE (~0u)
+
+/* The greater runs first. See `places.cl`. */
+#define POSITION_BITS (PC_BITS + 1)
+#define POSITION_MASK ((1u << POSITION_BITS) - 1)
+#define PRIORITY(sp, position) ((u64)(sp) << POSITION_BITS | (POSITION_MASK - (position)))
 
 #define LAUNCH(vm) ((GLOBAL const Launch *)(vm)->mailbox)
 #define COUNTERS(vm) ((GLOBAL Counters *)((vm)->mailbox + LAUNCH(vm)->counters))

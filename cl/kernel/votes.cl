@@ -71,7 +71,14 @@ INLINE u32 warp_max32(Ballot ballot, u32 value) { return value; }
 #ifdef __CUDACC__
 
 #define HAS_ACTIVE_MASK 1
-#define ANY_ALONGSIDE(condition) __any_sync(__activemask(), condition)
+/* `__any_sync` would first test that the lanes of its mask are together, and have code for when they are not. */
+INLINE int any_alongside(int condition) {
+  u32 all, others = 0;
+  asm volatile("{ .reg .pred p; setp.eq.s32 p, %2, 0; activemask.b32 %0; @p activemask.b32 %1; }"
+               : "=r"(all), "+r"(others) : "r"(condition));
+  return all != others;
+}
+#define ANY_ALONGSIDE any_alongside
 /* The mask of the lanes for which `condition` holds. Every lane must call it. */
 #define LANES_WHERE(condition) __ballot_sync(~0u, condition)
 

@@ -51,6 +51,8 @@ constants! {
     MAX_TRACED_SLOTS = 24;
     /// Set in the `pc` of a traced return that passes an exception on.
     TRACED_THROW = 1 << 31;
+    /// Set in the position of each `Compiled` instruction of a function that calls itself.
+    RECURSIVE = 1 << 31;
     /// Bits in a `pc`.
     PC_BITS = 28;
     /// Bits in an `sp`.
@@ -152,6 +154,8 @@ records! {
         pitch: [u64; 4],
         /// The fuel past which a job must have no effect.
         max_fuel: i64,
+        /// The time after which a warp that has a clock ends its slice, or 0. See `turns.cl`.
+        slice_nanoseconds: u64,
         /// Pages in the pool.
         pool_pages: u32,
         /// Slots that a lane may use before it must ask the host.
@@ -266,7 +270,7 @@ records! {
         request_posted: u64,
         /// See `hypercall_num`. For a request that is not complete yet, it is its whole length.
         detail: u64,
-        /// A guess that lockstep code found wrong for the warp: a slot above a `pc`. Or 0.
+        /// A guess that compiled code found wrong, or 0: a `pc`, and in lockstep a slot above it.
         miss: u64,
         /// The part of `fuel` that it used in this launch.
         launch_fuel: i64,

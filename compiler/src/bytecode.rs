@@ -247,7 +247,7 @@ fn branch(op: Op, when: bool, a: Var, b: Operand) -> Option<Instruction> {
     }
 }
 
-fn inverse(comparison: Op) -> Option<Op> {
+pub(crate) fn inverse(comparison: Op) -> Option<Op> {
     use Op::*;
     const PAIRS: [[Op; 2]; 10] = [
         [I32Eq, I32Ne],

@@ -2,7 +2,7 @@
 //!
 //! ```text
 //! module ─ validate ─ lower ─ IR ─┬─ bytecode, for the interpreter
-//!                                 └─ hot functions as C, over the same frames
+//!                                 └─ guards ─ hot functions as C, over the same frames
 //! ```
 //!
 //! This crate is a part of `gpuwasm` and has no stable interface of its own.
@@ -16,16 +16,18 @@ mod limits;
 mod link;
 mod lower;
 mod module;
+mod opt;
 mod program;
 mod survey;
 mod types;
 mod validate;
 
 pub use debug::{Local, Slack};
-pub use hot::{CallRates, HotCode, MAX_HOT_FUNCTION_SIZE, MAX_LOCKSTEP_SIZE, Misses, RATE_FUEL, Stores};
+pub use hot::{CallRates, HotCode, MAX_LOCKSTEP_SIZE, Misses, RATE_FUEL};
 pub use limits::{MAX_MODULE_BYTES, check_module_bytes};
 pub use link::{Import, ImportKind, Linked};
 pub use module::Export;
+pub use opt::{MAX_HOT_FUNCTION_SIZE, Stores};
 pub use program::{Program, Site, Sites};
 pub use survey::survey;
 pub use types::{Limits, Signature, ValueType, slots};

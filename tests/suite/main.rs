@@ -15,6 +15,7 @@ mod faults;
 mod floats;
 mod generated;
 mod gpu_builds;
+mod guards;
 mod guests;
 mod h100;
 mod host_memory;

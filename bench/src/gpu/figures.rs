@@ -7,7 +7,7 @@ use crate::workload::Workload;
 use crate::{CACHE, timed};
 use anyhow::{Result, anyhow, ensure};
 use gpuwasm::unstable::StraightKernel;
-use gpuwasm::{Engine, Module};
+use gpuwasm::{Engine, Layout, Module};
 use std::fs::File;
 use std::path::Path;
 use std::time::{Duration, Instant};
@@ -19,7 +19,7 @@ const PEER_SECONDS: f64 = 1.5;
 const CHECK_SECONDS: f64 = 0.3;
 
 /// The variables `JOBS` and `ALLOWANCE` give other numbers of jobs, and other seconds for all the rows.
-/// If `TIMELINES` names a folder, each row runs once more and leaves its timeline there.
+/// If `TIMELINES` names a folder, each row runs once more and leaves its timeline there. `PAGED` asks for that layout.
 pub fn report(guest: &str) -> Result<()> {
     let counts: Vec<usize> = numbers("JOBS", JOBS)?;
     let workload = Workload::new(guest)?;
@@ -29,15 +29,16 @@ pub fn report(guest: &str) -> Result<()> {
     let peer_rate = peer_jobs as f64 / timed(|| peer.run(peer_jobs))?.1;
 
     // It has no build helper, which could outlive this process and slow the next one's peer.
-    let engine = Engine::builder().cache_dir(CACHE).build()?;
+    let layout = std::env::var_os("PAGED").map_or(Layout::Auto, |_| Layout::Paged);
+    let engine = Engine::builder().layout(layout).cache_dir(CACHE).build()?;
     let module = Module::from_file(&engine, &workload.path)?;
     let mut kernel = straight::build(&engine, &workload);
     println!("{guest} on {}", engine.device());
     println!("wasmtime on {} cores: {peer_rate:.0} jobs/s\n", rayon::current_num_threads());
     println!(
-        "| Jobs | Lanes | GiB | Jobs/s | ÷ wasmtime | ÷ straight | Compiled | In kernels | Launches | Warm |"
+        "| Jobs | Lanes | GiB | Jobs/s | ÷ wasmtime | ÷ straight | Compiled | In kernels | Launches | Longest, ms | Warm |"
     );
-    println!("|--:|--:|--:|--:|--:|--:|--:|--:|--:|---|");
+    println!("|--:|--:|--:|--:|--:|--:|--:|--:|--:|--:|---|");
 
     let deadline = Instant::now() + Duration::from_secs(numbers("ALLOWANCE", SECONDS)?[0]);
     let mut last: Option<(usize, f64)> = None;
@@ -65,13 +66,14 @@ pub fn report(guest: &str) -> Result<()> {
         let against_straight = against_straight.unwrap_or_else(|error| format!("FAILED: {error:#}"));
         let rate = jobs as f64 / seconds;
         println!(
-            "| {jobs} | {} | {:.1} | {rate:.0} | {:.2} | {against_straight} | {:.0}% | {:.0}% | {} | {} |",
+            "| {jobs} | {} | {:.1} | {rate:.0} | {:.2} | {against_straight} | {:.0}% | {:.0}% | {} | {:.0} | {} |",
             stats.lanes,
             stats.device_bytes as f64 / f64::from(1 << 30),
             rate / peer_rate,
             stats.compiled_share * 100.0,
             stats.device_seconds / seconds * 100.0,
             stats.launches,
+            stats.longest_launch_ms,
             if is_warm { "yes" } else { "NO" }
         );
         if let Some(folder) = std::env::var_os("TIMELINES") {

@@ -5,7 +5,7 @@
  * block by block outwards; then each direct caller does the same.
  *
  * Lanes that the dispatcher holds are not known here. `fence` is the position of the first of them
- * in this frame, which the running lanes must not get ahead of. See `dispatch.cl`. */
+ * in this frame, which the running lanes must not get ahead of. See `places.cl`. */
 
 /* The first result, the count of fuel, and the lanes that return. If there are none, the function has left. */
 typedef struct {
@@ -18,8 +18,6 @@ INLINE Exit exit_with(u64_v value, s64 fuel, Mask mask) {
   Exit exit = {value, fuel, mask};
   return exit;
 }
-
-#define NO_FENCE (~0u)
 
 #define PROLOGUE \
   const Space heap = warp->heap; \

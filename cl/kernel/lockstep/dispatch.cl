@@ -1,23 +1,9 @@
 /* Runs a warp in lockstep for one slice.
  *
  * Each lane is interpreted by itself until it comes to vector code. Then those that are furthest
- * behind go in together: the deepest frame first, and in it the least *position*. That is twice the
- * pc; but a lane at a loop's header counts as at the loop's end, so that it lets the others finish
- * the iteration, and one at a function's top counts as at the call. */
+ * behind go in together. */
 
 #if COMPILED
-
-typedef struct {
-  u32 sp;
-  u32 position;
-} Place;
-
-INLINE Place place_of(Vm *vm) {
-  GLOBAL const Instruction *ip = vm->code + vm->pc;
-  const u64 link = SLOT(vm->stack, vm->sp + ip->a);
-  Place in_body = {vm->sp, (u32)IMMEDIATE32}, at_top = {LINK_SP(link), 2 * LINK_PC(link) - 1};
-  return ip->y ? in_body : at_top;
-}
 
 /* Of lanes that are all at vector code, runs those that go next, and gives the work of that. */
 NOINLINE u32 take_turn_together(Warp *warp, SliceCounters *counters, Mask ready, Mask favoured, u32 slice) {

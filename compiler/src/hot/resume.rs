@@ -37,11 +37,14 @@ pub(super) struct ResumeJump {
 pub(super) struct ResumePaths {
     /// The resume jumps from each loop's header, and from the function's top.
     jumps: HashMap<Option<Label>, Vec<ResumeJump>>,
+    /// By the `pc` of a header, the `pc` after the outermost loop that starts there.
+    loop_ends: HashMap<u32, u32>,
 }
 
 impl ResumePaths {
-    pub fn new(function: &Hot, calls: &calls::CallPlan) -> Self {
-        let mut jumps = HashMap::new();
+    /// Only a loop that `has_pause` has a resume point at its header.
+    pub fn new(function: &Hot, calls: &calls::CallPlan, has_pause: impl Fn(Label) -> bool) -> Self {
+        let (mut jumps, mut loop_ends) = (HashMap::new(), HashMap::new());
         let mut taken = HashSet::new();
         // For the function and each open loop: its own resume point, and its resume jumps so far.
         let mut open: Vec<(Option<u32>, Vec<ResumeJump>)> = vec![(None, Vec::new())];
@@ -56,8 +59,9 @@ impl ResumePaths {
         for (position, inst) in function.ir.body.iter().enumerate() {
             let pc = function.pcs[position];
             let next = match inst.kind {
-                Kind::Loop(_) => {
-                    open.push((taken.insert(pc).then_some(pc), Vec::new()));
+                Kind::Loop(label) => {
+                    loop_ends.entry(pc).or_insert(function.end_pc(label));
+                    open.push(((has_pause(label) && taken.insert(pc)).then_some(pc), Vec::new()));
                     continue;
                 }
                 Kind::Call(_) if calls.sites[&position].resumes => {
@@ -83,12 +87,17 @@ impl ResumePaths {
             }
         }
         jumps.insert(None, open.swap_remove(0).1);
-        Self { jumps }
+        Self { jumps, loop_ends }
     }
 
     /// The resume jumps that start at a loop's header, or at the function's top.
     pub fn from(&self, header: Option<Label>) -> &[ResumeJump] {
         &self.jumps[&header]
+    }
+
+    /// How far on a lane at a resume point counts as. See `places.cl`.
+    pub fn position_of(&self, pc: u32) -> u32 {
+        self.loop_ends.get(&pc).map_or(2 * pc, |&end| (2 * end - 1).max(2 * pc))
     }
 
     /// Every resume point.

@@ -252,6 +252,8 @@ pub(crate) struct Inst {
     pub offset: u32,
     /// The fuel that is pending, its own included.
     pub pending: u32,
+    /// For an access: whether the guest hints that its address is a multiple of 4.
+    pub is_word_aligned: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default)]

@@ -45,6 +45,7 @@ struct Lowering<'a> {
     labels: Vec<LabelInfo>,
     offset: u32,
     pending: u32,
+    is_word_aligned: bool,
 }
 
 pub(crate) fn lower(module: &Module, wasm: &[u8], index: u32, range: Range<usize>) -> Result<Function> {
@@ -73,6 +74,7 @@ pub(crate) fn lower(module: &Module, wasm: &[u8], index: u32, range: Range<usize
         body: Vec::new(),
         labels: Vec::new(),
         offset: range.start as u32,
+        is_word_aligned: false,
     };
     lowering.check_limits()?;
     lowering.open_function(signature);
@@ -109,6 +111,13 @@ macro_rules! define_table_operator {
                 _ => None,
             }
         }
+
+        fn hints_word_alignment(operator: &Operator) -> bool {
+            match operator {
+                $(Operator::$access { memarg })|* => memarg.align >= 2,
+                _ => false,
+            }
+        }
     };
 }
 gpuwasm_cl::with_operators!(define_table_operator);
@@ -127,7 +136,12 @@ impl Lowering<'_> {
     fn emit(&mut self, kind: Kind) {
         let values = if let Kind::Call(call) = &kind { call.args.len() + call.results.len() } else { 0 };
         self.room = self.room.saturating_sub(1 + values);
-        self.body.push(Inst { kind, offset: self.offset, pending: self.pending });
+        self.body.push(Inst {
+            kind,
+            offset: self.offset,
+            pending: self.pending,
+            is_word_aligned: self.is_word_aligned,
+        });
     }
 
     fn operator(&mut self, operator: Operator) -> Result<()> {
@@ -150,6 +164,7 @@ impl Lowering<'_> {
 
     fn instruction(&mut self, operator: Operator) -> Result<()> {
         use Operator as O;
+        self.is_word_aligned = hints_word_alignment(&operator);
         if self.vector_instruction(&operator) {
             return Ok(());
         }

@@ -236,8 +236,10 @@ impl Group {
         if counting_lanes > 0 {
             self.counted_at = self.clock;
         }
+        // A profile's samples are where slices end, so there the work must decide.
+        let time_limit = pace.time_limit().filter(|_| !params.spec.inspection.profile);
         let (resident_lanes, contents) =
-            (loaded.resident_lanes, Contents { entries, parts, max_entry_bytes, counting_lanes });
+            (loaded.resident_lanes, Contents { entries, parts, max_entry_bytes, counting_lanes, time_limit });
         let (launch, layout) =
             self.mailbox.stage(params, (&self.storage, loaded), contents).context(LAUNCH_FAILED)?;
         let kernels = 1 + u64::from(launch.initialises);
@@ -369,6 +371,7 @@ impl Reader<'_> {
                 parts: vec![packer.part],
                 max_entry_bytes,
                 counting_lanes: 0,
+                time_limit: None,
             };
             let loaded = self.kernels.lock().kernel()?;
             let (launch, layout) =

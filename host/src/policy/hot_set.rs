@@ -57,7 +57,7 @@ pub(crate) struct BuiltKernel {
     pub calls: Arc<CallRates>,
     /// Whether its stores mark the blocks that they write.
     pub marks: bool,
-    /// For lockstep: how often it has been built again without wrong guesses.
+    /// How often it has been built again without wrong guesses.
     pub rebuilds: u32,
 }
 
@@ -74,9 +74,11 @@ pub(crate) struct TierProfile {
     /// Of the last kernel that was loaded.
     pub rate: Rate,
     pub lockstep: bool,
-    /// The wrong guesses that lockstep code no longer makes, and those that it has made since.
+    /// The wrong guesses that compiled code no longer makes, and those that it has made since.
     pub misses: Misses,
     pub missed: Misses,
+    /// The time of the launches that have made those.
+    missed_seconds: f64,
     /// Interpreted fuel and time of the functions outside `wanted`.
     cold: BTreeMap<u32, (f64, f64)>,
     /// All the fuel that was used meanwhile.
@@ -128,6 +130,7 @@ impl TierProfile {
         self.calls.record(program, activity);
         self.calls.review_plan(program, &self.wanted.set, &self.wanted.calls);
         self.missed.extend(&activity.misses);
+        self.missed_seconds += if activity.misses.is_empty() { 0.0 } else { activity.seconds };
         let weight = f64::from(INTERPRETER_WEIGHT);
         let work = (activity.fuel as f64 + (weight - 1.0) * activity.interpreted as f64).max(1.0);
         let mut sampled = BTreeMap::<u32, f64>::new();
@@ -177,6 +180,17 @@ impl TierProfile {
     /// Whether the wanted set, which is running, is worth building again only to plan its calls anew.
     pub fn has_poor_call_plan(&self, program: &Program, earned: f64) -> bool {
         self.calls.lost_seconds > 0.0 && self.calls.lost_seconds >= self.wait(program, earned)
+    }
+
+    /// Has later kernels do without the guesses that were wrong, if those have cost enough. Says whether it did.
+    pub fn drop_wrong_guesses(&mut self, program: &Program, earned: f64) -> bool {
+        let is_due =
+            self.missed_seconds >= self.wait(program, earned) && !self.missed.is_subset(&self.misses);
+        if is_due {
+            self.misses.append(&mut self.missed);
+            (self.wanted.rebuilds, self.missed_seconds) = (self.wanted.rebuilds + 1, 0.0);
+        }
+        is_due
     }
 
     /// A larger hot set, if what it adds has been interpreted for long enough: `earned` seconds

@@ -85,6 +85,12 @@ impl Pace {
         self.max_seconds
     }
 
+    /// The time after which a GPU's warp should end its slice, unless the work alone must decide.
+    pub fn time_limit(&self) -> Option<Duration> {
+        let is_free = self.cores.is_none() && self.forced_slice.is_none() && !self.jitters;
+        is_free.then(|| Duration::from_secs_f64(self.seconds / if self.yields { 2.0 } else { 1.0 }))
+    }
+
     fn work(&self, rate: f64) -> f64 {
         (rate * self.seconds).clamp(MIN_SLICE, MAX_SLICE as f64)
     }

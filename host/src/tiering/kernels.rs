@@ -293,24 +293,26 @@ impl Kernels {
         self.followed.as_ref() == Some(&self.profile.lock().wanted)
     }
 
-    /// Asks for a better kernel, if code has been interpreted for `earned` seconds, or marks or a new plan
-    /// of its calls would pay.
+    /// Asks for a better kernel, if code has been interpreted for `earned` seconds, or marks, fewer guesses
+    /// or a new plan of its calls would pay.
     fn consider(&mut self, earned: f64) {
         if self.has_given_up || self.is_building() {
             return;
         }
         let earned = if self.is_lockstep_trial() { TierProfile::EARNS_LOCKSTEP_BUILD } else { earned };
-        let profile = self.profile.lock();
+        let mut profile = self.profile.lock();
         let may_replan = self.context.tier == Tier::Auto && self.compiled == profile.wanted;
+        let guesses_less =
+            may_replan && !self.target.lockstep && profile.drop_wrong_guesses(&self.program, earned);
         let same_set = || {
             let lacks_marks = profile.lacks_marks() && !self.target.paged;
-            (lacks_marks || may_replan && profile.has_poor_call_plan(&self.program, earned))
+            (lacks_marks || guesses_less || may_replan && profile.has_poor_call_plan(&self.program, earned))
                 .then(|| profile.wanted.set.clone())
         };
         let (next, marks) = (profile.next_set(&self.program, earned).or_else(same_set), profile.marks_pay());
         drop(profile);
         // Another device or layout may have just asked for a kernel, which then comes first.
-        if let Some(set) = next.filter(|_| self.followed.is_none() || self.is_up_to_date()) {
+        if let Some(set) = next.filter(|_| guesses_less || self.followed.is_none() || self.is_up_to_date()) {
             self.request(set, marks);
         }
     }
@@ -328,11 +330,16 @@ impl Kernels {
 
     fn candidate(&self, kernel: BuiltKernel) -> Candidate {
         let (set, marks) = (kernel.set.iter().copied(), kernel.marks || self.target.paged);
-        let hot = match (self.target.lockstep, self.target.paged, marks) {
-            (true, _, _) => self.program.compile_lockstep(set, &kernel.calls, &self.profile.lock().misses),
-            (_, true, _) => self.program.compile(set, &kernel.calls, Stores::Paged),
-            (_, _, true) => self.program.compile(set, &kernel.calls, Stores::Marked),
-            _ => self.program.compile(set, &kernel.calls, Stores::Unmarked),
+        let stores = match (self.target.paged, marks) {
+            (true, _) => Stores::Paged,
+            (_, true) => Stores::Marked,
+            _ => Stores::Unmarked,
+        };
+        let misses = self.profile.lock().misses.clone();
+        let hot = match self.target {
+            Target { lockstep: true, .. } => self.program.compile_lockstep(set, &kernel.calls, &misses),
+            Target { warp: 1, .. } => self.program.compile(set, &kernel.calls, stores),
+            _ => self.program.compile_for_warps(set, &kernel.calls, stores, &misses),
         };
         Candidate {
             kernel,

@@ -20,6 +20,10 @@ impl Kernels {
         profile.wanted.set.clone()
     }
 
+    pub fn rebuilds(&self) -> u32 {
+        self.compiled.rebuilds
+    }
+
     pub fn trained_call_rates(&self) -> CallRates {
         self.profile.lock().calls.rates_for(&self.program, &(0..self.program.function_count()).collect())
     }

@@ -39,6 +39,11 @@ pub fn compiled_functions(module: &Module) -> usize {
     usual_kernels(module).lock().compiled_functions()
 }
 
+/// Whether a module's kernel has been built again without guesses that were wrong.
+pub fn has_dropped_guesses(module: &Module) -> bool {
+    usual_kernels(module).lock().rebuilds() > 0
+}
+
 /// Builds the interpreter's kernel for a module, or finds it in the cache.
 pub fn build_interpreter(module: &Module) -> Result<()> {
     usual_kernels(module).lock().interpreter().map(drop)

@@ -49,6 +49,8 @@ suites! {
     #[ignore = "slow"]
     isolation: "random", ["isolation::tenants::INTERPRETED_PAGED_WARPS", "isolation::tenants::COMPILED_WARPS"];
     #[ignore = "slow"]
+    counted_loops: "random", ["generated::loops_in_warps", "guards::a_round_marks_all_that_it_writes"];
+    #[ignore = "slow"]
     other_settings: "random", ["lanes::blocks_and_rows_of_other_sizes"];
     #[ignore = "slow"]
     floats_and_resuming: "random", [

@@ -2,6 +2,7 @@
 
 mod compare;
 mod dense;
+mod loops;
 mod merge;
 mod record;
 mod reference;
@@ -22,6 +23,8 @@ use std::ops::Range;
 const FUEL: u64 = 20_000;
 /// Seeds from here on are for `dense.rs`, and those below for `wasm-smith`.
 const DENSE: u64 = 1_000_000;
+/// Seeds from here on are for `loops.rs`.
+const LOOPS: u64 = 2_000_000;
 
 /// The parts for each kernel: as many as are compiled whole, and in good time.
 fn kernels(config: Config, parts: impl Iterator<Item = Part>) -> Vec<Vec<Part>> {
@@ -55,8 +58,11 @@ fn run_seeds(config: Config, seeds: Range<u64>) {
         let run = std::panic::AssertUnwindSafe(|| compare(config, parts, FUEL, &mut tally));
         failed.extend(std::panic::catch_unwind(run).err().map(|_| parts[0].seed));
     };
-    let parts =
-        seeds.clone().map(|seed| if seed < DENSE { smith::generate(seed) } else { dense::generate(seed) });
+    let parts = seeds.clone().map(|seed| match seed {
+        ..DENSE => smith::generate(seed),
+        DENSE..LOOPS => dense::generate(seed),
+        LOOPS.. => loops::generate(seed),
+    });
     if config.1 == Tier::Compile {
         for parts in kernels(config, parts).iter() {
             kernel_count += 1;
@@ -94,6 +100,11 @@ fn compiled() {
 }
 
 #[test]
+fn loops_in_warps() {
+    run_seeds(COMPILED_WARPS, LOOPS..LOOPS + 24);
+}
+
+#[test]
 fn in_lockstep() {
     run_seeds(LOCKSTEP, 640..656);
     run_seeds(LOCKSTEP, DENSE + 10..DENSE + 14);
@@ -113,6 +124,8 @@ fn many_interleaved() {
     run_seeds(COMPILED_WARPS, 1300..1330);
     run_seeds(COMPILED_PAGED_WARPS, 1330..1360);
     run_seeds(COMPILED_WARPS, DENSE + 40..DENSE + 50);
+    run_seeds(COMPILED_WARPS, LOOPS + 100..LOOPS + 160);
+    run_seeds(COMPILED_PAGED_WARPS, LOOPS + 200..LOOPS + 220);
 }
 
 /// `GPUWASM_TEST_SEEDS` holds words such as `SIM_PAGED=0..1000`.

@@ -78,6 +78,13 @@ pub(super) struct CallPlan {
     exit_share: f64,
 }
 
+impl CallPlan {
+    /// The positions of its calls to itself.
+    pub fn recursive_calls(&self) -> impl Iterator<Item = usize> {
+        self.sites.iter().filter(|(_, site)| site.route == Route::Recursive).map(|(&position, _)| position)
+    }
+}
+
 /// A plan for each function, callees before their callers. With no `counted` calls it goes by the code alone.
 pub(super) fn plan(program: &Program, hot: &BTreeMap<u32, Hot>, counted: &CallRates) -> Vec<CallPlan> {
     let targets = Targets::new(program, hot);

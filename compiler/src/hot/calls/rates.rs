@@ -1,8 +1,8 @@
 //! How often each call is made: as it was counted, or else as its place in the code suggests.
 
 use super::targets::Targets;
-use crate::hot::Hot;
 use crate::ir::{Call, Callee};
+use crate::opt::Hot;
 use std::collections::{BTreeMap, HashMap};
 
 /// By the `pc` after a call, and then by callee: how many such calls there are in [`RATE_FUEL`] of fuel.

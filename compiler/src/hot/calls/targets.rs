@@ -4,7 +4,7 @@
 //! that its type is right, and a `switch` does the whole of `call_indirect`.
 
 use crate::Program;
-use crate::hot::Hot;
+use crate::opt::Hot;
 use std::collections::{BTreeMap, HashMap};
 
 /// A function that has more places in a table is reached through the dispatcher from the others.

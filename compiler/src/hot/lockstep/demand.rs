@@ -1,8 +1,8 @@
 //! Which variables are worth guessing to be uniform: those that an address is a plain sum or
 //! multiple of. What goes through a mask or a right shift is more likely an index into a table.
 
-use crate::hot::Hot;
 use crate::ir::{Kind, Operand, Var};
+use crate::opt::Hot;
 use fixedbitset::FixedBitSet;
 use gpuwasm_cl::Op;
 use std::ops::Range;

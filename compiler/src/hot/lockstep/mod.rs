@@ -28,7 +28,7 @@ const MAX_BRANCHES: usize = 200;
 /// The most variables times instructions.
 const MAX_STATES: usize = 1 << 23;
 
-/// The guesses that are known to be wrong, as lanes report them: a slot above a `pc`.
+/// The guesses that are known to be wrong, as lanes report them: a `pc`, and in lockstep a slot above it.
 pub type Misses = BTreeSet<u64>;
 
 /// In place of a slot: every guess of this kind in the loop, or function, that starts at the `pc`.
@@ -92,7 +92,8 @@ impl Program {
         let mut cases = String::new();
         for (number, calls) in (0..).zip(&calls::plan(self, hot, rates)) {
             let function = &hot[&calls.function];
-            let (steps, resume) = (steps::Steps::new(function), resume::ResumePaths::new(function, calls));
+            let (steps, resume) =
+                (steps::Steps::new(function), resume::ResumePaths::new(function, calls, |_| true));
             let uniform = uniform::Analysis::new(function, &steps, misses);
             let plain_copy_offset = result.code.len() as u32 - function.entry;
             let plan =
@@ -105,7 +106,7 @@ impl Program {
             result.code[function.entry as usize] = enter;
             for pc in arrivals {
                 result.code[pc as usize] =
-                    with_32(Instruction { y: pc, ..enter }, steps.position_of(pc).into());
+                    with_32(Instruction { y: pc, ..enter }, resume.position_of(pc).into());
             }
             let (index, has_result) = (calls.function, u8::from(!results.is_empty()));
             write!(cases, "  case {number}: finish_call(warp, sp, {link}, {has_result}, ")?;

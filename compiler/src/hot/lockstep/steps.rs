@@ -6,8 +6,8 @@
 //! block exit { header: block next { body; br exit } repeat }
 //! ```
 
-use crate::hot::Hot;
 use crate::ir::{Kind, Label, Var};
+use crate::opt::Hot;
 use std::collections::HashMap;
 
 /// The join that a return goes to.
@@ -63,8 +63,6 @@ pub(super) struct Steps {
     pub joins: Vec<Join>,
     /// By a loop's label: its header's step, and the position of its end in the IR.
     pub loops: HashMap<Label, (usize, usize)>,
-    /// By the `pc` of a header, the `pc` after the outermost loop that starts there.
-    ends: HashMap<u32, u32>,
     join: Option<usize>,
     header: Option<usize>,
 }
@@ -104,9 +102,6 @@ impl Steps {
                     steps.header = headers.last().copied();
                     steps.close(position);
                     steps.loops.insert(label, (header, position));
-                    steps
-                        .ends
-                        .insert(function.pcs[ir.labels[label.index()].position], function.pcs[position]);
                 }
                 Kind::End(_) => steps.close(position),
                 // The lanes that stay in a loop are the many, so it is the others that wait.
@@ -168,10 +163,5 @@ impl Steps {
     /// The `pc` at which the innermost loop around a step starts, or else the function.
     pub fn scope_pc(&self, function: &Hot, step: usize) -> u32 {
         self.list[step].1.header.map_or(function.entry, |header| function.pcs[self.list[header].1.position])
-    }
-
-    /// What the dispatcher ranks a lane at a resume point by.
-    pub fn position_of(&self, pc: u32) -> u32 {
-        self.ends.get(&pc).map_or(2 * pc, |&end| (2 * end - 1).max(2 * pc))
     }
 }

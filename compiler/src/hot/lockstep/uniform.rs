@@ -12,8 +12,8 @@
 use super::demand::Demand;
 use super::steps::{Step, Steps};
 use super::{GLOBALS, LOADS, Misses, was_wrong};
-use crate::hot::Hot;
 use crate::ir::{Kind, Operand, Var};
+use crate::opt::Hot;
 use gpuwasm_cl::{Op, Type};
 use std::collections::{BTreeSet, HashMap};
 

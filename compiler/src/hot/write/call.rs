@@ -79,9 +79,11 @@ impl Writer<'_> {
     pub(super) fn finish(&mut self, results: &[Var], pending: u32) -> Result {
         let value = results.first().map_or("0".into(), |first| format!("{}_bits({first})", first.ty.name()));
         let mut text = each("SAVE", results.iter().skip(1).copied()) + &charge(pending);
-        if self.calls.sites.values().any(|site| site.route == Route::Recursive) {
+        let is_ours = |position: usize| format!("resume == {}", self.function.pcs[position] + 1);
+        let is_ours = self.calls.recursive_calls().map(is_ours).collect::<Vec<_>>().join(" || ");
+        if !is_ours.is_empty() {
             let link = self.function.ir.signature.link_slot();
-            write!(text, "RETURN_TO_SELF({link}, {}, {value}) ", u8::from(!results.is_empty()))?;
+            write!(text, "RETURN_TO_SELF({link}, {}, {value}, {is_ours}) ", u8::from(!results.is_empty()))?;
         }
         line!(self, "{text}return exit_with({value}, fuel);")
     }

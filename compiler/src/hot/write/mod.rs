@@ -2,13 +2,13 @@
 
 mod access;
 mod call;
+mod loops;
 
-use super::Hot;
-use super::bounds;
 use super::calls;
 use super::resume::{self, Landing};
 use crate::Program;
 use crate::ir::{Inst, Kind, Label, Var, Vector};
+use crate::opt::{Guards, Hot};
 use gpuwasm_cl::abi::PAGE_BYTES;
 use gpuwasm_cl::{Class, Op, Type};
 use std::fmt::{Result, Write};
@@ -24,7 +24,7 @@ struct Writer<'a> {
     resume: &'a resume::ResumePaths,
     /// Of the instruction that is being written.
     position: usize,
-    bounds: bounds::BoundsChecks,
+    guards: &'a Guards,
     /// From the function's bytecode to the copy of it that has no `Compiled` instructions.
     plain_copy_offset: u32,
 }
@@ -32,13 +32,12 @@ struct Writer<'a> {
 pub(super) fn function(
     out: &mut String,
     program: &Program,
-    function: &Hot,
+    (function, guards): (&Hot, &Guards),
     calls: &calls::CallPlan,
     resume: &resume::ResumePaths,
     plain_copy_offset: u32,
 ) -> Result {
-    let bounds = bounds::BoundsChecks::new(function, |position| !function.proven[position]);
-    let mut writer = Writer { out, program, function, calls, resume, position: 0, bounds, plain_copy_offset };
+    let mut writer = Writer { out, program, function, calls, resume, position: 0, guards, plain_copy_offset };
     writer.prologue()?;
     for (position, inst) in function.ir.body.iter().enumerate() {
         writer.position = position;
@@ -96,14 +95,20 @@ impl Writer<'_> {
                 writeln!(self.out, "  {} {};", ty.name(), names.join(", "))?;
             }
         }
-        for position in self.bounds.clusters.keys() {
+        for position in self.guards.bounds.clusters.keys() {
             writeln!(self.out, "  u64 range_{position};")?;
+        }
+        self.declare_cursors()?;
+        if self.calls.recursive_calls().next().is_some() {
+            writeln!(self.out, "  RECURSIVE_PROLOGUE")?;
         }
         writeln!(self.out, "top:")?;
         self.position = usize::MAX;
         self.resume_jumps(None)?;
-        // Without calls, only a loop can keep the function from returning soon.
-        let pause = if self.calls.sites.is_empty() { "" } else { " || UNLIKELY(fuel < 0)" };
+        // Without calls, only a loop can keep the function from returning soon, and most loops pause by themselves.
+        let mut loops = self.guards.loops.loops.keys();
+        let is_brief = self.calls.sites.is_empty() && loops.all(|&label| self.guards.loops.has_pause(label));
+        let pause = if is_brief { "" } else { " || UNLIKELY(fuel < 0)" };
         let saves = each("SAVE", ir.params().iter().copied());
         line!(
             self,
@@ -123,7 +128,8 @@ impl Writer<'_> {
         }
         self.line("if (resume) switch (resume) {")?;
         for jump in jumps {
-            let arrives: String = jump.arrives.iter().map(|pc| format!("case {pc}: resume = 0; ")).collect();
+            let arrive = |pc| format!("case {pc}: {}resume = 0; ", self.test_of_guesses(jump.position, pc));
+            let arrives = jump.arrives.map(arrive).unwrap_or_default();
             let passes: String = jump.passes.iter().map(|pc| format!("case {pc}: ")).collect();
             let frame = if jump.is_in_large_loop { "RESTORE_FRAME " } else { "" };
             let restores = format!("{frame}{}", each("RESTORE", jump.restores.iter().copied()));
@@ -134,6 +140,21 @@ impl Writer<'_> {
         }
         self.line("  default: __builtin_unreachable();")?;
         self.line("}")
+    }
+
+    /// For a lane that comes back at `pc`, whose frame is still as it was saved.
+    fn test_of_guesses(&self, position: usize, pc: u32) -> String {
+        let assumed = self.guards.alignment.assumed.get(&position).into_iter().flatten();
+        let tests: Vec<_> =
+            assumed.map(|(var, residue)| format!("IN_FRAME(i32, {}) - {residue}", var.slot)).collect();
+        match tests.is_empty() {
+            true => String::new(),
+            false => format!(
+                "if (MISALIGNED_GUESS({})) {{ {}SIDE_EXIT_AT({pc}) }} ",
+                tests.join(" | "),
+                self.use_plain_copy(true)
+            ),
+        }
     }
 
     fn instruction(&mut self, inst: &Inst) -> Result {
@@ -195,14 +216,6 @@ impl Writer<'_> {
         )
     }
 
-    /// Jumps back to the loop may pause. The way in does not, so a resumed lane makes progress.
-    fn loop_header(&mut self, label: Label) -> Result {
-        line!(self, "goto {label}_start;")?;
-        line!(self, "{label}: if (PAUSE_AT({})) {}", self.pc(), self.side_exit_here())?;
-        line!(self, "{label}_start:;")?;
-        self.resume_jumps(Some(label))
-    }
-
     fn branch(&mut self, inst: &Inst, (condition, when): (Var, bool), label: Label) -> Result {
         let [taken, not_taken] = if when { ["", "!"] } else { ["!", ""] };
         let target = self.function.ir.labels[label.index()].position;
@@ -211,7 +224,10 @@ impl Writer<'_> {
             [false, true] => format!("!UNLIKELY({not_taken}{condition})"),
             _ => format!("{taken}{condition}"),
         };
-        line!(self, "if ({test}) {{ {} }}", self.jump(inst, label))
+        match self.is_loop_test() {
+            true => self.loop_test(inst, &test, label),
+            false => line!(self, "if ({test}) {{ {} }}", self.jump(inst, label)),
+        }
     }
 
     /// Whether a lane that passes `start` is sure to make a cold call soon.
@@ -223,7 +239,7 @@ impl Writer<'_> {
     }
 
     fn jump(&self, inst: &Inst, label: Label) -> String {
-        format!("{}goto {label};", charge(self.function.ir.charge(inst, label)))
+        format!("{}{}goto {label};", charge(self.function.ir.charge(inst, label)), self.next_turn(label))
     }
 
     fn switch(&mut self, inst: &Inst, index: Var, labels: &[Label]) -> Result {

@@ -31,6 +31,7 @@ use gpuwasm_cl::abi::{self, Command, Counters, LOG_UNIT_BYTES, Lane, SLOT_BYTES,
 use gpuwasm_cl::hypercall::Wasi;
 use std::ops::Range;
 use std::sync::Arc;
+use std::time::Duration;
 
 /// A queue whose staging memory is larger is not kept for the next run.
 const MAX_KEPT_STAGING_BYTES: usize = 64 << 20;
@@ -71,6 +72,7 @@ pub(super) struct Contents {
     pub max_entry_bytes: u64,
     /// How many lanes count their calls.
     pub counting_lanes: u32,
+    pub time_limit: Option<Duration>,
 }
 
 pub(super) struct Mailbox {
@@ -124,7 +126,7 @@ impl Mailbox {
         &mut self,
         params: &LaunchParams,
         (storage, loaded): (&Storage, Loaded),
-        Contents { mut entries, parts, max_entry_bytes, counting_lanes }: Contents,
+        Contents { mut entries, parts, max_entry_bytes, counting_lanes, time_limit }: Contents,
     ) -> Result<(Launch, MailboxLayout)> {
         let target = storage.shape.target;
         // The first warps get the log's room first, so they take turns at that.
@@ -166,6 +168,7 @@ impl Mailbox {
             input_epoch: self.input_epoch,
             // Lanes that ask in vain for a table would never run.
             counting_warps: if log_bytes >= read_bytes { counting_lanes } else { 0 },
+            slice_nanoseconds: time_limit.map_or(0, |limit| limit.as_nanos() as u64),
             call_hash_factor: fastrand::u32(..) | 1,
             ..limits_of_lanes(params, storage, &loaded)
         };

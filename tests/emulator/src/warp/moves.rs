@@ -2,6 +2,7 @@
 
 use super::{Lanes, Step, contains, each_lane, mask_where};
 use crate::code::{Kind, Modifier, Operand};
+use crate::settings::SETTINGS;
 
 /// The predicates that `PR` stands for: all but `PT`.
 const PACKED_PREDICATES: usize = 7;
@@ -32,6 +33,7 @@ impl Step<'_, '_> {
         let values: Lanes<u64> = match name.as_str() {
             "SRZ" | "SR_CgaCtaId" => [0; _],
             "SR_CLOCKLO" => [self.warp.cycles(); _],
+            "SR_GLOBALTIMERLO" => [self.warp.cycles() * 1000 / u64::from(SETTINGS.megahertz); _],
             "SR_CTAID.X" => [self.block.index.into(); _],
             "SR_TID.X" => each_lane(|lane| u64::from(self.warp.first_thread) + lane as u64),
             "SR_LANEID" => each_lane(|lane| lane as u64),

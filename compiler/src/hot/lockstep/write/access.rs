@@ -1,9 +1,9 @@
 //! Writes loads, stores and bulk instructions, with their checks.
 
 use super::Writer;
-use crate::hot::bounds::Cluster;
 use crate::hot::lockstep::{ALIGNMENT, LOADS, was_wrong};
 use crate::ir::{Bulk, Kind, Operand, Var};
+use crate::opt::bounds::Cluster;
 use gpuwasm_cl::{Control, Op};
 use std::fmt::{self, Result};
 

@@ -110,7 +110,7 @@ impl Writer<'_> {
         if !guesses.is_empty() {
             line!(self, "if (UNLIKELY(0{differs})) {{ {notes}{} }}", self.side_exit_here())?;
         }
-        let end = self.plan.function.pcs[self.plan.steps.loops[&label].1];
+        let end = self.plan.function.end_pc(label);
         let is_fenced = format!("fence < {}", 2 * end);
         line!(
             self,

@@ -34,7 +34,7 @@ impl Writer<'_> {
         if let Some(pc) = jump.arrives {
             self.arrivals.push(pc);
             let restores = self.restores(jump, step, function.flow.live_before(jump.position));
-            line!(self, "  case {pc}: {restores}ARRIVE({}) goto {label};", steps.position_of(pc))?;
+            line!(self, "  case {pc}: {restores}ARRIVE({}) goto {label};", self.plan.resume.position_of(pc))?;
         }
         // The frame may hold anything for a variable that the loop assigns.
         if let (Landing::Header(header), false) = (jump.landing, jump.passes.is_empty()) {

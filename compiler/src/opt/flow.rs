@@ -13,7 +13,7 @@ const MAX_BITS: usize = 1 << 27;
 const MAX_LOOP_DEPTH: usize = 32;
 const MAX_SAVES: usize = 200_000;
 
-pub(super) struct Flow {
+pub(crate) struct Flow {
     /// Every variable, sorted. Sets hold indices into this.
     pub vars: Vec<Var>,
     /// Before each instruction, and at the end.

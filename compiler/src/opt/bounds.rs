@@ -13,12 +13,12 @@ use std::collections::{BTreeMap, HashMap};
 
 /// An access behind a branch may not happen. It joins a cluster only if that grows by no more
 /// than this, so that the check fails in vain only at the very ends of memory.
-const MAX_SPECULATIVE_BYTES: i64 = 256;
+pub(super) const MAX_SPECULATIVE_BYTES: i64 = 256;
 /// A failed check saves the live variables. This many are worth one check that is spared.
-const SAVES_PER_CHECK: usize = 12;
+pub(super) const SAVES_PER_CHECK: usize = 12;
 
 /// One check for several accesses.
-pub(super) struct Cluster {
+pub(crate) struct Cluster {
     /// The first access's address is the sum of these, as they are where the check stands.
     pub anchor: (Operand, Option<Operand>),
     /// How far below that address the range starts.
@@ -26,7 +26,7 @@ pub(super) struct Cluster {
     pub bytes: u64,
 }
 
-pub(super) fn sum((base, addend): (Operand, Option<Operand>)) -> String {
+pub(crate) fn sum((base, addend): (Operand, Option<Operand>)) -> String {
     addend.map_or(base.to_string(), |addend| format!("{base} + {addend}"))
 }
 
@@ -38,14 +38,14 @@ impl Cluster {
 }
 
 /// A paged store's check that its block is the lane's own, which is its bounds check too.
-pub(super) struct Guard {
+pub(crate) struct Guard {
     pub anchor: (Operand, Option<Operand>),
     pub offset: u32,
     pub bytes: u8,
 }
 
 #[derive(Default)]
-pub(super) struct BoundsChecks {
+pub(crate) struct BoundsChecks {
     /// By the position ahead of which the check stands.
     pub guards: HashMap<usize, Guard>,
     /// By the position ahead of which the check stands.

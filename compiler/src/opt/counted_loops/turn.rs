@@ -1,0 +1,111 @@
+//! Follows one turn of a loop, from its header to its jump back.
+
+use super::count::Condition;
+use crate::ir::{Function, Kind, Label, Operand, Var};
+use crate::opt::linear::{Linear, Values};
+use gpuwasm_cl::{Class, Op};
+use std::collections::HashMap;
+
+pub(super) struct Access {
+    pub position: usize,
+    /// Without its offset.
+    pub address: Linear,
+    /// Whether a turn can come to the jump back without it.
+    pub is_conditional: bool,
+}
+
+/// All is in terms of the variables at the header.
+#[derive(Default)]
+pub(super) struct Turn {
+    pub accesses: Vec<Access>,
+    /// The branches that each turn passes and that may end the loop, with their positions.
+    pub tests: Vec<(usize, Condition)>,
+    /// At the jump back.
+    values: Values,
+}
+
+impl Turn {
+    /// `None` unless the loop has one jump back, and no loop, call or bulk instruction.
+    pub fn new(function: &Function, label: Label) -> Option<Self> {
+        let info = function.labels[label.index()];
+        let (inside, kind_at) =
+            (info.position + 1..info.end, |position: usize| &function.body[position].kind);
+        let mut jumps_back = inside.clone().filter(|&position| kind_at(position).targets().contains(&label));
+        let back = jumps_back.next().filter(|&back| !matches!(kind_at(back), Kind::BrTable { .. }))?;
+        let is_barred = |position| matches!(kind_at(position), Kind::Loop(_) | Kind::Call(_) | Kind::Bulk(_));
+        if jumps_back.next().is_some() || inside.clone().any(is_barred) {
+            return None;
+        }
+        let is_inner =
+            |target: &&Label| (inside.start..back).contains(&function.labels[target.index()].position);
+
+        let (mut turn, mut current) = (Self::default(), Some(Values::default()));
+        // What holds on all the jumps so far to the end of each block, and what variables hold comparisons.
+        let (mut jumps, mut comparisons) =
+            (HashMap::<Label, Values>::new(), HashMap::<Var, Condition>::new());
+        for position in inside.start..=back {
+            let kind = kind_at(position);
+            if let Kind::End(end) = kind
+                && let Some(mut joined) = jumps.remove(end)
+            {
+                current.iter().for_each(|values| joined.meet(values));
+                current = Some(joined);
+                comparisons.clear();
+            }
+            let Some(values) = &mut current else { continue };
+            let is_conditional = !jumps.is_empty();
+            match *kind {
+                Kind::Load { address, .. } | Kind::Store { address, .. } => {
+                    turn.accesses.extend(values.of(address).map(|address| Access {
+                        position,
+                        address,
+                        is_conditional,
+                    }));
+                }
+                Kind::BrIf { condition, when, label: target } if !is_conditional && !is_inner(&&target) => {
+                    let is_not_zero =
+                        || comparison(values, Op::I32Ne, condition, Operand::Const(condition.ty, 0));
+                    let holds = comparisons.get(&condition).cloned().or_else(is_not_zero);
+                    let goes_on = if when == (target == label) { holds } else { holds.and_then(negation) };
+                    turn.tests.extend(goes_on.map(|condition| (position, condition)));
+                }
+                _ => {}
+            }
+            let compared = match *kind {
+                Kind::Binary { op, a, b, .. } if op.class() == Class::Comparison => {
+                    comparison(values, op, a, b)
+                }
+                _ => None,
+            };
+            for &var in kind.defs() {
+                comparisons.remove(&var);
+                comparisons.extend(compared.clone().map(|compared| (var, compared)));
+            }
+            values.apply(kind);
+            for &target in kind.targets().iter().filter(is_inner) {
+                jumps
+                    .entry(target)
+                    .and_modify(|joined| joined.meet(values))
+                    .or_insert_with(|| values.clone());
+            }
+            current.take_if(|_| !kind.falls_through() && position != back);
+        }
+        Some(Self { values: current?, ..turn })
+    }
+
+    /// What each turn adds to a sum, if each of its variables gains a constant.
+    pub fn stride(&self, sum: &Linear) -> Option<i32> {
+        sum.terms.iter().try_fold(0_i32, |stride, (&var, &factor)| {
+            let gain = self.values.of(var)?.minus(&Linear::var(var)).as_constant()?;
+            Some(stride.wrapping_add(gain.wrapping_mul(factor) as i32))
+        })
+    }
+}
+
+fn comparison(values: &Values, op: Op, a: Var, b: Operand) -> Option<Condition> {
+    Some(Condition { op, operands: [values.of(a)?, values.of(b)?] })
+}
+
+fn negation(condition: Condition) -> Option<Condition> {
+    Some(Condition { op: crate::bytecode::inverse(condition.op)?, ..condition })
+}

@@ -1,0 +1,90 @@
+//! What the guards of a GPU's compiled code do besides letting right code pass, which `generated/loops.rs` covers.
+
+use crate::support::*;
+use gpuwasm::{Job, Module, Tier, unstable};
+use gpuwasm_compiler::{Misses, Stores};
+
+/// Each export adds up what it finds in the places that it then writes.
+const SWEEPS: [(&str, i32, &str); 5] = [
+    ("up", 4, ""),
+    ("down", -24, ""),
+    ("wide", 200, "offset=3000"),
+    ("sparse", 4100, ""),
+    ("still", 0, "offset=40"),
+];
+
+fn sweeps() -> String {
+    let function = |(name, stride, second): &(&str, i32, &str)| {
+        let replace = |offset| {
+            format!(
+                "(local.set $found (i32.add (local.get $found) (i32.load {offset} (local.get $at))))
+                 (i32.store {offset} (local.get $at) (i32.const -7))"
+            )
+        };
+        format!(
+            r#"(func (export "{name}") (param $at i32) (param $turns i32) (result i32) (local $found i32)
+                 (loop {} {} (local.set $at (i32.add (local.get $at) (i32.const {stride})))
+                   (br_if 0 (local.tee $turns (i32.sub (local.get $turns) (i32.const 1)))))
+                 (local.get $found))"#,
+            replace(""),
+            replace(second)
+        )
+    };
+    format!("(module (memory 8) {})", SWEEPS.iter().map(function).collect::<String>())
+}
+
+/// A block that was written and not marked would reach the lane's next job.
+#[test]
+fn a_round_marks_all_that_it_writes() {
+    let modules = [SIM.module(sweeps()), COMPILED_WARPS.module(sweeps())];
+    for (name, stride, _) in SWEEPS {
+        // Each lane gets the same job twice.
+        let turns = |lane: i32| if stride > 1000 { 1 + lane } else { 1 + 19 * lane };
+        let jobs = (0..64)
+            .map(|job| Job::new().args([16380 - 28 * (job % 4), turns(job % 32)].map(|n| n.to_string())));
+        let [(expected, _), (actual, stats)] = modules
+            .each_ref()
+            .map(|module| run_with_stats(module.batch().invoke(name).lanes(32), jobs.clone()));
+        assert!(expected.iter().all(|outcome| outcome.ok()), "{name}");
+        assert!(actual.iter().map(essence).eq(expected.iter().map(essence)), "{name}");
+        COMPILED_WARPS.assert_tier(&stats);
+    }
+}
+
+#[test]
+fn a_counted_loop_has_no_check_or_mark_within_it_unless_its_function_has_missed() {
+    let module = SIM.module(sweeps());
+    let program = unstable::program(&module);
+    let source =
+        |misses| program.compile_for_warps([0], &Default::default(), Stores::Marked, &misses).compiled.source;
+    let (guessing, careful) = (source(Misses::new()), source([u64::from(program.entry(0)) + 1].into()));
+    assert!(
+        guessing.contains("MARK_ROUND") && !guessing.contains("MARK(") && !guessing.contains("CHECK_ACCESS(")
+    );
+    assert!(
+        !careful.contains("GUESS") && !careful.contains("ROUND") && careful.contains("MARK("),
+        "{careful}"
+    );
+    assert_eq!(source([u64::from(program.entry(1))].into()), guessing);
+}
+
+#[test]
+fn a_guest_whose_hints_are_wrong_gets_a_kernel_that_does_not_trust_them() {
+    let cache = tempfile::tempdir().unwrap();
+    let engine =
+        Config(COMPILED_WARPS.0, Tier::Auto, COMPILED_WARPS.2).builder().cache_dir(cache.path()).build();
+    let module = Module::from_bytes(&engine.unwrap(), sweeps()).unwrap();
+    let run_at = |address: u32| {
+        let jobs = vec![Job::new().args([address.to_string(), "100000".into()]); 32];
+        let (outcomes, stats) = run_with_stats(module.batch().invoke("up"), jobs);
+        assert!(
+            outcomes.iter().all(|outcome| outcome.values == [gpuwasm::Value::I32(-700_000)]),
+            "{outcomes:?}"
+        );
+        stats.compiled_share
+    };
+    assert!((0..3000).any(|_| run_at(4) > 0.9));
+    (0..5).for_each(|_| _ = run_at(4));
+    assert!(!unstable::has_dropped_guesses(&module));
+    assert!((0..3000).any(|_| run_at(5) > 0.9 && unstable::has_dropped_guesses(&module)));
+}
