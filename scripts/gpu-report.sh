@@ -6,7 +6,7 @@
 # It prints its report as it goes, goes on after a failure, and ends within BUDGET seconds.
 # DEVICES lists other devices to try, and GUESTS other guests.
 set -u
-read -ra guests <<<"${GUESTS:-pbkdf2:1000 nbody:100 json:400 zlib:16384 lua:1000}"
+read -ra guests <<<"${GUESTS:-pbkdf2:3000 nbody:300 json:400 zlib:16384 lua:300}"
 read -ra devices <<<"${DEVICES:-cuda opencl}"
 budget=${BUDGET:-460}
 case ${1:-} in
@@ -29,6 +29,10 @@ mkdir target/tmp && ln -s ../bench-cache target/tmp/cache
 export GPUWASM_CACHE_DIR=$PWD/target/bench-cache GPUWASM_TEST_BUNDLE=$PWD SUITE=$PWD/suite RUST_BACKTRACE=0
 # The bundle has an OpenCL loader.
 export LD_LIBRARY_PATH=${LD_LIBRARY_PATH:+$LD_LIBRARY_PATH:}$PWD/lib PATH=$PWD/target/release:$PATH:/usr/local/cuda/bin
+# Containers often have NVIDIA's OpenCL driver without the file that names it.
+if [ -z "${OCL_ICD_VENDORS:-}" ] && ! grep -rqs nvidia /etc/OpenCL/vendors && ldconfig -p | grep -q libnvidia-opencl; then
+  mkdir vendors && echo libnvidia-opencl.so.1 >vendors/nvidia.icd && export OCL_ICD_VENDORS=$PWD/vendors
+fi
 
 say() { printf '%s\n' "$*" | tee -a "$report"; }
 
@@ -102,7 +106,7 @@ checks() {
   PROCESSES=${PROCESSES:-12} step $((budget * 90 / 460)) ./run-suite.sh --include-ignored --exact \
     {spec::whole,corpus::on_short_inputs}::INTERPRETED{,_PAGED}_WARPS \
     cases::{plain,many_lanes_memory}::{INTERPRETED,COMPILED}{,_PAGED}_WARPS \
-    floats::a_nan_is_canonical_wherever_it_is_seen
+    floats::a_nan_is_canonical_wherever_it_is_seen generated::loops_in_warps isolation::tenants::COMPILED_WARPS
   [[ $GPUWASM_DEVICE = cuda* ]] || return
   command -v compute-sanitizer >/dev/null || { say $'\n'"There is no compute-sanitizer." && return; }
   for layout in interleaved paged; do

@@ -28,7 +28,25 @@ INLINE Exit exit_with(u64 value, s64 fuel) {
   u64 address; \
   Exit exit;
 
+/* Goes to `top`, or to a label of the epilogue. Within a loop that has one exit, the hot code defines it as LEAVE_LOOP. */
+#define LEAVE(to) goto to
+
+/* A lane comes to a loop's exit with its way on in the high bits of `pc`, or with 0 if it has fallen out of the loop.
+ * The `asm` keeps the optimiser from sending each lane straight on. */
+enum { WAY_jump = 1, WAY_top, WAY_returning, WAY_out_of_bounds, WAY_trapped, WAY_side_exit, WAY_unwind };
+#define JUMPING(label) (WAY_jump << PC_BITS | label)
+#define JUMP_OUT(label, loop) { pc = JUMPING(label); goto loop##_exit; }
+#define LEAVE_LOOP(to, loop) do { pc |= WAY_##to << PC_BITS; goto loop##_exit; } while (0)
+#ifdef __CUDACC__
+#define LOOP_EXIT(loop) pc = 0; loop##_exit: asm volatile("" : "+r"(pc)); if (pc)
+#else
+#define LOOP_EXIT(loop) pc = 0; loop##_exit: if (pc)
+#endif
+#define WAY(to) case WAY_##to: pc %= 1u << PC_BITS; goto to;
+
 #define EPILOGUE \
+  leave: switch (pc >> PC_BITS) { WAY(returning) WAY(out_of_bounds) WAY(trapped) WAY(side_exit) default: goto unwind; } \
+  returning: return exit_with(exit.value, fuel); \
   out_of_bounds: trap(vm, TRAP_MemoryBounds, address); goto side_exit; \
   trapped: trap(vm, trap_code, 0); \
   side_exit: vm->pc = pc; vm->sp = sp; vm->fuel = fuel; \
@@ -53,25 +71,26 @@ typedef f64 MAY_ALIAS f64_in_slot;
 #define BEYOND_HEAP(base, bytes) \
   (WARP > 1 && (bytes) <= INITIAL_BYTES ? UNLIKELY((u32)(base) > (u32)(heap_bytes - (bytes))) \
                                         : OUT_OF_BOUNDS(base, bytes, heap_bytes))
-#define MISALIGNED_GUESS(address) UNLIKELY((u32)(address) % 4)
+#define WRONG_RESIDUE(address, residue) UNLIKELY((u32)(address) % 4 != residue)
 #define USE_PLAIN_COPY(offset, is_wrong_guess) vm->plain_copy_offset = (is_wrong_guess) ? offset | WRONG_GUESS : offset;
 
-#define SIDE_EXIT_AT(next) { pc = (next); goto side_exit; }
-#define TRAP_AT(site, code) { pc = site; trap_code = (code); goto trapped; }
+#define SIDE_EXIT_AT(next) { pc = (next); LEAVE(side_exit); }
+#define TRAP_AT(site, code) { pc = site; trap_code = (code); LEAVE(trapped); }
 #define CHECK(site, code) if (UNLIKELY(code)) TRAP_AT(site, code)
 #define CHECK_ACCESS(site, base, offset, bytes) \
-  if (BEYOND_HEAP(base, AT(offset, bytes))) { pc = site; address = AT(base, offset); goto out_of_bounds; }
+  if (BEYOND_HEAP(base, AT(offset, bytes))) { pc = site; address = AT(base, offset); LEAVE(out_of_bounds); }
 #define CAN_STORE(at, bytes) (!OUT_OF_BOUNDS(at, bytes, heap_bytes) && may_store(heap, at, bytes))
 
 /* Whether to leave at the header of a loop: the turn is over, or lanes of the warp wait ahead of its `end`. */
 #define PAUSE_BEFORE(end) UNLIKELY(ANY_ALONGSIDE(fuel < 0) || (WARP > 1 && fence < end))
 
-/* A round of a counted loop has `turns` turns, in each of which a cursor moves by its stride. The loop's test lets
- * the first turn go on if it `holds`, and then `more` others. A start that wraps below 0 is beyond any heap. */
-#define TURNS(holds, more, most) ((holds) ? MIN(more, most - 2) + 2 : 1)
-#define TRAVEL(stride) ((u64)(turns - 1) * (u32)((stride) < 0 ? -(stride) : (stride)))
+/* A round of a counted loop has `iterations`, in each of which a cursor moves by its stride. The loop's test lets
+ * the first iteration go on if it `holds`, and then `more` others. A start that wraps below 0 is beyond any heap. */
+#define ITERATIONS(holds, more, most) ((holds) ? MIN(more, most - 2) + 2 : 1)
+#define TRAVEL(stride) ((u64)(iterations - 1) * (u32)((stride) < 0 ? -(stride) : (stride)))
 #define LOWEST(cursor, stride) (u32)((cursor) - ((stride) < 0 ? TRAVEL(stride) : 0))
-#define ROUND_BEYOND_HEAP(cursor, stride, bytes) OUT_OF_BOUNDS(LOWEST(cursor, stride), TRAVEL(stride) + bytes, heap_bytes)
+#define ROUND_BEYOND_HEAP(cursor, stride, bytes) \
+  OUT_OF_BOUNDS(LOWEST(cursor, stride), TRAVEL(stride) + bytes, heap_bytes)
 #define MARK_ROUND(cursor, stride, bytes) \
   MARK(heap, LOWEST(cursor, stride)) = 1; \
   if (stride || bytes > SPILL_BYTES) MARK(heap, (u32)(LOWEST(cursor, stride) + TRAVEL(stride) + bytes - 1)) = 1;
@@ -82,8 +101,10 @@ typedef f64 MAY_ALIAS f64_in_slot;
 
 /* The lanes of a warp stay together in a function that calls itself, however deep each of them is. So if the
  * dispatcher has entered it, and its frame therefore has a link, it returns through its earlier frames too. */
-#define WITH_LINK(resume) (WARP > 1 ? MAX(resume, 1) : resume)
-#define RECURSIVE_PROLOGUE const int has_link = WARP > 1 && resume; if (WARP > 1 && resume == 1) resume = 0;
+#define WITH_LINK(resume) (WARP > 1 && !resume ? TOP_WITH_LINK : resume)
+#define RECURSIVE_PROLOGUE const int has_link = WARP > 1 && resume; if (has_link && resume == TOP_WITH_LINK) resume = 0;
+/* A value of `resume` that is no pc. */
+#define TOP_WITH_LINK (~0u)
 
 /* Returns from a call that the function made to itself, if this frame is one. `is_ours` tests `resume` for that. */
 #define RETURN_TO_SELF(link_slot, has_result, value, is_ours) \
@@ -94,7 +115,8 @@ typedef f64 MAY_ALIAS f64_in_slot;
     frame = &STATIC(sp); \
     resume = LINK_PC(link); \
     if (UNLIKELY(fuel < 0 || (has_link && !(is_ours)))) SIDE_EXIT_AT(resume) \
-    goto top; \
+    pc = 0; \
+    LEAVE(top); \
   }
 
 /* A short range that is in bounds needs no steps. The interpreter takes all others. */

@@ -120,12 +120,12 @@ INLINE u32 run_slice(Vm *vm, SliceCounters *counters, u32 slice, Ballot ballot) 
 #define PRIORITY_IN(rank) ((rank) / WARP & (((u64)1 << (SP_BITS + POSITION_BITS)) - 1))
 
 /* The greatest rank goes next: a favoured lane, then the highest priority. No two ranks are equal. */
-INLINE u64 rank_of(Vm *vm, Place place, u64 favoured) {
+INLINE u64 rank_of(Vm *vm, Location location, u64 favoured) {
   if (vm->stopped) return 0;
-  return (favoured << (SP_BITS + POSITION_BITS) | PRIORITY(place.sp, place.position)) * WARP + LANE_IN_WARP;
+  return (favoured << (SP_BITS + POSITION_BITS) | PRIORITY(location.sp, location.position)) * WARP + LANE_IN_WARP;
 }
 
-/* In each turn, the lanes at one place run and the others wait. The slice is charged for
+/* In each turn, the lanes at one location run and the others wait. The slice is charged for
  * the longest of them, so the whole warp ends it in the same turn. */
 INLINE u32 run_slice(Vm *vm, SliceCounters *counters, u32 slice, Ballot ballot) {
   const u32 wait = vm->stopped ? 0 : STATE(vm)->launches_waited * WARP + LANE_IN_WARP;
@@ -136,12 +136,12 @@ INLINE u32 run_slice(Vm *vm, SliceCounters *counters, u32 slice, Ballot ballot) 
   Turns turns = first_turns(vm, slice);
   u64 first;
   do {
-    const Place place = place_of(vm);
-    u64 rank = rank_of(vm, place, favoured);
+    const Location location = location_of(vm);
+    u64 rank = rank_of(vm, location, favoured);
     first = warp_max(ballot, rank);
     int chosen = rank && PRIORITY_IN(rank) == PRIORITY_IN(first);
-    const u32 entrance = COMPILED ? warp_max32(ballot, rank == first ? place.entrance : 0) : 0;
-    chosen |= rank && entrance && place.entrance == entrance;
+    const u32 entrance = COMPILED ? warp_max32(ballot, rank == first ? location.entrance : 0) : 0;
+    chosen |= rank && entrance && location.entrance == entrance;
     /* The next continuation, else 1 if several lanes are at the first, else 0. */
     u64 second = warp_max(ballot, chosen ? rank != first : rank);
     vm->in_company = second != 0;

@@ -50,7 +50,7 @@ typedef struct {
 #define WRONG_GUESS 0x80000000u
 #define NO_FENCE (~0u)
 
-/* The greater runs first. See `places.cl`. */
+/* The greater runs first. See `order.cl`. */
 #define POSITION_BITS (PC_BITS + 1)
 #define POSITION_MASK ((1u << POSITION_BITS) - 1)
 #define PRIORITY(sp, position) ((u64)(sp) << POSITION_BITS | (POSITION_MASK - (position)))

@@ -137,7 +137,7 @@ fn write_source(out: &mut String, target: Target, code: Code) -> Result {
         out.push_str("\n/* ---- hot functions ---- */\n");
         out.push_str(&code.source);
     }
-    out.push_str(files!("places.cl", "turns.cl", "dispatch.cl", "transfer.cl", "record.cl"));
+    out.push_str(files!("order.cl", "turns.cl", "dispatch.cl", "transfer.cl", "record.cl"));
     out.push_str(match target.lockstep {
         true => files!("lockstep/dispatch.cl", "lockstep/kernels.cl"),
         false => files!("kernels.cl"),

@@ -22,9 +22,9 @@ fn sweeps() -> String {
             )
         };
         format!(
-            r#"(func (export "{name}") (param $at i32) (param $turns i32) (result i32) (local $found i32)
+            r#"(func (export "{name}") (param $at i32) (param $iterations i32) (result i32) (local $found i32)
                  (loop {} {} (local.set $at (i32.add (local.get $at) (i32.const {stride})))
-                   (br_if 0 (local.tee $turns (i32.sub (local.get $turns) (i32.const 1)))))
+                   (br_if 0 (local.tee $iterations (i32.sub (local.get $iterations) (i32.const 1)))))
                  (local.get $found))"#,
             replace(""),
             replace(second)
@@ -39,9 +39,10 @@ fn a_round_marks_all_that_it_writes() {
     let modules = [SIM.module(sweeps()), COMPILED_WARPS.module(sweeps())];
     for (name, stride, _) in SWEEPS {
         // Each lane gets the same job twice.
-        let turns = |lane: i32| if stride > 1000 { 1 + lane } else { 1 + 19 * lane };
-        let jobs = (0..64)
-            .map(|job| Job::new().args([16380 - 28 * (job % 4), turns(job % 32)].map(|n| n.to_string())));
+        let iterations = |lane: i32| if stride > 1000 { 1 + lane } else { 1 + 19 * lane };
+        let jobs = (0..64).map(|job| {
+            Job::new().args([16380 - 28 * (job % 4), iterations(job % 32)].map(|n| n.to_string()))
+        });
         let [(expected, _), (actual, stats)] = modules
             .each_ref()
             .map(|module| run_with_stats(module.batch().invoke(name).lanes(32), jobs.clone()));
@@ -62,7 +63,7 @@ fn a_counted_loop_has_no_check_or_mark_within_it_unless_its_function_has_missed(
         guessing.contains("MARK_ROUND") && !guessing.contains("MARK(") && !guessing.contains("CHECK_ACCESS(")
     );
     assert!(
-        !careful.contains("GUESS") && !careful.contains("ROUND") && careful.contains("MARK("),
+        !careful.contains("RESIDUE") && !careful.contains("ROUND") && careful.contains("MARK("),
         "{careful}"
     );
     assert_eq!(source([u64::from(program.entry(1))].into()), guessing);
@@ -87,4 +88,57 @@ fn a_guest_whose_hints_are_wrong_gets_a_kernel_that_does_not_trust_them() {
     (0..5).for_each(|_| _ = run_at(4));
     assert!(!unstable::has_dropped_guesses(&module));
     assert!((0..3000).any(|_| run_at(5) > 0.9 && unstable::has_dropped_guesses(&module)));
+}
+
+/// A label has the `pc` of the resume point ahead of it, so lanes that jump there come in by that point.
+#[test]
+fn a_guess_is_tested_again_on_each_way_to_a_resume_point() {
+    let loads = |offsets: [u32; 3]| {
+        offsets
+            .map(|offset| {
+                format!(
+                    "(local.set $sum (i32.add (local.get $sum) (i32.load offset={offset} (local.get $p))))"
+                )
+            })
+            .concat()
+    };
+    let function = |(name, resume_point)| {
+        format!(
+            r#"(func (export "{name}") (param $p i32) (result i32) (local $sum i32)
+                 (block {} (br_if 0 (local.get $p)) (local.set $p (i32.shl (local.get $p) (i32.const 2))) {resume_point})
+                 {} (local.get $sum))"#,
+            loads([0, 4, 8]),
+            loads([12, 16, 20])
+        )
+    };
+    let ways = [("call", "(call $interpreted)"), ("loop", "(loop)")];
+    let source = format!(
+        r#"(module (memory 1) (table 1 funcref) (data (i32.const 0) "each byte differs: 0123456789")
+             (type $plain (func)) (elem (i32.const 0) $nothing) (func $nothing)
+             (func $interpreted (table.set (i32.const 0) (ref.func $nothing)) (call_indirect (type $plain) (i32.const 0))) {})"#,
+        ways.map(function).concat()
+    );
+    let modules = [SIM.module(&source), COMPILED_WARPS.module(&source)];
+    for (name, _) in ways {
+        let [expected, actual] =
+            modules.each_ref().map(|module| run(module.batch().invoke(name), with_each(0..6)));
+        assert!(actual.iter().map(essence).eq(expected.iter().map(essence)), "{name}: {actual:?}");
+    }
+}
+
+#[test]
+fn guesses_do_not_make_a_large_function_much_larger() {
+    let locals: String = (1..500).map(|local| format!("(global.set 0 (local.get {local}))")).collect();
+    let arms = "(if (global.get 0) (then (global.set 0 (i32.load (local.get 0))) (br 1)))".repeat(300);
+    let deep = format!("{}(global.set 0 (i32.load (local.get 0))){}", "(loop ".repeat(8), ")".repeat(8));
+    let module = SIM.module(format!(
+        "(module (memory 1) (global (mut i32) (i32.const 0)) (func (param i32) (local {}) (block {arms} {deep}) {locals}))",
+        "i32 ".repeat(500)
+    ));
+    let (program, calls) = (unstable::program(&module), Default::default());
+    let saves = |source: String| source.matches("SAVE(").count();
+    let plain = saves(program.compile([0], &calls, Stores::Marked).compiled.source);
+    let guessing =
+        saves(program.compile_for_warps([0], &calls, Stores::Marked, &Misses::new()).compiled.source);
+    assert!((plain + 1..=plain + 20_000).contains(&guessing), "{guessing} against {plain}");
 }

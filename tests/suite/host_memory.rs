@@ -156,8 +156,8 @@ fn a_full_log_does_not_confuse_the_profiler() {
 #[test]
 fn jobs_that_keep_growing_do_not_all_move_at_each_size() {
     let jobs = (0..24).map(|mark| Job::new().args([48, 0, mark + 1].map(|n| n.to_string())));
-    let (outcomes, stats) =
-        run_with_stats(SIM.module(guest("memory_user")).batch().invoke("fill").host_memory(400 * MIB), jobs);
+    let batch = SIM.module(guest("memory_user")).batch().invoke("fill").host_memory(400 * MIB);
+    let (outcomes, stats) = run_with_stats(gpuwasm::unstable::slice(batch, 1 << 20), jobs);
     assert!(outcomes.iter().all(|outcome| outcome.values == [Value::I32(48)]));
     assert!((1..=48).contains(&stats.evictions), "{stats:?}");
 }

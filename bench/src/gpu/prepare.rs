@@ -7,8 +7,8 @@ use anyhow::Result;
 use gpuwasm::{Engine, Layout, Module, Tier, unstable};
 use rayon::prelude::*;
 
-/// In instructions of bytecode. With twice as many, NVRTC may need more than 8 GiB or ten minutes.
-const MAX_SIZE: usize = 14_000;
+/// In instructions of bytecode. NVRTC's time and memory grow faster than this does.
+const MAX_SIZE: usize = 28_000;
 
 /// Builds for the device that `GPUWASM_DEVICE` names, which runs nothing and so may be the emulator.
 pub fn fill_cache(guests: &[&str]) -> Result<()> {

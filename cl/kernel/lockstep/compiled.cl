@@ -5,7 +5,7 @@
  * block by block outwards; then each direct caller does the same.
  *
  * Lanes that the dispatcher holds are not known here. `fence` is the position of the first of them
- * in this frame, which the running lanes must not get ahead of. See `places.cl`. */
+ * in this frame, which the running lanes must not get ahead of. See `order.cl`. */
 
 /* The first result, the count of fuel, and the lanes that return. If there are none, the function has left. */
 typedef struct {

@@ -7,12 +7,12 @@
 
 /* Of lanes that are all at vector code, runs those that go next, and gives the work of that. */
 NOINLINE u32 take_turn_together(Warp *warp, SliceCounters *counters, Mask ready, Mask favoured, u32 slice) {
-  Place places[LOCKSTEP];
+  Location locations[LOCKSTEP];
   u64 best = 0;
   u32 leader = 0;
   FOR_LANES(lane, ready) {
-    Place place = places[lane] = place_of(warp->lanes + lane);
-    u64 rank = ((u64)(favoured >> lane & 1) << SP_BITS | place.sp) << 32 | ~place.position;
+    Location location = locations[lane] = location_of(warp->lanes + lane);
+    u64 rank = ((u64)(favoured >> lane & 1) << SP_BITS | location.sp) << 32 | ~location.position;
     if (rank > best || (rank == best && warp->lanes[lane].pc >= warp->lanes[leader].pc)) best = rank, leader = lane;
   }
   Vm *first = warp->lanes + leader;
@@ -23,8 +23,8 @@ NOINLINE u32 take_turn_together(Warp *warp, SliceCounters *counters, Mask ready,
     Vm *vm = warp->lanes + lane;
     if (vm->heap_bytes != first->heap_bytes) continue;
     if (vm->pc == first->pc && vm->sp == first->sp) mask |= 1 << lane;
-    else if (ip->y && places[lane].sp == first->sp)
-      fence = MIN(fence, MAX(places[lane].position, places[leader].position + 1));
+    else if (ip->y && locations[lane].sp == first->sp)
+      fence = MIN(fence, MAX(locations[lane].position, locations[leader].position + 1));
   }
 
   const s64 fuel = slice / LOCKSTEP_WEIGHT;

@@ -47,7 +47,7 @@ impl Program {
         calls: &CallRates,
         stores: Stores,
     ) -> HotCode {
-        self.compile_guessing(functions, calls, stores, |_| false)
+        self.compile_guessing(functions, calls, stores, None)
     }
 
     /// The same for a GPU's warps, where guesses pay. A function that has one of the `misses` makes none.
@@ -59,7 +59,7 @@ impl Program {
         misses: &Misses,
     ) -> HotCode {
         let missed: BTreeSet<_> = misses.iter().filter_map(|&pc| self.function_at(pc as u32)).collect();
-        self.compile_guessing(functions, calls, stores, |function| !missed.contains(&function))
+        self.compile_guessing(functions, calls, stores, Some(&missed))
     }
 
     fn compile_guessing(
@@ -67,11 +67,11 @@ impl Program {
         functions: impl IntoIterator<Item = u32>,
         calls: &CallRates,
         stores: Stores,
-        may_guess: impl Fn(u32) -> bool,
+        missed: Option<&BTreeSet<u32>>,
     ) -> HotCode {
         let hot = self.analyse_all(functions.into_iter(), stores);
         let mut result = self.uncompiled(hot.len());
-        self.write(&hot, calls, may_guess, &mut result).expect("writing to a string cannot fail");
+        self.write(&hot, calls, missed, &mut result).expect("writing to a string cannot fail");
         result
     }
 
@@ -93,7 +93,7 @@ impl Program {
         &self,
         hot: &BTreeMap<u32, Hot>,
         calls: &CallRates,
-        may_guess: impl Fn(u32) -> bool,
+        missed: Option<&BTreeSet<u32>>,
         result: &mut HotCode,
     ) -> fmt::Result {
         let out = &mut result.compiled.source;
@@ -101,10 +101,17 @@ impl Program {
         let plans = calls::plan(self, hot, calls);
         for (number, plan) in (0..).zip(&plans) {
             let function = &hot[&plan.function];
-            let guards = Guards::new(function, may_guess(plan.function));
+            let guards = Guards::new(function, missed.is_some_and(|missed| !missed.contains(&plan.function)));
             let resume = resume::ResumePaths::new(function, plan, |label| guards.loops.has_pause(label));
             let plain_copy_offset = result.code.len() as u32 - function.entry;
-            write::function(out, self, (function, &guards), plan, &resume, plain_copy_offset)?;
+            write::function(
+                out,
+                self,
+                (function, &guards),
+                plan,
+                &resume,
+                (plain_copy_offset, missed.is_some()),
+            )?;
             result.code.extend_from_slice(self.function_code(plan.function));
             let enter =
                 Instruction { a: function.ir.signature.link_slot(), x: number, ..control(Control::Compiled) };

@@ -95,7 +95,7 @@ impl ResumePaths {
         &self.jumps[&header]
     }
 
-    /// How far on a lane at a resume point counts as. See `places.cl`.
+    /// How far on a lane at a resume point counts as. See `order.cl`.
     pub fn position_of(&self, pc: u32) -> u32 {
         self.loop_ends.get(&pc).map_or(2 * pc, |&end| (2 * end - 1).max(2 * pc))
     }

@@ -16,6 +16,7 @@ mod print;
 
 use crate::{Signature, slots};
 use gpuwasm_cl::{Control, Op, Type, VectorOp};
+use std::collections::BTreeSet;
 
 /// A slot of the frame, while it holds a value of one type.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -52,7 +53,7 @@ impl Operand {
 }
 
 /// The start of a loop or the end of a block.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub(crate) struct Label(pub u32);
 
 impl Label {
@@ -235,6 +236,11 @@ impl Kind {
             Self::BrTable { labels, .. } => labels,
             _ => &[],
         }
+    }
+
+    /// The same, each once.
+    pub fn distinct_targets(&self) -> impl Iterator<Item = Label> {
+        self.targets().iter().copied().collect::<BTreeSet<_>>().into_iter()
     }
 
     pub fn falls_through(&self) -> bool {

@@ -13,8 +13,10 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 
 /// How many accesses one counts as for each loop around it.
 const WEIGHT_OF_A_LOOP: usize = 4;
-/// The most variables times instructions. Facts are copied at each branch.
+/// The most variables times instructions of bytecode. Facts are copied at each branch.
 const MAX_FACTS: usize = 1 << 23;
+/// The most variables that the guards of a function's guesses may save together.
+const MAX_SAVES: usize = 20_000;
 
 #[derive(Default)]
 pub(crate) struct Alignment {
@@ -22,8 +24,8 @@ pub(crate) struct Alignment {
     pub residues: HashMap<usize, u8>,
     /// By the position ahead of which it is tested: two values, and the residue of their sum.
     pub guesses: HashMap<usize, ((Operand, Option<Operand>), u8)>,
-    /// By the position of a loop's header, or that after a call: the residues that depend on guesses there.
-    pub assumed: HashMap<usize, Vec<(Var, u8)>>,
+    /// By the `pc` of a loop's header, or that after a call: the residues that depend on guesses there.
+    pub assumed: HashMap<u32, Vec<(Var, u8)>>,
 }
 
 /// A value of unknown residue: that which a variable had before the instruction at a position.
@@ -110,7 +112,7 @@ impl Facts {
 impl Alignment {
     /// `is_open` says which accesses are considered, by position.
     pub fn new(function: &Hot, is_open: impl Fn(usize) -> bool, bounds: &BoundsChecks) -> Self {
-        if function.flow.vars.len() * function.ir.body.len() > MAX_FACTS {
+        if function.flow.vars.len() * function.size > MAX_FACTS {
             return Self::default();
         }
         let weight = |position: usize| WEIGHT_OF_A_LOOP.pow(function.flow.loop_depth[position].min(8).into());
@@ -120,12 +122,17 @@ impl Alignment {
             *demand.entry(root).or_default() += weight(position);
             false
         });
+        let mut saves = 0;
         Self::walk(function, &is_open, |root, position, start| {
             let later = demand.entry(root).or_default();
             *later = later.saturating_sub(weight(position));
-            let has_exit = bounds.clusters.contains_key(&start) || bounds.guards.contains_key(&start);
-            has_exit
-                || function.flow.live_before(start).count() <= SAVES_PER_CHECK * (*later / weight(position))
+            if bounds.clusters.contains_key(&start) || bounds.stores.contains_key(&start) {
+                return true;
+            }
+            let live = function.flow.live_before(start).count();
+            let pays = live <= SAVES_PER_CHECK * (*later / weight(position)) && saves + live <= MAX_SAVES;
+            saves += if pays { live } else { 0 };
+            pays
         })
     }
 
@@ -140,14 +147,23 @@ impl Alignment {
         let mut current = Some(Facts(at_top.map(|var| (var, Fact::unknown((0, var)))).collect()));
         // What holds on all the jumps so far to the end of each block.
         let mut jumps = HashMap::<Label, Facts>::new();
+        let mut resume_pc = None;
         for (position, inst) in ir.body.iter().enumerate() {
             if let Kind::End(label) = inst.kind
                 && let Some(mut joined) = jumps.remove(&label)
             {
-                current.iter().for_each(|facts| joined.meet(facts, position + 1));
+                if let Some(facts) = &current {
+                    joined.meet(facts, position + 1);
+                }
                 current = Some(joined);
             }
             let Some(facts) = &mut current else { continue };
+            // Labels have no bytecode, so a lane that jumps to any of those at a resume point comes in there too.
+            if let Some(pc) =
+                resume_pc.take_if(|_| !matches!(inst.kind, Kind::Block(_) | Kind::Loop(_) | Kind::End(_)))
+            {
+                found.add_resume_point(function, facts, pc, position);
+            }
             if let Kind::Load { address, offset, .. } | Kind::Store { address, offset, .. } = inst.kind
                 && is_open(position)
             {
@@ -171,12 +187,12 @@ impl Alignment {
                 Kind::Loop(label) => {
                     let changed = changed_residues(function, label);
                     facts.forget_unless(position + 1, |var, _| !changed.contains(&var));
-                    found.add_resume_point(function, facts, (position, position + 1));
+                    resume_pc = Some(function.pcs[position]);
                 }
-                Kind::Call(_) => found.add_resume_point(function, facts, (position + 1, position + 1)),
+                Kind::Call(ref call) if !call.tail => resume_pc = Some(function.pcs[position] + 1),
                 _ => {}
             }
-            for &label in inst.kind.targets().iter().filter(|label| !ir.labels[label.index()].is_loop) {
+            for label in inst.kind.distinct_targets().filter(|label| !ir.labels[label.index()].is_loop) {
                 let after = ir.labels[label.index()].position + 1;
                 jumps
                     .entry(label)
@@ -188,11 +204,11 @@ impl Alignment {
         found
     }
 
-    /// Only a known residue can be tested, so other facts that depend on guesses end here, before position `next`.
-    fn add_resume_point(&mut self, function: &Hot, facts: &mut Facts, (position, next): (usize, usize)) {
-        facts.forget_unless(next, |_, fact| fact.root.is_none() || !fact.is_guessed);
+    /// Only a known residue can be tested, so other facts that depend on guesses end here.
+    fn add_resume_point(&mut self, function: &Hot, facts: &mut Facts, pc: u32, position: usize) {
+        facts.forget_unless(position, |_, fact| fact.root.is_none() || !fact.is_guessed);
         let guessed = |var| facts.of(var).filter(|fact| fact.is_guessed).map(|fact| (var, fact.plus));
-        self.assumed.insert(position, function.flow.live_before(position).filter_map(guessed).collect());
+        self.assumed.insert(pc, function.flow.live_before(position).filter_map(guessed).collect());
     }
 }
 

@@ -38,7 +38,7 @@ impl Cluster {
 }
 
 /// A paged store's check that its block is the lane's own, which is its bounds check too.
-pub(crate) struct Guard {
+pub(crate) struct StoreGuard {
     pub anchor: (Operand, Option<Operand>),
     pub offset: u32,
     pub bytes: u8,
@@ -47,7 +47,7 @@ pub(crate) struct Guard {
 #[derive(Default)]
 pub(crate) struct BoundsChecks {
     /// By the position ahead of which the check stands.
-    pub guards: HashMap<usize, Guard>,
+    pub stores: HashMap<usize, StoreGuard>,
     /// By the position ahead of which the check stands.
     pub clusters: BTreeMap<usize, Cluster>,
     /// For an access's position: its cluster's, and its distance from the start of the range.
@@ -88,7 +88,7 @@ impl BoundsChecks {
                 && let (Stores::Paged, Class::Store(bytes)) = (function.stores, op.class())
                 && let Some((start, base, addend)) = function.access_start(position)
             {
-                plan.guards.insert(start, Guard { anchor: (base, addend), offset, bytes });
+                plan.stores.insert(start, StoreGuard { anchor: (base, addend), offset, bytes });
                 continue;
             }
             let mut value_of = |var, plus: i32| {

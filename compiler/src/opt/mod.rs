@@ -4,7 +4,7 @@
 //! |---|---|---|
 //! | `flow` | Which variables are live, and so what a side exit saves | All code |
 //! | `proven` | Accesses that cannot be out of bounds | All code |
-//! | `counted_loops` | Loops whose checks, marks and pauses are made once for many turns | Warps |
+//! | `counted_loops` | Loops whose checks, marks and pauses are made once for many iterations | Warps |
 //! | `bounds` | Neighbouring accesses that share a check | All code |
 //! | `alignment` | Accesses whose place within a word is known, or worth guessing | Warps |
 //!
@@ -47,6 +47,8 @@ pub(crate) struct Hot {
     pub ir: ir::Function,
     pub flow: Flow,
     pub entry: u32,
+    /// In instructions of bytecode.
+    size: usize,
     pub stores: Stores,
     /// The `pc` of each instruction of the IR.
     pub pcs: Vec<u32>,
@@ -59,7 +61,8 @@ pub(crate) struct Hot {
 impl Hot {
     /// `None` if the function must stay interpreted.
     pub fn new(program: &Program, index: u32, stores: Stores) -> Option<Self> {
-        if program.function_code(index).len() > MAX_HOT_FUNCTION_SIZE {
+        let size = program.function_code(index).len();
+        if size > MAX_HOT_FUNCTION_SIZE {
             return None;
         }
         let (ir, entry) = (program.lower(index)?, program.entry(index));
@@ -69,7 +72,7 @@ impl Hot {
         let is_to_self =
             |call: &ir::Call| matches!(call.callee, ir::Callee::Direct(callee) if callee == index);
         let moves_link = ir.calls().any(|(_, call)| call.tail && !is_to_self(call));
-        Some(Self { ir, flow, entry, stores, pcs, proven, moves_link })
+        Some(Self { ir, flow, entry, size, stores, pcs, proven, moves_link })
     }
 
     /// Where a lane can leave ahead of the access at `position`, and the two values whose sum is

@@ -119,6 +119,10 @@ impl Pace {
     }
 
     pub fn adapt(&mut self, launch: &LaunchLoad) {
+        // Then no launch depends on time, so that a run can be repeated.
+        if self.forced_slice.is_some() {
+            return;
+        }
         let expected_rate = self.rate_among(launch.warps);
         let load =
             (launch.longest_work as f64).max(self.cores.map_or(0.0, |cores| launch.work as f64 / cores));

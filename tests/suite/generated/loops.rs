@@ -10,7 +10,7 @@ const STORES: &str = "i32.store i32.store i32.store8 i32.store16 i64.store";
 
 struct Writer(Rng);
 
-/// A local that each turn of a loop moves.
+/// A local that each iteration of a loop moves.
 struct Pointer {
     name: &'static str,
     stride: i32,
@@ -75,6 +75,10 @@ impl Writer {
                 "(if (i32.and (local.get $b) (i32.const 4)) (then {}))",
                 advance("fields", self.one_of(&[1, 4]))
             ),
+            // The block's end is a resume point, and one way to it proves what the other only guesses.
+            "(block (br_if 0 (i32.and (local.get $b) (i32.const 8)))
+               (local.set $fields (i32.and (local.get $fields) (i32.const -4))) (call $other))"
+                .into(),
             "(local.set $fields (i32.or (local.get $fields) (i32.const 2)))".into(),
             "(local.set $fields (i32.sub (local.get $fields) (i32.shl (local.get $again) (i32.const 2))))"
                 .into(),
@@ -121,8 +125,8 @@ impl Writer {
     }
 
     /// The settings of `$i` and `$end`, and what holds while the loop goes on and when it stops.
-    fn counter(&mut self, turns: i32, step: i32) -> (String, [String; 2]) {
-        let travel = turns * step;
+    fn counter(&mut self, iterations: i32, step: i32) -> (String, [String; 2]) {
+        let travel = iterations * step;
         let edge = if step > 0 { self.one_of(&[i32::MAX, -1]) } else { self.one_of(&[i32::MIN, 0]) };
         let start =
             self.one_of(&[0, -travel, 5000, edge.wrapping_sub(travel), edge.wrapping_sub(travel / 2)]);
@@ -147,15 +151,15 @@ impl Writer {
     }
 
     fn counted_loop(&mut self) -> String {
-        let (turns, step) =
+        let (iterations, step) =
             (self.one_of(&[1, 2, 3, 5, 9, 17, 40, 256, 257]), self.one_of(&[1, 1, 3, 4, -1, -4]));
         let strides = [0, 1, 2, 4, 4, 4, 8, 20, 200, -1, -4, -4, -24];
         let mut pointers = ["p", "q"].map(|name| Pointer { name, stride: self.one_of(&strides), reach: 0 });
         let mut parts: Vec<_> =
-            (0..if turns > 40 { 2 } else { 5 }).map(|_| self.statement(&mut pointers)).collect();
-        let (mut settings, [goes_on, stops]) = self.counter(turns, step);
+            (0..if iterations > 40 { 2 } else { 5 }).map(|_| self.statement(&mut pointers)).collect();
+        let (mut settings, [goes_on, stops]) = self.counter(iterations, step);
         for pointer in &pointers {
-            let travel = pointer.stride * (turns - 1);
+            let travel = pointer.stride * (iterations - 1);
             let (lowest, highest) = (-travel.min(0), MEMORY_BYTES - pointer.reach - travel.max(0));
             let (margin, bits) = (self.one_of(&[0, 0, 0, -1, -4, 4, 224]), self.one_of(&[0, 0, 0, 1, 3, 4]));
             let start = self.one_of(&[lowest + margin, highest - margin, lowest + 4040, lowest + 8000]);
@@ -166,12 +170,12 @@ impl Writer {
         let counted = self.0.usize(..=parts.len());
         parts.insert(counted, advance("i", step));
         if self.0.bool() {
-            parts.push(format!("(br_if $turn {goes_on})"));
+            parts.push(format!("(br_if $iteration {goes_on})"));
         } else {
             parts.insert(self.0.usize(counted + 1..=parts.len()), format!("(br_if $out {stops})"));
-            parts.push("(br $turn)".into());
+            parts.push("(br $iteration)".into());
         }
-        format!("{settings} (block $out (loop $turn {}))", parts.concat())
+        format!("{settings} (block $out (loop $iteration {}))", parts.concat())
     }
 
     fn statement(&mut self, pointers: &mut [Pointer; 2]) -> String {

@@ -3,7 +3,7 @@
 use super::Writer;
 use crate::ir::{Bulk, Operand, Var};
 use crate::opt::Stores;
-use crate::opt::bounds::{Cluster, Guard, sum};
+use crate::opt::bounds::{Cluster, StoreGuard, sum};
 use gpuwasm_cl::{Control, Op};
 use std::fmt::Result;
 
@@ -40,12 +40,12 @@ impl Writer<'_> {
         let (bounds, position, mut failures) = (&self.guards.bounds, self.position, Vec::new());
         let guess = self.guards.alignment.guesses.get(&position);
         let wrong_guess =
-            guess.map(|&(anchor, residue)| format!("MISALIGNED_GUESS({} - {residue})", sum(anchor)));
+            guess.map(|&(anchor, residue)| format!("WRONG_RESIDUE({}, {residue})", sum(anchor)));
         failures.extend(wrong_guess.clone());
         if let Some(cluster @ &Cluster { bytes, .. }) = bounds.clusters.get(&position) {
             line!(self, "range_{position} = {};", cluster.start())?;
             failures.push(format!("BEYOND_HEAP(range_{position}, {bytes}ul)"));
-        } else if let Some(&Guard { anchor, offset, bytes }) = bounds.guards.get(&position) {
+        } else if let Some(&StoreGuard { anchor, offset, bytes }) = bounds.stores.get(&position) {
             failures.push(format!("UNLIKELY(!CAN_STORE(AT({}, {offset}u), {bytes}))", sum(anchor)));
         }
         let why = match (&failures[..], wrong_guess) {

@@ -37,7 +37,7 @@ impl Writer<'_> {
             Route::Recursive => line!(self, "{push}{}", self.restart(args))?,
             Route::Dispatched => {
                 self.find_callee(call.callee)?;
-                line!(self, "{}{push}goto side_exit;", each("SAVE", args.iter().copied()))?;
+                line!(self, "{}{push}LEAVE(side_exit);", each("SAVE", args.iter().copied()))?;
             }
             Route::Tail { to_self: true } => line!(self, "{charge}{}", self.restart(args))?,
             Route::Tail { to_self: false } => {
@@ -46,14 +46,14 @@ impl Writer<'_> {
                     |(slot, arg): (u16, &Var)| format!("FRAME({slot}) = {}_bits({arg}); ", arg.ty.name());
                 let moves: String = (0..).zip(args).map(moved).collect();
                 let (ours, theirs) = (self.function.ir.signature.link_slot(), link - base);
-                line!(self, "FRAME({theirs}) = FRAME({ours}); {moves}{charge}goto side_exit;")?;
+                line!(self, "FRAME({theirs}) = FRAME({ours}); {moves}{charge}LEAVE(side_exit);")?;
             }
         }
         if site.resumes || !site.guesses.is_empty() { line!(self, "R{back}:;") } else { Ok(()) }
     }
 
     fn after_c_call(&mut self, call: &Call, before_unwinding: &str) -> Result {
-        line!(self, "if (HAS_LEFT(exit)) {{ {before_unwinding}goto unwind; }}")?;
+        line!(self, "if (HAS_LEFT(exit)) {{ {before_unwinding}pc = 0; LEAVE(unwind); }}")?;
         self.line("fuel = exit.fuel;")?;
         let Some((first, others)) = call.results.split_first() else { return Ok(()) };
         let others = each("RESTORE", others.iter().copied());
@@ -63,7 +63,8 @@ impl Writer<'_> {
     /// Jumps to the function's top with these arguments.
     fn restart(&self, args: &[Var]) -> String {
         let params = self.function.ir.params().iter().zip(args);
-        params.map(|(param, arg)| format!("{param} = {arg}; ")).collect::<String>() + "resume = 0; goto top;"
+        params.map(|(param, arg)| format!("{param} = {arg}; ")).collect::<String>()
+            + "resume = pc = 0; LEAVE(top);"
     }
 
     fn find_callee(&mut self, callee: Callee) -> Result {
@@ -85,6 +86,9 @@ impl Writer<'_> {
             let link = self.function.ir.signature.link_slot();
             write!(text, "RETURN_TO_SELF({link}, {}, {value}, {is_ours}) ", u8::from(!results.is_empty()))?;
         }
-        line!(self, "{text}return exit_with({value}, fuel);")
+        match self.exits.is_empty() {
+            true => line!(self, "{text}return exit_with({value}, fuel);"),
+            false => line!(self, "{text}exit.value = {value}; pc = 0; LEAVE(returning);"),
+        }
     }
 }

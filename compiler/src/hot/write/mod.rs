@@ -2,6 +2,7 @@
 
 mod access;
 mod call;
+mod exits;
 mod loops;
 
 use super::calls;
@@ -25,6 +26,9 @@ struct Writer<'a> {
     /// Of the instruction that is being written.
     position: usize,
     guards: &'a Guards,
+    /// Whether each loop has one exit, and the loops around the position that have.
+    has_loop_exits: bool,
+    exits: Vec<Label>,
     /// From the function's bytecode to the copy of it that has no `Compiled` instructions.
     plain_copy_offset: u32,
 }
@@ -35,9 +39,20 @@ pub(super) fn function(
     (function, guards): (&Hot, &Guards),
     calls: &calls::CallPlan,
     resume: &resume::ResumePaths,
-    plain_copy_offset: u32,
+    (plain_copy_offset, has_loop_exits): (u32, bool),
 ) -> Result {
-    let mut writer = Writer { out, program, function, calls, resume, position: 0, guards, plain_copy_offset };
+    let mut writer = Writer {
+        out,
+        program,
+        function,
+        calls,
+        resume,
+        position: 0,
+        guards,
+        has_loop_exits,
+        exits: Vec::new(),
+        plain_copy_offset,
+    };
     writer.prologue()?;
     for (position, inst) in function.ir.body.iter().enumerate() {
         writer.position = position;
@@ -128,7 +143,7 @@ impl Writer<'_> {
         }
         self.line("if (resume) switch (resume) {")?;
         for jump in jumps {
-            let arrive = |pc| format!("case {pc}: {}resume = 0; ", self.test_of_guesses(jump.position, pc));
+            let arrive = |pc| format!("case {pc}: {}resume = 0; ", self.test_of_guesses(pc));
             let arrives = jump.arrives.map(arrive).unwrap_or_default();
             let passes: String = jump.passes.iter().map(|pc| format!("case {pc}: ")).collect();
             let frame = if jump.is_in_large_loop { "RESTORE_FRAME " } else { "" };
@@ -143,17 +158,16 @@ impl Writer<'_> {
     }
 
     /// For a lane that comes back at `pc`, whose frame is still as it was saved.
-    fn test_of_guesses(&self, position: usize, pc: u32) -> String {
-        let assumed = self.guards.alignment.assumed.get(&position).into_iter().flatten();
-        let tests: Vec<_> =
-            assumed.map(|(var, residue)| format!("IN_FRAME(i32, {}) - {residue}", var.slot)).collect();
+    fn test_of_guesses(&self, pc: u32) -> String {
+        let assumed = self.guards.alignment.assumed.get(&pc).into_iter().flatten();
+        let tests: Vec<_> = assumed
+            .map(|(var, residue)| format!("WRONG_RESIDUE(IN_FRAME(i32, {}), {residue})", var.slot))
+            .collect();
         match tests.is_empty() {
             true => String::new(),
-            false => format!(
-                "if (MISALIGNED_GUESS({})) {{ {}SIDE_EXIT_AT({pc}) }} ",
-                tests.join(" | "),
-                self.use_plain_copy(true)
-            ),
+            false => {
+                format!("if ({}) {{ {}SIDE_EXIT_AT({pc}) }} ", tests.join(" | "), self.use_plain_copy(true))
+            }
         }
     }
 
@@ -175,7 +189,7 @@ impl Writer<'_> {
             Kind::Call(ref call) => self.call(call, inst.pending),
             Kind::Block(_) => Ok(()),
             Kind::Loop(label) => self.loop_header(label),
-            Kind::End(label) if self.function.ir.labels[label.index()].is_loop => Ok(()),
+            Kind::End(label) if self.function.ir.labels[label.index()].is_loop => self.close_exit(label),
             Kind::End(label) => line!(self, "{label}:;"),
             Kind::Br(label) => line!(self, "{}", self.jump(inst, label)),
             Kind::BrIf { condition, when, label } => self.branch(inst, (condition, when), label),
@@ -239,7 +253,12 @@ impl Writer<'_> {
     }
 
     fn jump(&self, inst: &Inst, label: Label) -> String {
-        format!("{}{}goto {label};", charge(self.function.ir.charge(inst, label)), self.next_turn(label))
+        format!(
+            "{}{}{}",
+            charge(self.function.ir.charge(inst, label)),
+            self.next_iteration(label),
+            self.goto(label)
+        )
     }
 
     fn switch(&mut self, inst: &Inst, index: Var, labels: &[Label]) -> Result {

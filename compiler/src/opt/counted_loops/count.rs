@@ -1,4 +1,4 @@
-//! How many turns a loop's test is sure to let it make.
+//! How many iterations a loop's test is sure to let it make.
 
 use crate::opt::linear::{Linear, Values};
 use gpuwasm_cl::Op;
@@ -10,7 +10,7 @@ pub(super) struct Condition {
     pub operands: [Linear; 2],
 }
 
-/// A condition whose operands come `step` nearer to one another in each turn.
+/// A condition whose operands come `step` nearer to one another in each iteration.
 pub(crate) struct Count {
     relation: Relation,
     lower: Linear,
@@ -27,7 +27,7 @@ enum Relation {
 }
 
 impl Count {
-    /// `strides` is what each turn adds to the two operands.
+    /// `strides` is what each iteration adds to the two operands.
     pub(super) fn new(Condition { op, operands: [a, b] }: &Condition, strides: [i32; 2]) -> Option<Self> {
         use Op::*;
         let closing = strides[0].wrapping_sub(strides[1]);
@@ -55,8 +55,8 @@ impl Count {
         self.higher.clone().minus(&self.lower).minus(&Linear::constant(is_strict.into()))
     }
 
-    /// In C: a number of turns from 1 to `most`, in all but the last of which the condition holds.
-    pub fn turns(&self, most: u32) -> String {
+    /// In C: a number of iterations from 1 to `most`, in all but the last of which the condition holds.
+    pub fn iterations(&self, most: u32) -> String {
         let Self { lower, higher, step, .. } = self;
         let (holds, slack) = match self.relation {
             Relation::Unequal => (format!("{lower} != {higher}"), self.slack(true)),
@@ -66,11 +66,11 @@ impl Count {
                 (format!("{cast}{lower} {operator} {cast}{higher}"), self.slack(is_strict))
             }
         };
-        format!("TURNS({holds}, {slack} / {step}u, {most}u)")
+        format!("ITERATIONS({holds}, {slack} / {step}u, {most}u)")
     }
 
-    /// The turn in which the condition fails, if the values on the way into the loop decide that.
-    pub(super) fn last_turn(&self, entry: &Values) -> Option<u32> {
+    /// The iteration in which the condition fails, if the values on the way into the loop decide that.
+    pub(super) fn last_iteration(&self, entry: &Values) -> Option<u32> {
         let (lower, higher) = (entry.of_sum(&self.lower)?, entry.of_sum(&self.higher)?);
         let Relation::Ordered { is_signed, is_strict } = self.relation else {
             let distance = higher.minus(&lower).as_constant().filter(|distance| distance % self.step == 0)?;

@@ -1,11 +1,11 @@
-//! Finds the innermost loops whose turns can be counted ahead, and runs them in *rounds* of many turns.
+//! Finds the innermost loops whose iterations can be counted ahead, and runs them in *rounds* of many iterations.
 //!
-//! A round starts with one guard, for all that its turns will reach through addresses that advance by constants.
-//! It also marks what they will write. The turns then need no checks, no marks and no pauses. So a GPU's compiler
+//! A round starts with one guard, for all that its iterations will reach through addresses that advance by constants.
+//! It also marks what they will write. The iterations then need no checks, no marks and no pauses. So a GPU's compiler
 //! can unroll them and start their loads together, which matters more than the instructions that are spared.
 
 mod count;
-mod turn;
+mod iteration;
 
 use super::bounds::MAX_SPECULATIVE_BYTES;
 use super::linear::{Linear, Values};
@@ -13,22 +13,22 @@ use super::{Hot, Stores};
 use crate::ir::{Kind, Label};
 use count::Count;
 use gpuwasm_cl::abi::BLOCK_BYTES;
+use iteration::Iteration;
 use std::collections::{HashMap, HashSet};
 use std::ops::Range;
-use turn::Turn;
 
-/// The most turns in a round, and the most instructions of the IR.
-const MAX_TURNS: u32 = 256;
+/// The most iterations in a round, and the most instructions.
+const MAX_ITERATIONS: u32 = 256;
 const MAX_ROUND: usize = 8192;
-/// Marks are made ahead only if that leaves a round this many turns, or all that it would have had.
-const MIN_MARKED_TURNS: u32 = 16;
+/// Marks are made ahead only if that leaves a round this many iterations, or all that it would have had.
+const MIN_MARKED_ITERATIONS: u32 = 16;
 const MAX_BODY: usize = MAX_ROUND / 4;
 /// Each takes two registers.
 const MAX_CURSORS: usize = 12;
 /// How far ahead of a loop its first values are looked for.
 const MAX_LEAD_IN: usize = 64;
 
-/// The bytes that some accesses of a turn lie in, which move by `stride` in each turn.
+/// The bytes that some accesses of an iteration lie in, which move by `stride` in each iteration.
 pub(crate) struct Cursor {
     /// In terms of the variables at the header.
     pub start: Linear,
@@ -41,10 +41,10 @@ pub(crate) struct Cursor {
 }
 
 pub(crate) enum Rounds {
-    /// One, of at most this many turns. The loop has no pause and no resume point.
+    /// One, of at most this many iterations. The loop has no pause and no resume point.
     One(u32),
-    /// Each has at most `max_turns`. In all but the last, the loop's test lets it go on.
-    Many { count: Count, max_turns: u32 },
+    /// Each has at most `max_iterations`. In all but the last, the loop's test lets it go on.
+    Many { count: Count, max_iterations: u32 },
 }
 
 pub(crate) struct CountedLoop {
@@ -76,8 +76,21 @@ impl CountedLoops {
     pub fn new(function: &Hot) -> Self {
         let mut found = Self::default();
         for (position, inst) in function.ir.body.iter().enumerate() {
-            if let Kind::Loop(label) = inst.kind {
-                found.add(function, label, position);
+            if let Kind::Loop(label) = inst.kind
+                && let Some(size) = small_size(function, label)
+                && let Some(iteration) = Iteration::new(&function.ir, label)
+                && let Some((test, count)) = iteration.counting_test()
+            {
+                let max_iterations = MAX_ITERATIONS.min((MAX_ROUND / size) as u32);
+                let last = count
+                    .last_iteration(&values_on_entry(function, position))
+                    .filter(|&last| last <= max_iterations);
+                found.tests.extend(last.is_none().then_some(test));
+                found.add(
+                    function,
+                    (label, &iteration),
+                    last.map_or(Rounds::Many { count, max_iterations }, Rounds::One),
+                );
             }
         }
         found
@@ -88,32 +101,16 @@ impl CountedLoops {
         !matches!(self.loops.get(&label), Some(CountedLoop { rounds: Rounds::One(_), .. }))
     }
 
-    fn add(&mut self, function: &Hot, label: Label, header: usize) -> Option<()> {
-        let size = Some(function.ir.labels[label.index()].end - header).filter(|&size| size <= MAX_BODY)?;
-        let turn = Turn::new(&function.ir, label)?;
-        let (test, count) = turn.tests.iter().rev().find_map(|(position, condition)| {
-            let [a, b] = condition.operands.each_ref().map(|operand| turn.stride(operand));
-            Some((*position, Count::new(condition, [a?, b?])?))
-        })?;
-        let mut max_turns = MAX_TURNS.min((MAX_ROUND / size) as u32);
-        let last_turn = count.last_turn(&values_on_entry(function, header)).filter(|&turn| turn <= max_turns);
-
+    fn add(&mut self, function: &Hot, (label, iteration): (Label, &Iteration), mut rounds: Rounds) {
         let mut cursors = Vec::new();
-        for Gathered { anchor, stride, reach, written, word, accesses } in gather(function, &turn) {
+        for Gathered { anchor, stride, reach, written, word, accesses } in gather(function, iteration) {
             let distance = |at: i64| (at - reach.start) as u64;
-            let written = written.filter(|_| function.stores == Stores::Marked);
-            // What a round writes must fit a block, so that two marks cover it.
-            let marked =
-                written.map(|written| distance(written.start)..distance(written.end)).filter(|written| {
-                    let Some(room) = u64::from(BLOCK_BYTES).checked_sub(written.end - written.start) else {
-                        return false;
-                    };
-                    let turns =
-                        (room as u32).checked_div(stride.unsigned_abs()).map_or(u32::MAX, |steps| steps + 1);
-                    let fits = turns >= last_turn.unwrap_or(MIN_MARKED_TURNS.min(max_turns));
-                    max_turns = if fits { max_turns.min(turns) } else { max_turns };
-                    fits
-                });
+            let mut marked = None;
+            if let (Some(written), Stores::Marked) = (written, function.stores)
+                && rounds.fit_in_block(written.end - written.start, stride)
+            {
+                marked = Some(distance(written.start)..distance(written.end));
+            }
             let residue =
                 word.filter(|_| stride % 4 == 0).map(|word| (reach.start - word).rem_euclid(4) as u8);
             let places =
@@ -122,11 +119,34 @@ impl CountedLoops {
             let start = anchor.plus_multiple(&Linear::constant(reach.start as u32), 1);
             cursors.push(Cursor { start, bytes: distance(reach.end), stride, residue, marked });
         }
-        let rounds = last_turn.map_or(Rounds::Many { count, max_turns }, Rounds::One);
-        self.tests.extend(last_turn.is_none().then_some(test));
         self.loops.insert(label, CountedLoop { rounds, cursors });
-        Some(())
     }
+}
+
+impl Rounds {
+    /// Shortens them until what a cursor writes in one is no longer than a block, so that two marks cover it.
+    /// Says whether that can be done.
+    fn fit_in_block(&mut self, bytes: i64, stride: i32) -> bool {
+        let Ok(room) = u32::try_from(i64::from(BLOCK_BYTES) - bytes) else { return false };
+        let fitting = room.checked_div(stride.unsigned_abs()).map_or(u32::MAX, |steps| steps + 1);
+        match self {
+            Self::One(iterations) => *iterations <= fitting,
+            Self::Many { max_iterations, .. } if fitting < MIN_MARKED_ITERATIONS.min(*max_iterations) => {
+                false
+            }
+            Self::Many { max_iterations, .. } => {
+                *max_iterations = fitting.min(*max_iterations);
+                true
+            }
+        }
+    }
+}
+
+/// A loop's instructions, of the IR or of bytecode, unless they are too many.
+fn small_size(function: &Hot, label: Label) -> Option<usize> {
+    let info = function.ir.labels[label.index()];
+    let bytecode = (function.pcs[info.end] - function.pcs[info.position]) as usize;
+    Some(bytecode.max(info.end - info.position)).filter(|&size| size <= MAX_BODY)
 }
 
 /// What the straight code ahead of a loop leaves in the variables. No lane enters compiled code within that.
@@ -139,9 +159,9 @@ fn values_on_entry(function: &Hot, header: usize) -> Values {
     values
 }
 
-fn gather(function: &Hot, turn: &Turn) -> Vec<Gathered> {
+fn gather(function: &Hot, iteration: &Iteration) -> Vec<Gathered> {
     let mut all: Vec<Gathered> = Vec::new();
-    for access in turn.accesses.iter().filter(|access| !access.address.terms.is_empty()) {
+    for access in iteration.accesses.iter().filter(|access| !access.address.terms.is_empty()) {
         let inst = &function.ir.body[access.position];
         let (op, offset, is_store) = match inst.kind {
             Kind::Load { op, offset, .. } => (op, offset, false),
@@ -149,7 +169,7 @@ fn gather(function: &Hot, turn: &Turn) -> Vec<Gathered> {
             Kind::Store { op, offset, .. } if function.stores != Stores::Paged => (op, offset, true),
             _ => continue,
         };
-        let Some(stride) = turn.stride(&access.address) else { continue };
+        let Some(stride) = iteration.stride(&access.address) else { continue };
         let is_related = |gathered: &Gathered| gathered.anchor.terms == access.address.terms;
         if !access.is_conditional && all.len() < MAX_CURSORS && !all.iter().any(is_related) {
             let anchor = access.address.clone();

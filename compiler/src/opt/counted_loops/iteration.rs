@@ -1,6 +1,6 @@
-//! Follows one turn of a loop, from its header to its jump back.
+//! Follows one iteration of a loop, from its header to its jump back.
 
-use super::count::Condition;
+use super::count::{Condition, Count};
 use crate::ir::{Function, Kind, Label, Operand, Var};
 use crate::opt::linear::{Linear, Values};
 use gpuwasm_cl::{Class, Op};
@@ -10,21 +10,21 @@ pub(super) struct Access {
     pub position: usize,
     /// Without its offset.
     pub address: Linear,
-    /// Whether a turn can come to the jump back without it.
+    /// Whether an iteration can come to the jump back without it.
     pub is_conditional: bool,
 }
 
 /// All is in terms of the variables at the header.
 #[derive(Default)]
-pub(super) struct Turn {
+pub(super) struct Iteration {
     pub accesses: Vec<Access>,
-    /// The branches that each turn passes and that may end the loop, with their positions.
-    pub tests: Vec<(usize, Condition)>,
+    /// The branches that each iteration passes and that may end the loop, with their positions.
+    tests: Vec<(usize, Condition)>,
     /// At the jump back.
     values: Values,
 }
 
-impl Turn {
+impl Iteration {
     /// `None` unless the loop has one jump back, and no loop, call or bulk instruction.
     pub fn new(function: &Function, label: Label) -> Option<Self> {
         let info = function.labels[label.index()];
@@ -37,9 +37,9 @@ impl Turn {
             return None;
         }
         let is_inner =
-            |target: &&Label| (inside.start..back).contains(&function.labels[target.index()].position);
+            |target: &Label| (inside.start..back).contains(&function.labels[target.index()].position);
 
-        let (mut turn, mut current) = (Self::default(), Some(Values::default()));
+        let (mut iteration, mut current) = (Self::default(), Some(Values::default()));
         // What holds on all the jumps so far to the end of each block, and what variables hold comparisons.
         let (mut jumps, mut comparisons) =
             (HashMap::<Label, Values>::new(), HashMap::<Var, Condition>::new());
@@ -48,7 +48,9 @@ impl Turn {
             if let Kind::End(end) = kind
                 && let Some(mut joined) = jumps.remove(end)
             {
-                current.iter().for_each(|values| joined.meet(values));
+                if let Some(values) = &current {
+                    joined.meet(values);
+                }
                 current = Some(joined);
                 comparisons.clear();
             }
@@ -56,18 +58,18 @@ impl Turn {
             let is_conditional = !jumps.is_empty();
             match *kind {
                 Kind::Load { address, .. } | Kind::Store { address, .. } => {
-                    turn.accesses.extend(values.of(address).map(|address| Access {
+                    iteration.accesses.extend(values.of(address).map(|address| Access {
                         position,
                         address,
                         is_conditional,
                     }));
                 }
-                Kind::BrIf { condition, when, label: target } if !is_conditional && !is_inner(&&target) => {
+                Kind::BrIf { condition, when, label: target } if !is_conditional && !is_inner(&target) => {
                     let is_not_zero =
                         || comparison(values, Op::I32Ne, condition, Operand::Const(condition.ty, 0));
                     let holds = comparisons.get(&condition).cloned().or_else(is_not_zero);
                     let goes_on = if when == (target == label) { holds } else { holds.and_then(negation) };
-                    turn.tests.extend(goes_on.map(|condition| (position, condition)));
+                    iteration.tests.extend(goes_on.map(|condition| (position, condition)));
                 }
                 _ => {}
             }
@@ -82,7 +84,7 @@ impl Turn {
                 comparisons.extend(compared.clone().map(|compared| (var, compared)));
             }
             values.apply(kind);
-            for &target in kind.targets().iter().filter(is_inner) {
+            for target in kind.distinct_targets().filter(is_inner) {
                 jumps
                     .entry(target)
                     .and_modify(|joined| joined.meet(values))
@@ -90,10 +92,18 @@ impl Turn {
             }
             current.take_if(|_| !kind.falls_through() && position != back);
         }
-        Some(Self { values: current?, ..turn })
+        Some(Self { values: current?, ..iteration })
     }
 
-    /// What each turn adds to a sum, if each of its variables gains a constant.
+    /// The last of its tests by which iterations can be counted, and the position of that.
+    pub fn counting_test(&self) -> Option<(usize, Count)> {
+        self.tests.iter().rev().find_map(|(position, condition)| {
+            let [a, b] = condition.operands.each_ref().map(|operand| self.stride(operand));
+            Some((*position, Count::new(condition, [a?, b?])?))
+        })
+    }
+
+    /// What each iteration adds to a sum, if each of its variables gains a constant.
     pub fn stride(&self, sum: &Linear) -> Option<i32> {
         sum.terms.iter().try_fold(0_i32, |stride, (&var, &factor)| {
             let gain = self.values.of(var)?.minus(&Linear::var(var)).as_constant()?;
