@@ -29,10 +29,6 @@ mkdir target/tmp && ln -s ../bench-cache target/tmp/cache
 export GPUWASM_CACHE_DIR=$PWD/target/bench-cache GPUWASM_TEST_BUNDLE=$PWD SUITE=$PWD/suite RUST_BACKTRACE=0
 # The bundle has an OpenCL loader.
 export LD_LIBRARY_PATH=${LD_LIBRARY_PATH:+$LD_LIBRARY_PATH:}$PWD/lib PATH=$PWD/target/release:$PATH:/usr/local/cuda/bin
-# Containers often have NVIDIA's OpenCL driver without the file that names it.
-if [ -z "${OCL_ICD_VENDORS:-}" ] && ! grep -rqs nvidia /etc/OpenCL/vendors && ldconfig -p | grep -q libnvidia-opencl; then
-  mkdir vendors && echo libnvidia-opencl.so.1 >vendors/nvidia.icd && export OCL_ICD_VENDORS=$PWD/vendors
-fi
 
 say() { printf '%s\n' "$*" | tee -a "$report"; }
 
