@@ -146,7 +146,7 @@ INLINE u32 run_slice(Vm *vm, SliceCounters *counters, u32 slice, Ballot ballot) 
     u64 second = warp_max(ballot, chosen ? rank != first : rank);
     vm->in_company = second != 0;
     const u64 waiting = PRIORITY_IN(second);
-    const int is_fenced = waiting >> POSITION_BITS == vm->sp && waiting && waiting < PRIORITY_IN(first);
+    const int is_fenced = chosen && waiting && waiting < PRIORITY_IN(first) && waiting >> POSITION_BITS == vm->sp;
     if (COMPILED) vm->fence = is_fenced ? POSITION_MASK - (u32)(waiting & POSITION_MASK) : NO_FENCE;
 #if HAS_ACTIVE_MASK
     vm->turn_lanes = LANES_WHERE(chosen);

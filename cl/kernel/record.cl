@@ -137,5 +137,5 @@ INLINE void end_slice(Vm *vm, GLOBAL const WarpEntry *entry, SliceCounters *coun
 
   const int is_asked = ((entry->commanded | entry->reporting) & bit) != 0;
   const int has_news = vm->stopped || lane->first_entry || lane->stdin_taken || lane->fuel > LAUNCH(vm)->max_fuel;
-  if (is_asked || lane->miss || (lane->flags & FLAG_RUN && has_news)) report(vm);
+  if (is_asked || lane->miss || (entry->running & bit && has_news)) report(vm);
 }
