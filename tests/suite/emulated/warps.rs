@@ -11,11 +11,6 @@ fn counted(words: &str, options: &str) -> (EmulatorLog, Finished) {
     (log, finished)
 }
 
-fn interpreted_share(sample: &str, layout: &str) -> f64 {
-    let words = format!("run target/samples/{sample} --lanes 32");
-    counted(&words, &format!("--tier interpret --layout {layout}")).0.active_share()
-}
-
 #[test]
 fn the_interpreter_takes_at_most_44_instructions_for_an_operation() {
     let (log, profile) = (EmulatorLog::new(), NamedTempFile::new().unwrap());
@@ -34,15 +29,24 @@ fn the_interpreter_takes_at_most_44_instructions_for_an_operation() {
 #[test]
 fn a_paged_warp_stays_together_on_a_uniform_guest() {
     for sample in ["pbkdf2.wasm 20", "nbody.wasm 3", "align.wasm 60"] {
-        let share = interpreted_share(sample, "paged");
+        let words = format!("run target/samples/{sample} --lanes 32");
+        let share = counted(&words, "--tier interpret --layout paged").0.active_share();
         assert!(share >= 0.95, "{sample}: {share}");
     }
 }
 
-/// Its lanes come to each page at different times.
+/// Its lanes come to each page at different times. Each run has a cache of its own: another test's profile would
+/// size the pool, and lanes that find it empty fall behind.
 #[test]
 fn pages_cost_a_divergent_guest_no_active_lanes() {
-    let [flat, paged] = ["interleaved", "paged"].map(|layout| interpreted_share("json.wasm 20", layout));
+    let [flat, paged] = ["interleaved", "paged"].map(|layout| {
+        let (cache, log) = (tempfile::tempdir().unwrap(), EmulatorLog::new());
+        let mut command = on_emulator(&format!(
+            "run target/samples/json.wasm 20 --lanes 32 --tier interpret --layout {layout}"
+        ));
+        assert_eq!(log.record(&mut command).env("GPUWASM_CACHE_DIR", cache.path()).finish().code, 0);
+        log.active_share()
+    });
     assert!(paged > 0.97 * flat, "{paged} against {flat}");
 }
 
