@@ -115,7 +115,7 @@ impl Program {
             result.code.extend_from_slice(self.function_code(plan.function));
             let enter =
                 Instruction { a: function.ir.signature.link_slot(), x: number, ..control(Control::Compiled) };
-            let flag = plan.recursive_calls().next().map_or(0, |_| RECURSIVE);
+            let flag = if plan.is_recursive() { RECURSIVE } else { 0 };
             result.code[function.entry as usize] = with_32(enter, flag.into());
             for pc in resume.pcs() {
                 result.code[pc as usize] =
@@ -127,7 +127,7 @@ impl Program {
         for (number, plan) in plans.iter().enumerate() {
             let ir = &hot[&plan.function].ir;
             let (link, has_result) = (ir.signature.link_slot(), u8::from(!ir.signature.results.is_empty()));
-            let resume = plan.recursive_calls().next().map_or("resume", |_| "WITH_LINK(resume)");
+            let resume = if plan.is_recursive() { "WITH_LINK(resume)" } else { "resume" };
             write!(
                 out,
                 "  case {number}: return finish_call(vm, frame, {link}, {has_result}, function_{}(vm, fuel, sp, {resume}",

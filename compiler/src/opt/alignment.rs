@@ -7,6 +7,7 @@
 
 use super::Hot;
 use super::bounds::{BoundsChecks, SAVES_PER_CHECK};
+use super::paths::{Meet, Paths};
 use crate::ir::{Kind, Label, Operand, Var};
 use gpuwasm_cl::{Op, Type};
 use std::collections::{BTreeMap, HashMap, HashSet};
@@ -92,19 +93,21 @@ impl Facts {
         }
     }
 
-    /// Keeps what holds on another path too.
-    fn meet(&mut self, other: &Self, position: usize) {
+    fn guess(&mut self, root: Root, residue: u8) {
+        for fact in self.0.values_mut().filter(|fact| fact.root == Some(root)) {
+            *fact = Fact { root: None, plus: (fact.plus + residue) % 4, is_guessed: true };
+        }
+    }
+}
+
+impl Meet for Facts {
+    fn meet(&mut self, other: &Self, end: usize) {
+        let position = end + 1;
         let agrees = |ours: &Fact, theirs: Fact| (ours.root, ours.plus) == (theirs.root, theirs.plus);
         self.forget_unless(position, |var, ours| other.of(var).is_some_and(|theirs| agrees(ours, theirs)));
         for (&var, fact) in &mut self.0 {
             fact.is_guessed |=
                 fact.root != Some((position, var)) && other.of(var).is_some_and(|fact| fact.is_guessed);
-        }
-    }
-
-    fn guess(&mut self, root: Root, residue: u8) {
-        for fact in self.0.values_mut().filter(|fact| fact.root == Some(root)) {
-            *fact = Fact { root: None, plus: (fact.plus + residue) % 4, is_guessed: true };
         }
     }
 }
@@ -144,20 +147,11 @@ impl Alignment {
     ) -> Self {
         let (mut found, ir) = (Self::default(), &function.ir);
         let at_top = function.flow.live_before(0).filter(|var| var.ty == Type::I32);
-        let mut current = Some(Facts(at_top.map(|var| (var, Fact::unknown((0, var)))).collect()));
-        // What holds on all the jumps so far to the end of each block.
-        let mut jumps = HashMap::<Label, Facts>::new();
+        let mut paths = Paths::new(ir, Facts(at_top.map(|var| (var, Fact::unknown((0, var)))).collect()));
         let mut resume_pc = None;
         for (position, inst) in ir.body.iter().enumerate() {
-            if let Kind::End(label) = inst.kind
-                && let Some(mut joined) = jumps.remove(&label)
-            {
-                if let Some(facts) = &current {
-                    joined.meet(facts, position + 1);
-                }
-                current = Some(joined);
-            }
-            let Some(facts) = &mut current else { continue };
+            paths.arrive(position);
+            let Some(facts) = &mut paths.current else { continue };
             // Labels have no bytecode, so a lane that jumps to any of those at a resume point comes in there too.
             if let Some(pc) =
                 resume_pc.take_if(|_| !matches!(inst.kind, Kind::Block(_) | Kind::Loop(_) | Kind::End(_)))
@@ -192,14 +186,7 @@ impl Alignment {
                 Kind::Call(ref call) if !call.tail => resume_pc = Some(function.pcs[position] + 1),
                 _ => {}
             }
-            for label in inst.kind.distinct_targets().filter(|label| !ir.labels[label.index()].is_loop) {
-                let after = ir.labels[label.index()].position + 1;
-                jumps
-                    .entry(label)
-                    .and_modify(|joined| joined.meet(facts, after))
-                    .or_insert_with(|| facts.clone());
-            }
-            current.take_if(|_| !inst.kind.falls_through());
+            paths.leave(position, ir.body.len());
         }
         found
     }

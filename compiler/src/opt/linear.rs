@@ -1,5 +1,6 @@
 //! An `i32` as a sum of multiples of the values that variables had at some earlier point. All of it wraps.
 
+use super::paths::Meet;
 use crate::ir::{Kind, Operand, Var};
 use gpuwasm_cl::{Op, Type};
 use std::collections::BTreeMap;
@@ -94,9 +95,10 @@ impl Values {
             _ => None,
         }
     }
+}
 
-    /// Keeps what holds on another path too.
-    pub fn meet(&mut self, other: &Self) {
+impl Meet for Values {
+    fn meet(&mut self, other: &Self, _: usize) {
         let assigned = self.0.keys().chain(other.0.keys());
         let differing: Vec<_> =
             assigned.filter(|&&var| self.of(var) != other.of(var)).map(|&var| (var, None)).collect();

@@ -16,6 +16,7 @@ pub(crate) mod bounds;
 pub(crate) mod counted_loops;
 mod flow;
 mod linear;
+mod paths;
 mod proven;
 
 use crate::Program;

@@ -6,10 +6,11 @@
 //! know. A pointer that is used ahead of a loop or a call is thus checked once, ahead of it.
 
 use super::flow::Flow;
-use crate::ir::{Function, Kind, Label, Operand, Var};
+use super::paths::{Meet, Paths};
+use crate::ir::{Function, Kind, Operand, Var};
 use fixedbitset::FixedBitSet;
 use gpuwasm_cl::{Op, Type};
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 
 /// Facts are copied at each branch.
 const MAX_FACTS: usize = 64;
@@ -47,15 +48,6 @@ impl Facts {
         }
     }
 
-    /// Keeps what holds on another path too.
-    fn meet(&mut self, other: &Self) {
-        self.0.retain(|&var, ours| {
-            let theirs = other.of(var);
-            *ours = Fact { most: ours.most.max(theirs.most), room: ours.room.min(theirs.room) };
-            *ours != UNKNOWN
-        });
-    }
-
     fn result(&self, kind: &Kind) -> Fact {
         let (op, a, b) = match *kind {
             Kind::Copy { to, from } if to.ty == Type::I32 => return self.of(from),
@@ -76,19 +68,23 @@ impl Facts {
     }
 }
 
+impl Meet for Facts {
+    fn meet(&mut self, other: &Self, _: usize) {
+        self.0.retain(|&var, ours| {
+            let theirs = other.of(var);
+            *ours = Fact { most: ours.most.max(theirs.most), room: ours.room.min(theirs.room) };
+            *ours != UNKNOWN
+        });
+    }
+}
+
 /// Their positions, in a function whose memory starts with `initial` bytes.
 pub(super) fn accesses(function: &Function, flow: &Flow, initial: u64) -> FixedBitSet {
     let mut proven = FixedBitSet::with_capacity(function.body.len());
-    // What holds on all the jumps so far to the end of each block. `None` where no lane comes.
-    let (mut jumps, mut current) = (HashMap::<Label, Facts>::new(), Some(Facts::default()));
+    let mut paths = Paths::new(function, Facts::default());
     for (position, inst) in function.body.iter().enumerate() {
-        if let Kind::End(label) = inst.kind
-            && let Some(mut joined) = jumps.remove(&label)
-        {
-            current.iter().for_each(|facts| joined.meet(facts));
-            current = Some(joined);
-        }
-        let Some(facts) = &mut current else { continue };
+        paths.arrive(position);
+        let Some(facts) = &mut paths.current else { continue };
         match inst.kind {
             Kind::Loop(label) => {
                 let kept = flow.invariant(function, position..function.labels[label.index()].end);
@@ -106,10 +102,7 @@ pub(super) fn accesses(function: &Function, flow: &Flow, initial: u64) -> FixedB
         }
         let result = facts.result(&inst.kind);
         inst.kind.defs().iter().for_each(|&var| facts.set(var, result));
-        for &label in inst.kind.targets().iter().filter(|label| !function.labels[label.index()].is_loop) {
-            jumps.entry(label).and_modify(|joined| joined.meet(facts)).or_insert_with(|| facts.clone());
-        }
-        current.take_if(|_| !inst.kind.falls_through());
+        paths.leave(position, function.body.len());
     }
     proven
 }

@@ -79,6 +79,10 @@ pub(super) struct CallPlan {
 }
 
 impl CallPlan {
+    pub fn is_recursive(&self) -> bool {
+        self.recursive_calls().next().is_some()
+    }
+
     /// The positions of its calls to itself.
     pub fn recursive_calls(&self) -> impl Iterator<Item = usize> {
         self.sites.iter().filter(|(_, site)| site.route == Route::Recursive).map(|(&position, _)| position)

@@ -114,7 +114,7 @@ impl Writer<'_> {
             writeln!(self.out, "  u64 range_{position};")?;
         }
         self.declare_cursors()?;
-        if self.calls.recursive_calls().next().is_some() {
+        if self.calls.is_recursive() {
             writeln!(self.out, "  RECURSIVE_PROLOGUE")?;
         }
         writeln!(self.out, "top:")?;

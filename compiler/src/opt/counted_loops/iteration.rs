@@ -3,6 +3,7 @@
 use super::count::{Condition, Count};
 use crate::ir::{Function, Kind, Label, Operand, Var};
 use crate::opt::linear::{Linear, Values};
+use crate::opt::paths::Paths;
 use gpuwasm_cl::{Class, Op};
 use std::collections::HashMap;
 
@@ -39,23 +40,15 @@ impl Iteration {
         let is_inner =
             |target: &Label| (inside.start..back).contains(&function.labels[target.index()].position);
 
-        let (mut iteration, mut current) = (Self::default(), Some(Values::default()));
-        // What holds on all the jumps so far to the end of each block, and what variables hold comparisons.
-        let (mut jumps, mut comparisons) =
-            (HashMap::<Label, Values>::new(), HashMap::<Var, Condition>::new());
+        let (mut iteration, mut paths) = (Self::default(), Paths::new(function, Values::default()));
+        // By the variable that holds its result.
+        let mut comparisons = HashMap::<Var, Condition>::new();
         for position in inside.start..=back {
-            let kind = kind_at(position);
-            if let Kind::End(end) = kind
-                && let Some(mut joined) = jumps.remove(end)
-            {
-                if let Some(values) = &current {
-                    joined.meet(values);
-                }
-                current = Some(joined);
+            if paths.arrive(position) {
                 comparisons.clear();
             }
-            let Some(values) = &mut current else { continue };
-            let is_conditional = !jumps.is_empty();
+            let (kind, is_conditional) = (kind_at(position), paths.has_open_jumps());
+            let Some(values) = &mut paths.current else { continue };
             match *kind {
                 Kind::Load { address, .. } | Kind::Store { address, .. } => {
                     iteration.accesses.extend(values.of(address).map(|address| Access {
@@ -84,15 +77,11 @@ impl Iteration {
                 comparisons.extend(compared.clone().map(|compared| (var, compared)));
             }
             values.apply(kind);
-            for target in kind.distinct_targets().filter(is_inner) {
-                jumps
-                    .entry(target)
-                    .and_modify(|joined| joined.meet(values))
-                    .or_insert_with(|| values.clone());
+            if position != back {
+                paths.leave(position, back);
             }
-            current.take_if(|_| !kind.falls_through() && position != back);
         }
-        Some(Self { values: current?, ..iteration })
+        Some(Self { values: paths.current?, ..iteration })
     }
 
     /// The last of its tests by which iterations can be counted, and the position of that.
