@@ -142,3 +142,13 @@ fn guesses_do_not_make_a_large_function_much_larger() {
         saves(program.compile_for_warps([0], &calls, Stores::Marked, &Misses::new()).compiled.source);
     assert!((plain + 1..=plain + 20_000).contains(&guessing), "{guessing} against {plain}");
 }
+
+#[test]
+fn a_recursive_functions_source_grows_in_proportion_to_it() {
+    let bytes = |count| {
+        let body = "(if (local.get 0) (then (call 0 (i32.const 0)) (return)))".repeat(count);
+        let module = SIM.module(format!("(module (func (param i32) {body}))"));
+        unstable::program(&module).compile([0], &Default::default(), Stores::Marked).compiled.source.len()
+    };
+    assert!(bytes(400) < 5 * bytes(100), "{} against {}", bytes(400), bytes(100));
+}

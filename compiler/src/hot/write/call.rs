@@ -77,13 +77,21 @@ impl Writer<'_> {
         }
     }
 
+    /// Defines the test of whether a `pc` follows one of the function's calls to itself, which all its returns share.
+    pub(super) fn define_return_test(&mut self) -> Result {
+        let follows = |position: usize| format!("pc == {}", self.function.pcs[position] + 1);
+        let test = self.calls.recursive_calls().map(follows).collect::<Vec<_>>().join(" || ");
+        writeln!(self.out, "\nINLINE int returns_to_{}(u32 pc) {{ return {test}; }}", self.function.ir.index)
+    }
+
     pub(super) fn finish(&mut self, results: &[Var], pending: u32) -> Result {
         let value = results.first().map_or("0".into(), |first| format!("{}_bits({first})", first.ty.name()));
         let mut text = each("SAVE", results.iter().skip(1).copied()) + &charge(pending);
-        let is_ours = |position: usize| format!("resume == {}", self.function.pcs[position] + 1);
-        let is_ours = self.calls.recursive_calls().map(is_ours).collect::<Vec<_>>().join(" || ");
-        if !is_ours.is_empty() {
-            let link = self.function.ir.signature.link_slot();
+        if self.calls.is_recursive() {
+            let (link, is_ours) = (
+                self.function.ir.signature.link_slot(),
+                format!("returns_to_{}(resume)", self.function.ir.index),
+            );
             write!(text, "RETURN_TO_SELF({link}, {}, {value}, {is_ours}) ", u8::from(!results.is_empty()))?;
         }
         match self.exits.is_empty() {

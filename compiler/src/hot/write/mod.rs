@@ -53,6 +53,9 @@ pub(super) fn function(
         exits: Vec::new(),
         plain_copy_offset,
     };
+    if calls.is_recursive() {
+        writer.define_return_test()?;
+    }
     writer.prologue()?;
     for (position, inst) in function.ir.body.iter().enumerate() {
         writer.position = position;
