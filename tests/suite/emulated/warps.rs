@@ -39,12 +39,13 @@ fn a_paged_warp_stays_together_on_a_uniform_guest() {
 /// size the pool, and lanes that find it empty fall behind.
 #[test]
 fn pages_cost_a_divergent_guest_no_active_lanes() {
+    let words = "run target/samples/json.wasm 20 --lanes 32 --tier interpret";
+    let expected = gpuwasm(&format!("{words} --device sim")).finish().stdout;
     let [flat, paged] = ["interleaved", "paged"].map(|layout| {
         let (cache, log) = (tempfile::tempdir().unwrap(), EmulatorLog::new());
-        let mut command = on_emulator(&format!(
-            "run target/samples/json.wasm 20 --lanes 32 --tier interpret --layout {layout}"
-        ));
-        assert_eq!(log.record(&mut command).env("GPUWASM_CACHE_DIR", cache.path()).finish().code, 0);
+        let mut command = on_emulator(&format!("{words} --layout {layout}"));
+        let finished = log.record(&mut command).env("GPUWASM_CACHE_DIR", cache.path()).finish();
+        assert_eq!((finished.code, &finished.stdout), (0, &expected), "{}", finished.stderr);
         log.active_share()
     });
     assert!(paged > 0.97 * flat, "{paged} against {flat}");
