@@ -1,6 +1,6 @@
 /* What compiled functions are written in.
  *
- * A compiled function keeps its slots in variables. To *leave*, it saves the live ones in its
+ * A compiled function keeps its values in variables. To *leave*, it saves the live ones in its
  * frame and names a continuation, which either tier can take up. Each direct caller then does
  * the same, and links its callee's frame. The function can be entered again with `resume` set to
  * the pc of a loop header or of some calls' return points. From anywhere else the interpreter
@@ -28,25 +28,21 @@ INLINE Exit exit_with(u64 value, s64 fuel) {
   u64 address; \
   Exit exit;
 
-/* Goes to `top`, or to a label of the epilogue. Within a loop that has one exit, the hot code defines it as LEAVE_LOOP. */
-#define LEAVE(to) goto to
-
-/* A lane comes to a loop's exit with its way on in the high bits of `pc`, or with 0 if it has fallen out of the loop.
+/* A lane comes to a loop's exit with its way on in the high bits of `pc`.
  * The `asm` keeps the optimiser from sending each lane straight on. */
-enum { WAY_jump = 1, WAY_top, WAY_returning, WAY_out_of_bounds, WAY_trapped, WAY_side_exit, WAY_unwind };
+enum { WAY_jump = 1, WAY_top, WAY_out_of_bounds, WAY_trapped, WAY_side_exit, WAY_unwind };
 #define JUMPING(label) (WAY_jump << PC_BITS | label)
 #define JUMP_OUT(label, loop) { pc = JUMPING(label); goto loop##_exit; }
 #define LEAVE_LOOP(to, loop) do { pc |= WAY_##to << PC_BITS; goto loop##_exit; } while (0)
 #ifdef __CUDACC__
-#define LOOP_EXIT(loop) pc = 0; loop##_exit: asm volatile("" : "+r"(pc)); if (pc)
+#define LOOP_EXIT(loop) loop##_exit: asm volatile("" : "+r"(pc));
 #else
-#define LOOP_EXIT(loop) pc = 0; loop##_exit: if (pc)
+#define LOOP_EXIT(loop) loop##_exit:
 #endif
 #define WAY(to) case WAY_##to: pc %= 1u << PC_BITS; goto to;
 
 #define EPILOGUE \
-  leave: switch (pc >> PC_BITS) { WAY(returning) WAY(out_of_bounds) WAY(trapped) WAY(side_exit) default: goto unwind; } \
-  returning: return exit_with(exit.value, fuel); \
+  leave: switch (pc >> PC_BITS) { WAY(out_of_bounds) WAY(trapped) WAY(side_exit) default: goto unwind; } \
   out_of_bounds: trap(vm, TRAP_MemoryBounds, address); goto side_exit; \
   trapped: trap(vm, trap_code, 0); \
   side_exit: vm->pc = pc; vm->sp = sp; vm->fuel = fuel; \
@@ -59,41 +55,30 @@ enum { WAY_jump = 1, WAY_top, WAY_returning, WAY_out_of_bounds, WAY_trapped, WAY
 #define IN_FRAME(T, slot) (*(GLOBAL T##_in_slot *)&FRAME(slot))
 typedef i32 MAY_ALIAS i32_in_slot;
 typedef i64 MAY_ALIAS i64_in_slot;
-typedef upper MAY_ALIAS upper_in_slot;
 typedef f32 MAY_ALIAS f32_in_slot;
 typedef f64 MAY_ALIAS f64_in_slot;
-#define SAVE(T, slot) FRAME(slot) = T##_bits(T##_##slot);
-#define RESTORE(T, slot) T##_##slot = IN_FRAME(T, slot);
+#define SAVE(T, slot, value) FRAME(slot) = T##_bits(value);
+#define RESTORE(T, slot, value) value = IN_FRAME(T, slot);
 /* Changes nothing, but the optimiser cannot tell. */
 #define RESTORE_FRAME { volatile u32 same = sp; sp = same; frame = &STATIC(sp); }
 
-/* Whether `bytes` from a 32-bit `base` on pass the heap's end. A GPU compares 32 bits at a time. */
-#define BEYOND_HEAP(base, bytes) \
-  (WARP > 1 && (bytes) <= INITIAL_BYTES ? UNLIKELY((u32)(base) > (u32)(heap_bytes - (bytes))) \
-                                        : OUT_OF_BOUNDS(base, bytes, heap_bytes))
-#define WRONG_RESIDUE(address, residue) UNLIKELY((u32)(address) % 4 != residue)
-#define USE_PLAIN_COPY(offset, is_wrong_guess) vm->plain_copy_offset = (is_wrong_guess) ? offset | WRONG_GUESS : offset;
-
-#define SIDE_EXIT_AT(next) { pc = (next); LEAVE(side_exit); }
+#define FRAME_OVERFLOWS(slots) (sp + slots > vm->stack_slots)
+#define USE_PLAIN_COPY(offset) vm->plain_copy_offset = offset;
+/* The host hears only where the lane is. See `dispatch.cl`. */
+#define NOTE_MISS(is_wrong, pc, slot) vm->plain_copy_offset |= (is_wrong) ? WRONG_GUESS : 0;
 #define TRAP_AT(site, code) { pc = site; trap_code = (code); LEAVE(trapped); }
-#define CHECK(site, code) if (UNLIKELY(code)) TRAP_AT(site, code)
-#define CHECK_ACCESS(site, base, offset, bytes) \
-  if (BEYOND_HEAP(base, AT(offset, bytes))) { pc = site; address = AT(base, offset); LEAVE(out_of_bounds); }
-#define CAN_STORE(at, bytes) (!OUT_OF_BOUNDS(at, bytes, heap_bytes) && may_store(heap, at, bytes))
+#define BOUNDS_TRAP_AT(site) { pc = site; LEAVE(out_of_bounds); }
+#define FIND_CALLEE(site, table, signature, index) \
+  if (UNLIKELY(!(pc = indirect_target(vm, table, signature, index)))) SIDE_EXIT_AT(site)
 
 /* Whether to leave at the header of a loop: the turn is over, or lanes of the warp wait ahead of its `end`. */
 #define PAUSE_BEFORE(end) UNLIKELY(ANY_ALONGSIDE(fuel < 0) || (WARP > 1 && fence < end))
 
-/* A round of a counted loop has `iterations`, in each of which a cursor moves by its stride. The loop's test lets
- * the first iteration go on if it `holds`, and then `more` others. A start that wraps below 0 is beyond any heap. */
-#define ITERATIONS(holds, more, most) ((holds) ? MIN(more, most - 2) + 2 : 1)
-#define TRAVEL(stride) ((u64)(iterations - 1) * (u32)((stride) < 0 ? -(stride) : (stride)))
-#define LOWEST(cursor, stride) (u32)((cursor) - ((stride) < 0 ? TRAVEL(stride) : 0))
-#define ROUND_BEYOND_HEAP(cursor, stride, bytes) \
-  OUT_OF_BOUNDS(LOWEST(cursor, stride), TRAVEL(stride) + bytes, heap_bytes)
-#define MARK_ROUND(cursor, stride, bytes) \
-  MARK(heap, LOWEST(cursor, stride)) = 1; \
-  if (stride || bytes > SPILL_BYTES) MARK(heap, (u32)(LOWEST(cursor, stride) + TRAVEL(stride) + bytes - 1)) = 1;
+/* Marks all that `bytes` from `start` pass over in a round. That must be no longer than a block. */
+#define MARK_RANGE(start, bytes, stride, iterations) \
+  MARK(heap, LOWEST(start, stride, iterations)) = 1; \
+  if (stride || bytes > SPILL_BYTES) \
+    MARK(heap, (u32)(LOWEST(start, stride, iterations) + TRAVEL(stride, iterations) + bytes - 1)) = 1;
 
 /* Moves to a callee's frame, in which its arguments have been saved or are about to be set. */
 #define PUSH_FRAME(base, link, return_pc) { SET_LINK(link, return_pc) sp += base; frame = &FRAME(base); }

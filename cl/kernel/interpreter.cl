@@ -107,7 +107,7 @@ INLINE Instruction decode(uint4 words) {
 #define VECTOR_IN_i64(slot) i64_from(SLOT(frame, slot))
 #define VECTOR_IN_f32(slot) f32_from(SLOT(frame, slot))
 #define VECTOR_IN_f64(slot) f64_from(SLOT(frame, slot))
-#define CASE_VECTOR(number, value) case number: SPLIT(SLOT(frame, ip->to), SLOT(frame, ip->to + 1), value) return;
+#define CASE_VECTOR(number, value) case number: SPLIT(v128, SLOT(frame, ip->to), SLOT(frame, ip->to + 1), value) return;
 #define CASE_SCALAR(number, T, value) case number: SLOT(frame, ip->to) = T##_bits(value); return;
 
 NOINLINE void vector_step(GLOBAL const Instruction *ip, Slots frame) {

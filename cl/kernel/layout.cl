@@ -5,9 +5,9 @@
  * With INTERLEAVE 1 a row is one lane's space, in one piece.
  *
  * The heap has a *map*, which says of each block whether the lane has written it. Where the heap
- * is a space like the others, that is a byte. Where it is PAGED, it is a word: an odd one holds
- * the number of a page of the pool, which is a row of one block, and an even one where the
- * module's data has the block's initial content. A map of zeroes is a heap of zeroes. */
+ * is a space like the others, that is a byte. Where it is PAGED, it is a word: an odd one names
+ * a page of the pool, which is a row of one block, and an even one the block of the module's data
+ * that has the initial content. A map of zeroes is a heap of zeroes. */
 
 /* Byte 0 of a lane's space. */
 typedef GLOBAL u8 *Space;
@@ -27,6 +27,12 @@ INLINE GLOBAL u8 *locate(Space space, u64 address, u32 cell) {
   return space + (address & ~(u64)(cell - 1)) * INTERLEAVE + (address & (cell - 1));
 }
 
+/* The same for the heap, where an interleaved address has 32 bits. */
+INLINE GLOBAL u8 *byte_of(Space space, u64 at) {
+  if (INTERLEAVE == 1) return in_global(space + at);
+  return in_global(within_word(space + wide_product((u32)at & ~3u, INTERLEAVE), (u32)at % 4));
+}
+
 typedef struct {
   /* The lane's heap, or its part of the pool. */
   Space bytes;
@@ -38,18 +44,27 @@ typedef struct {
 
 #if PAGED
 
-#define ENTRY(heap, at) WORD((heap).map, (at) / BLOCK_BYTES)
+#define ENTRY(heap, at) (*(GLOBAL Word *)in_global((heap).map + wide_product((u32)(at) / BLOCK_BYTES, 4 * INTERLEAVE)))
 
 INLINE int is_written(Heap heap, u64 at) { return ENTRY(heap, at) & 1; }
 
-/* The block must be the lane's own. */
-INLINE GLOBAL u8 *to_write(Heap heap, u64 at) {
-  return locate(heap.bytes, (u64)(ENTRY(heap, at) / 2) * BLOCK_BYTES + at % BLOCK_BYTES, 4);
+/* An entry is the number of a page or block times this, plus 1 for a page. In a GPU's layout, one instruction then makes
+ * an address of it. The host keeps that pool within MAX_INTERLEAVED_PAGES. */
+#define ENTRY_UNIT (INTERLEAVE > 1 ? BLOCK_BYTES : 2)
+
+/* Where `at` lies in the lane's part of the pool, or in the module's data. */
+INLINE u64 mapped(Heap heap, u64 at) {
+  if (INTERLEAVE > 1) return (ENTRY(heap, at) & ~(BLOCK_BYTES - 1)) | (u32)at % BLOCK_BYTES;
+  return (u64)(ENTRY(heap, at) / ENTRY_UNIT) * BLOCK_BYTES + at % BLOCK_BYTES;
 }
 
+/* The block must be the lane's own. */
+INLINE GLOBAL u8 *to_write(Heap heap, u64 at) { return byte_of(heap.bytes, mapped(heap, at)); }
+
+/* Both ways are so short that a GPU's compiler predicates them. */
 INLINE GLOBAL u8 *to_read(Heap heap, u64 at) {
-  if (is_written(heap, at)) return to_write(heap, at);
-  return heap.zeroes + (u64)ENTRY(heap, at) * 2 + at % BLOCK_BYTES;
+  const u64 place = mapped(heap, at);
+  return in_global(is_written(heap, at) ? byte_of(heap.bytes, place) : heap.zeroes + place);
 }
 
 /* Whether a store that is in bounds can go ahead. If not, the lane must claim its blocks first. */
@@ -62,12 +77,7 @@ INLINE int may_store(Heap heap, u64 at, u32 bytes) {
 #define MARK(heap, at) (*locate((heap).map, (at) / BLOCK_BYTES, 4))
 
 INLINE int is_written(Heap heap, u64 at) { return MARK(heap, at); }
-/* An address that is in bounds has 32 bits. */
-INLINE GLOBAL u8 *to_write(Heap heap, u64 at) {
-  if (INTERLEAVE == 1) return in_global(heap.bytes + at);
-  return in_global(within_word(heap.bytes + wide_product((u32)at & ~3u, INTERLEAVE), (u32)at % 4));
-}
-
+INLINE GLOBAL u8 *to_write(Heap heap, u64 at) { return byte_of(heap.bytes, at); }
 INLINE GLOBAL u8 *to_read(Heap heap, u64 at) { return to_write(heap, at); }
 
 /* Only the block in which a store starts is marked. A mark covers SPILL_BYTES of the next too. */

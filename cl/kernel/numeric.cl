@@ -26,12 +26,10 @@ REINTERPRET(f64, F64ReinterpretI64, i64)
 /* A value from the 64 bits of a slot, and back. */
 UNARY(i32, i32_from, u64, a)
 UNARY(i64, i64_from, u64, a)
-UNARY(upper, upper_from, u64, a)
 UNARY(f32, f32_from, u64, OF(F32ReinterpretI32)(TO(i32, a)))
 UNARY(f64, f64_from, u64, OF(F64ReinterpretI64)(a))
 UNARY(u64, i32_bits, i32, a)
 UNARY(u64, i64_bits, i64, a)
-UNARY(u64, upper_bits, upper, a)
 UNARY(u64, f32_bits, f32, OF(I32ReinterpretF32)(a))
 UNARY(u64, f64_bits, f64, OF(I64ReinterpretF64)(a))
 
@@ -144,9 +142,3 @@ UNSIGNED_TRUNCATION(I32, 32, F32, f32, 0x1p32f)
 UNSIGNED_TRUNCATION(I32, 32, F64, f64, 0x1p32)
 UNSIGNED_TRUNCATION(I64, 64, F32, f32, 0x1p64f)
 UNSIGNED_TRUNCATION(I64, 64, F64, f64, 0x1p64)
-
-#undef OF
-#undef TO
-#undef CHOOSE
-#undef SELDOM
-#undef LANE_BY_LANE

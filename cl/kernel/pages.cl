@@ -43,7 +43,7 @@ INLINE u32 page_for(Vm *vm, u32 block) {
 }
 
 NOINLINE void own_block(Vm *vm, u64 at, u32 page) {
-  ENTRY(vm->heap, at) = page * 2 + 1;
+  ENTRY(vm->heap, at) = page * ENTRY_UNIT + 1;
   GLOBAL const Word *from = in_global(MODULE_DATA(vm, Word, initial_content(vm, SPACE_HEAP, at)));
   const Space to = in_global(to_write(vm->heap, at));
   ROLLED for (u32 i = 0; i < BLOCK_BYTES / 4; i += 4) {
@@ -88,7 +88,7 @@ INLINE int claim_wanted_blocks(Vm *vm, Ballot ballot) {
 }
 
 INLINE void restore_block(Vm *vm, u64 at, u64 end) {
-  ENTRY(vm->heap, at) = (initial_content(vm, SPACE_HEAP, at) - vm->module->zeroes) * 2;
+  ENTRY(vm->heap, at) = (initial_content(vm, SPACE_HEAP, at) - vm->module->zeroes) / (BLOCK_BYTES / 4) * ENTRY_UNIT;
 }
 
 /* The first block from `at` on that may have been written. */

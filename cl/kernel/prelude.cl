@@ -56,8 +56,6 @@ typedef u32 i32;
 typedef u64 i64;
 typedef float f32;
 typedef double f64;
-/* A v128 is kept as an i64 and this. */
-typedef u64 upper;
 
 #ifdef __CUDACC__
 #define INLINE static __device__ __forceinline__

@@ -35,6 +35,8 @@ constants! {
     BLOCK_BYTES = 4096;
     /// How far a store can reach into the block after the one that it marks as written.
     SPILL_BYTES = 16;
+    /// The most pages in the pool of a paged layout whose words are interleaved. With 32 lanes to a row that is 128 GiB.
+    MAX_INTERLEAVED_PAGES = 1 << 20;
     /// Work that moving a byte to or from a lane counts as.
     WORK_PER_BYTE = 2;
     /// Bytes that a bulk instruction touches for one unit of fuel.

@@ -125,15 +125,22 @@ fn write_source(out: &mut String, target: Target, code: Code) -> Result {
     header::vector_cases(out, vector_ops)?;
     out.push_str(files!("votes.cl", "scalars.cl", "numeric.cl"));
     if !vector_ops.is_empty() {
-        out.push_str(files!("vector.cl"));
+        out.push_str(files!("v128.cl", "vector.cl"));
     }
     out.push_str(files!("layout.cl", "memory.cl", "vm.cl", "copy.cl", "pages.cl", "bulk.cl", "exception.cl"));
     out.push_str(files!("log.cl", "call_counts.cl", "request.cl", "replay.cl", "trace.cl", "interpreter.cl"));
     if target.lockstep {
         out.push_str(files!("lockstep/masks.cl", "numeric.cl", "lockstep/rows.cl", "lockstep/warp.cl"));
+        if compiled.is_some() && !vector_ops.is_empty() {
+            out.push_str(files!("lockstep/v128.cl", "vector.cl"));
+        }
     }
     if let Some(code) = compiled {
+        out.push_str(files!("guards.cl"));
         out.push_str(if target.lockstep { files!("lockstep/compiled.cl") } else { files!("compiled.cl") });
+        if target.paged {
+            out.push_str(files!("views.cl"));
+        }
         out.push_str("\n/* ---- hot functions ---- */\n");
         out.push_str(&code.source);
     }

@@ -66,7 +66,7 @@ pub(crate) fn lay_out(module: &Module, wasm: &[u8], entries: &[u32], written: &[
         _ => None,
     });
     let initial_bytes = [heap_bytes, stack_bytes, table_bytes];
-    builder.zeroes = builder.reserve(BLOCK);
+    builder.zeroes = builder.reserve_block();
     let header = abi::Module {
         zeroes: builder.zeroes,
         image_blocks: initial_bytes.map(|bytes| bytes.div_ceil(BLOCK as u64) as u32),
@@ -113,6 +113,12 @@ impl Builder {
         let at = self.words.len();
         self.words.resize(at + bytes.div_ceil(4), 0);
         at as u32
+    }
+
+    /// The same for a block of an image. A paged heap's map names it by how many blocks lie between it and the zeroes.
+    fn reserve_block(&mut self) -> u32 {
+        self.words.resize(self.words.len().next_multiple_of(BLOCK / 4), 0);
+        self.reserve(BLOCK)
     }
 
     fn bytes_at(&mut self, at: u32) -> &mut [u8] {
@@ -196,7 +202,7 @@ impl Builder {
             while !content.is_empty() {
                 let (entry, within) = (blocks as usize + address / BLOCK, address % BLOCK);
                 if self.words[entry] == self.zeroes {
-                    self.words[entry] = self.reserve(BLOCK);
+                    self.words[entry] = self.reserve_block();
                     ensure!(
                         4 * self.words.len() <= self.most_bytes,
                         "the module's data exceeds the limit of {} MiB for a module of its size",

@@ -2,7 +2,7 @@
 //!
 //! ```text
 //! module ─ validate ─ lower ─ IR ─┬─ bytecode, for the interpreter
-//!                                 └─ guards ─ hot functions as C, over the same frames
+//!                                 └─ SSA ─ passes ─ hot functions as C, over the same frames
 //! ```
 //!
 //! This crate is a part of `gpuwasm` and has no stable interface of its own.
@@ -10,7 +10,7 @@
 mod bytecode;
 mod data;
 mod debug;
-mod hot;
+mod emit;
 mod ir;
 mod limits;
 mod link;
@@ -23,11 +23,12 @@ mod types;
 mod validate;
 
 pub use debug::{Local, Slack};
-pub use hot::{CallRates, HotCode, MAX_LOCKSTEP_SIZE, Misses, RATE_FUEL};
+pub use emit::{HotCode, MAX_LOCKSTEP_SIZE};
 pub use limits::{MAX_MODULE_BYTES, check_module_bytes};
 pub use link::{Import, ImportKind, Linked};
 pub use module::Export;
-pub use opt::{MAX_HOT_FUNCTION_SIZE, Stores};
+pub use opt::calls::{CallRates, RATE_FUEL};
+pub use opt::{MAX_HOT_FUNCTION_SIZE, Misses, Stores};
 pub use program::{Program, Site, Sites};
 pub use survey::survey;
 pub use types::{Limits, Signature, ValueType, slots};

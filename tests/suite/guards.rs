@@ -60,7 +60,7 @@ fn a_counted_loop_has_no_check_or_mark_within_it_unless_its_function_has_missed(
         |misses| program.compile_for_warps([0], &Default::default(), Stores::Marked, &misses).compiled.source;
     let (guessing, careful) = (source(Misses::new()), source([u64::from(program.entry(0)) + 1].into()));
     assert!(
-        guessing.contains("MARK_ROUND") && !guessing.contains("MARK(") && !guessing.contains("CHECK_ACCESS(")
+        guessing.contains("MARK_RANGE") && !guessing.contains("MARK(") && !guessing.contains("CHECK_ACCESS(")
     );
     assert!(
         !careful.contains("RESIDUE") && !careful.contains("ROUND") && careful.contains("MARK("),

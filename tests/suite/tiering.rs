@@ -214,7 +214,7 @@ fn calls_are_planned_by_how_often_they_were_made() {
     assert!(["inline_0(", "inline_1(", "inline_3("].iter().all(|call| outer.contains(call)), "{outer}");
     assert!(!outer.contains("_2("), "a target that was never seen is not guessed: {outer}");
     assert!(
-        !inner.contains("_4(") && inner.contains("UNLIKELY(i32_"),
+        !inner.contains("_4(") && inner.contains("UNLIKELY(x"),
         "the rare call goes through the dispatcher: {inner}"
     );
 }

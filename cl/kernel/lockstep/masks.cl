@@ -4,16 +4,21 @@
 #define VECTOR_OF(T) typedef T T##_v __attribute__((ext_vector_type(LOCKSTEP)));
 VECTOR_OF(u8) VECTOR_OF(u16) VECTOR_OF(u32) VECTOR_OF(u64)
 VECTOR_OF(s8) VECTOR_OF(s16) VECTOR_OF(s32) VECTOR_OF(s64)
-VECTOR_OF(i32) VECTOR_OF(i64) VECTOR_OF(f32) VECTOR_OF(f64) VECTOR_OF(upper)
+VECTOR_OF(i32) VECTOR_OF(i64) VECTOR_OF(f32) VECTOR_OF(f64)
 VECTOR_OF(exact_f32) VECTOR_OF(exact_f64)
 /* What selects between two vectors of each type: all ones, or zero. */
 typedef s32_v i32_test, f32_test;
-typedef s64_v i64_test, f64_test, upper_test;
+typedef s64_v i64_test, f64_test;
 
 #define CONVERT(T, vector) __builtin_convertvector(vector, T##_v)
 #define SPLAT(T, value) ((T##_v)(value))
 
-/* Has `numeric.cl` define its operators for vectors. */
+/* Has `numeric.cl` and `vector.cl` define their operators for vectors. */
+#undef OF
+#undef TO
+#undef CHOOSE
+#undef SELDOM
+#undef LANE_BY_LANE
 #define OF(name) name##_v
 #define TO CONVERT
 #define CHOOSE PICK

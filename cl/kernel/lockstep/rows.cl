@@ -27,6 +27,15 @@ INLINE u32_v row_load32(Space heap, u64 at, u32 bytes) {
 
 INLINE u64_v row_load64(Space heap, u64 at, u32 bytes) { return join_words(ROW(heap, at), ROW(heap, at + 4)); }
 
+/* The same for loads that straddle. SIMD code is full of those. */
+INLINE u32_v straddling_load32(Space heap, u64 at) {
+  return row_load32(heap, at, 1) | ROW(heap, at + 4) << (u32)(32 - at % 4 * 8);
+}
+
+INLINE u64_v straddling_load64(Space heap, u64 at) {
+  return join_words(straddling_load32(heap, at), straddling_load32(heap, at + 4));
+}
+
 INLINE void row_store32(Space heap, Mask mask, u64 at, u32 bytes, u32_v value) {
   u32_v old = ROW(heap, at);
   u32 shift = at % 4 * 8, bits = (bytes == 1 ? 0xffu : 0xffffu) << shift;
@@ -60,8 +69,7 @@ NOINLINE u32_v any_load32(Space heap, Mask mask, u32_v at, u32 bytes) {
   u32_v value = 0;
   if (!differing(mask, at)) {
     u64 first = at[FIRST_LANE(mask)];
-    value = row_load32(heap, first, 1);
-    return first % 4 + bytes <= 4 ? value : value | ROW(heap, first + 4) << (u32)(32 - first % 4 * 8);
+    return first % 4 + bytes <= 4 ? row_load32(heap, first, 1) : straddling_load32(heap, first);
   }
   FOR_LANES(lane, mask) value[lane] = load_within(heap_of(heap, lane), at[lane], bytes);
   return value;
@@ -93,7 +101,7 @@ NOINLINE void any_store64(Space heap, Mask mask, u32_v at, u32 bytes, u64_v valu
 /* `same_*`: all lanes are at one address. `each_*`: each lane has its own, though they may be equal. */
 #define ACCESSES(bits) \
   INLINE u##bits##_v same_load##bits(Space heap, Mask mask, u64 at, u32 bytes) { \
-    if (UNLIKELY(STRADDLES(at, bytes))) return any_load##bits(heap, mask, (u32)at, bytes); \
+    if (UNLIKELY(at % 4 + MIN(bytes, 4) > 4)) return straddling_load##bits(heap, at); \
     return row_load##bits(heap, at, bytes); \
   } \
   INLINE void same_store##bits(Space heap, Mask mask, u64 at, u32 bytes, u##bits##_v value) { \

@@ -64,13 +64,15 @@ NOINLINE Mask agreeing(Warp *warp, Mask mask, GLOBAL SlotRow *frame, u32 slot, u
   return mask & ~others;
 }
 
-/* Calls, since there are many of them and they seldom run. */
+/* Saves are calls, since there are many of them and they seldom run. */
 #define FRAME_ACCESS(T) \
-  NOINLINE void save_##T(GLOBAL SlotRow *slot, Mask mask, T##_v value) { \
+  NOINLINE void save_##T##_v(GLOBAL SlotRow *slot, Mask mask, T##_v value) { \
     *slot = BLEND(i64, mask, T##_bits_v(value), *slot); \
   } \
-  NOINLINE void save_same_##T(GLOBAL SlotRow *slot, Mask mask, T value) { save_##T(slot, mask, value); }
-FRAME_ACCESS(i32) FRAME_ACCESS(i64) FRAME_ACCESS(f32) FRAME_ACCESS(f64) FRAME_ACCESS(upper)
+  NOINLINE void save_##T(GLOBAL SlotRow *slot, Mask mask, T value) { save_##T##_v(slot, mask, value); } \
+  INLINE T##_v restore_##T##_v(GLOBAL SlotRow *slot, Mask mask) { return T##_from_v(*slot); } \
+  INLINE T restore_##T(GLOBAL SlotRow *slot, Mask mask) { return T##_from(((Slots)slot)[FIRST_LANE(mask)]); }
+FRAME_ACCESS(i32) FRAME_ACCESS(i64) FRAME_ACCESS(f32) FRAME_ACCESS(f64)
 
 /* Ranges that all lanes share move by rows, which is so much quicker that they may be long. */
 #define MAX_SHARED_RANGE (1u << 20)

@@ -298,12 +298,4 @@ impl Function {
     pub fn charge(&self, jump: &Inst, label: Label) -> i32 {
         jump.pending.wrapping_sub(self.labels[label.index()].pending) as i32
     }
-
-    /// Its calls, with their positions.
-    pub fn calls(&self) -> impl Iterator<Item = (usize, &Call)> {
-        self.body.iter().enumerate().filter_map(|(position, inst)| match &inst.kind {
-            Kind::Call(call) => Some((position, &**call)),
-            _ => None,
-        })
-    }
 }

@@ -1,36 +1,54 @@
-//! Decides which checks compiled code makes, and where.
+//! The middle end: hot functions in SSA form (`ssa/`), and the passes over them.
 //!
-//! | Pass | What it finds | For |
+//! `calls/` first plans all their calls together. Each function then goes through these, in order:
+//!
+//! | Pass | What it does | For |
 //! |---|---|---|
-//! | `flow` | Which variables are live, and so what a side exit saves | All code |
-//! | `proven` | Accesses that cannot be out of bounds | All code |
-//! | `counted_loops` | Loops whose checks, marks and pauses are made once for many iterations | Warps |
-//! | `bounds` | Neighbouring accesses that share a check | All code |
-//! | `alignment` | Accesses whose place within a word is known, or worth guessing | Warps |
+//! | `nans` | Leaves a NaN as it is unless its bits may be seen | All code |
+//! | `branch_hints` | Marks the branches to cold calls | All code |
+//! | `proven` | Drops the checks of accesses that cannot be out of bounds | All code |
+//! | `uniformity` | Finds which values are vectors, and which branches part lanes | Lockstep |
+//! | `alignment` | Finds or guesses where in a word each access starts | Warps, lockstep |
+//! | `rounds` | Hoists a counted loop's checks, marks, page look-ups and pauses | Warps |
+//! | `windows` | Gives neighbouring accesses one check and their marks together | All code |
+//! | `byte_loads` | Loads neighbouring bytes as a word | Warps |
+//! | `paged_stores` | Has a store leave for the interpreter unless the lane owns its page | Paged heaps |
 //!
-//! No pass moves an instruction of the guest's. Each only puts *guards* ahead of them. A lane that fails one leaves
-//! for the interpreter, which does what the instructions say, so a guard may fail in vain but never pass in vain.
+//! No pass moves an instruction that could trap or be seen. They put *guards* ahead of those. A lane that fails one
+//! leaves for the interpreter, which does what the instructions say, so a guard may fail in vain but never pass in vain.
 
-pub(crate) mod alignment;
-pub(crate) mod bounds;
-pub(crate) mod counted_loops;
-mod flow;
+mod alignment;
+mod branch_hints;
+mod byte_loads;
+pub(crate) mod calls;
+mod facts;
+#[cfg(test)]
+mod golden;
 mod linear;
-mod paths;
+mod nans;
+mod paged_stores;
 mod proven;
+mod rounds;
+pub(crate) mod ssa;
+pub(crate) mod uniformity;
+mod windows;
 
 use crate::Program;
-use crate::bytecode;
-use crate::ir::{self, Kind, Label, Operand};
-use alignment::Alignment;
-use bounds::BoundsChecks;
-use counted_loops::CountedLoops;
-use fixedbitset::FixedBitSet;
-use flow::Flow;
+use calls::CallRates;
 use gpuwasm_cl::abi::SPACE_HEAP;
+use ssa::{Function, Miss};
+use std::collections::BTreeSet;
 
 /// A function with more bytecode than this stays interpreted: no driver builds it in good time.
 pub const MAX_HOT_FUNCTION_SIZE: usize = 30_000;
+/// A failed guard saves the live slots. This many are worth one check that it spares.
+const SAVES_PER_CHECK: usize = 12;
+/// An access behind a branch may not happen. It shares a guard only if that then covers no more than this besides,
+/// so that the guard fails in vain only at the very ends of memory.
+const MAX_SPECULATIVE_BYTES: i64 = 256;
+
+/// The guesses that are known to be wrong, as lanes report them: a `pc`, and in lockstep a slot above it.
+pub type Misses = BTreeSet<u64>;
 
 /// What a compiled store does besides storing.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -43,76 +61,86 @@ pub enum Stores {
     Paged,
 }
 
-/// A hot function, analysed.
-pub(crate) struct Hot {
-    pub ir: ir::Function,
-    pub flow: Flow,
-    pub entry: u32,
-    /// In instructions of bytecode.
-    size: usize,
+/// How a device runs its lanes.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Lanes {
+    OneByOne,
+    InWarps,
+    InLockstep,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Options<'a> {
+    pub program: &'a Program,
+    pub lanes: Lanes,
     pub stores: Stores,
-    /// The `pc` of each instruction of the IR.
-    pub pcs: Vec<u32>,
-    /// The positions of the accesses that are in bounds.
-    pub proven: FixedBitSet,
-    /// Whether it makes tail calls to other functions, which take over its link.
-    pub moves_link: bool,
+    pub misses: &'a Misses,
 }
 
-impl Hot {
-    /// `None` if the function must stay interpreted.
-    pub fn new(program: &Program, index: u32, stores: Stores) -> Option<Self> {
-        let size = program.function_code(index).len();
-        if size > MAX_HOT_FUNCTION_SIZE {
-            return None;
+impl Options<'_> {
+    fn initial_bytes(&self) -> u64 {
+        self.program.initial_bytes()[SPACE_HEAP as usize]
+    }
+
+    fn was_wrong(&self, guess: Miss) -> bool {
+        self.misses.contains(&guess.bits())
+    }
+
+    /// The name of a function's guesses about its addresses, if it may make any. A warp's lanes report only where they were.
+    fn address_guess(&self, function: &Function) -> Option<Miss> {
+        let guess = Miss { pc: function.entry, slot: Miss::ADDRESSES };
+        let is_ours = |&pc: &u64| self.program.function_at(pc as u32) == Some(function.index);
+        let may_guess = match self.lanes {
+            Lanes::OneByOne => false,
+            Lanes::InWarps => !self.misses.iter().any(is_ours),
+            Lanes::InLockstep => !self.was_wrong(guess),
+        };
+        may_guess.then_some(guess)
+    }
+}
+
+type Pass = fn(&mut Function, Options);
+
+const PASSES: &[(&str, Pass)] = &[
+    ("nans", nans::run),
+    ("branch_hints", branch_hints::run),
+    ("proven", proven::run),
+    ("uniformity", uniformity::run),
+    ("alignment", alignment::run),
+    ("rounds", rounds::run),
+    ("windows", windows::run),
+    ("byte_loads", byte_loads::run),
+    ("paged_stores", paged_stores::run),
+];
+
+/// Those of `functions` that can be compiled, callees before their callers.
+pub(crate) fn optimise(
+    functions: impl Iterator<Item = u32>,
+    calls: &CallRates,
+    options: Options,
+) -> Vec<Function> {
+    let mut functions = build_all(functions, calls, options);
+    for function in &mut functions {
+        for &(name, pass) in PASSES {
+            pass(function, options);
+            verify_after(name, function);
         }
-        let (ir, entry) = (program.lower(index)?, program.entry(index));
-        let pcs = bytecode::encode(&ir).starts.iter().map(|start| entry + start).collect();
-        let flow = Flow::new(&ir, stores)?;
-        let proven = proven::accesses(&ir, &flow, program.initial_bytes()[SPACE_HEAP as usize]);
-        let is_to_self =
-            |call: &ir::Call| matches!(call.callee, ir::Callee::Direct(callee) if callee == index);
-        let moves_link = ir.calls().any(|(_, call)| call.tail && !is_to_self(call));
-        Some(Self { ir, flow, entry, size, stores, pcs, proven, moves_link })
     }
-
-    /// Where a lane can leave ahead of the access at `position`, and the two values whose sum is
-    /// then its address. Bytecode may fuse it with the addition before it, and is entered ahead of both.
-    fn access_start(&self, position: usize) -> Option<(usize, Operand, Option<Operand>)> {
-        let mut fused = (0..position).rev().take_while(|&earlier| self.pcs[earlier] == self.pcs[position]);
-        let addition = fused.find_map(|earlier| match self.ir.body[earlier].kind {
-            Kind::Binary { a, b, .. } => Some((earlier, Operand::Var(a), Some(b))),
-            _ => None,
-        });
-        match self.ir.body[position].kind {
-            Kind::Load { address, .. } | Kind::Store { address, .. } => {
-                addition.or(Some((position, address, None)))
-            }
-            _ => None,
-        }
-    }
-
-    /// The `pc` after a loop.
-    pub fn end_pc(&self, label: Label) -> u32 {
-        self.pcs[self.ir.labels[label.index()].end]
-    }
+    functions
 }
 
-/// The guards of a function that is compiled for one lane at a time.
-pub(crate) struct Guards {
-    pub loops: CountedLoops,
-    pub bounds: BoundsChecks,
-    pub alignment: Alignment,
+fn build_all(functions: impl Iterator<Item = u32>, calls: &CallRates, options: Options) -> Vec<Function> {
+    let built = functions.filter_map(|index| Some((index, Function::build(index, options)?)));
+    let functions = calls::plan(options.program, built.collect(), calls);
+    functions.iter().for_each(|function| verify_after("calls", function));
+    functions
 }
 
-impl Guards {
-    /// Only a function that `may_guess` gets guards that could fail again and again.
-    pub fn new(function: &Hot, may_guess: bool) -> Self {
-        let loops = if may_guess { CountedLoops::new(function) } else { CountedLoops::default() };
-        let is_open = |position| !loops.covered.contains_key(&position);
-        let bounds = BoundsChecks::new(function, |position| is_open(position) && !function.proven[position]);
-        let alignment =
-            if may_guess { Alignment::new(function, is_open, &bounds) } else { Alignment::default() };
-        Self { loops, bounds, alignment }
+/// In the builds that tests use.
+fn verify_after(pass: &str, function: &Function) {
+    if cfg!(debug_assertions)
+        && let Err(error) = function.verify()
+    {
+        panic!("after the pass `{pass}`: {error:#}\n{function}");
     }
 }

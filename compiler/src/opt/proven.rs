@@ -1,19 +1,15 @@
-//! Finds the accesses that cannot be out of bounds, and so need no check.
+//! Drops the checks of the accesses that cannot be out of bounds.
 //!
 //! Memory never shrinks. So an access is safe if its address is small enough for the initial memory,
 //! or if on every path an earlier one through the same value reached as far. That one was made in some
 //! tier, so this holds wherever a lane enters compiled code: which is what a driver's optimiser cannot
 //! know. A pointer that is used ahead of a loop or a call is thus checked once, ahead of it.
 
-use super::flow::Flow;
-use super::paths::{Meet, Paths};
-use crate::ir::{Function, Kind, Operand, Var};
-use fixedbitset::FixedBitSet;
-use gpuwasm_cl::{Op, Type};
-use std::collections::BTreeMap;
-
-/// Facts are copied at each branch.
-const MAX_FACTS: usize = 64;
+use super::Options;
+use super::facts::{Facts, Joins};
+use super::ssa::{Function, Inst, Operand, Value};
+use gpuwasm_cl::Op;
+use std::collections::HashMap;
 
 /// What is known of an `i32`.
 #[derive(Clone, Copy, PartialEq)]
@@ -30,79 +26,67 @@ fn at_most(most: u64) -> Fact {
     Fact { most: most.try_into().unwrap_or(u32::MAX), room: 0 }
 }
 
-#[derive(Clone, Default)]
-struct Facts(BTreeMap<Var, Fact>);
+#[derive(Default)]
+struct Known(HashMap<Value, Fact>);
 
-impl Facts {
-    fn of(&self, operand: impl Into<Operand>) -> Fact {
-        match operand.into() {
-            Operand::Var(var) => self.0.get(&var).copied().unwrap_or(UNKNOWN),
-            Operand::Const(_, bits) => at_most(bits),
+impl Facts for Known {
+    type Fact = Fact;
+
+    fn of(&self, operand: Operand) -> Option<Fact> {
+        match operand {
+            Operand::Value(value) => self.0.get(&value).copied(),
+            Operand::Const(_, bits) => Some(at_most(bits)),
         }
     }
 
-    fn set(&mut self, var: Var, fact: Fact) {
-        self.0.remove(&var);
-        if fact != UNKNOWN && self.0.len() < MAX_FACTS {
-            self.0.insert(var, fact);
-        }
+    fn learn(&mut self, value: Value, fact: Fact) {
+        self.0.extend((fact != UNKNOWN).then_some((value, fact)));
     }
 
-    fn result(&self, kind: &Kind) -> Fact {
-        let (op, a, b) = match *kind {
-            Kind::Copy { to, from } if to.ty == Type::I32 => return self.of(from),
-            Kind::Load { op: Op::I32Load8U, .. } => return at_most(u8::MAX.into()),
-            Kind::Load { op: Op::I32Load16U, .. } => return at_most(u16::MAX.into()),
-            Kind::Binary { op, a, b, .. } => (op, self.of(a), b),
+    fn forget_all(&mut self) {
+        self.0 = HashMap::new();
+    }
+
+    fn meet(a: Fact, b: Fact) -> Option<Fact> {
+        Some(Fact { most: a.most.max(b.most), room: a.room.min(b.room) })
+    }
+}
+
+impl Known {
+    fn result(&self, inst: &Inst) -> Fact {
+        let (op, a, b) = match (inst.access().map(|access| access.op).or(inst.op()), &inst.args[..]) {
+            (Some(Op::I32Load8U), _) => return at_most(u8::MAX.into()),
+            (Some(Op::I32Load16U), _) => return at_most(u16::MAX.into()),
+            (Some(op), &[a, b]) => (op, self.of(a).unwrap_or(UNKNOWN), b),
             _ => return UNKNOWN,
         };
-        let (most, most_of_b) = (u64::from(a.most), u64::from(self.of(b).most));
-        match (op, b) {
+        let (most, most_of_b) = (u64::from(a.most), u64::from(self.of(b).unwrap_or(UNKNOWN).most));
+        match (op, b.constant()) {
             (Op::I32Add, _) => Fact { room: a.room.saturating_sub(most_of_b), ..at_most(most + most_of_b) },
             (Op::I32And, _) => at_most(most.min(most_of_b)),
             (Op::I32Mul, _) => at_most(most * most_of_b),
-            (Op::I32Shl, Operand::Const(_, count)) => at_most(most << (count % 32)),
-            (Op::I32ShrU, Operand::Const(_, count)) => at_most(most >> (count % 32)),
+            (Op::I32Shl, Some(count)) => at_most(most << (count % 32)),
+            (Op::I32ShrU, Some(count)) => at_most(most >> (count % 32)),
             _ => UNKNOWN,
         }
     }
 }
 
-impl Meet for Facts {
-    fn meet(&mut self, other: &Self, _: usize) {
-        self.0.retain(|&var, ours| {
-            let theirs = other.of(var);
-            *ours = Fact { most: ours.most.max(theirs.most), room: ours.room.min(theirs.room) };
-            *ours != UNKNOWN
-        });
-    }
-}
-
-/// Their positions, in a function whose memory starts with `initial` bytes.
-pub(super) fn accesses(function: &Function, flow: &Flow, initial: u64) -> FixedBitSet {
-    let mut proven = FixedBitSet::with_capacity(function.body.len());
-    let mut paths = Paths::new(function, Facts::default());
-    for (position, inst) in function.body.iter().enumerate() {
-        paths.arrive(position);
-        let Some(facts) = &mut paths.current else { continue };
-        match inst.kind {
-            Kind::Loop(label) => {
-                let kept = flow.invariant(function, position..function.labels[label.index()].end);
-                facts.0.retain(|var, _| kept.contains(var));
+pub(super) fn run(function: &mut Function, options: Options) {
+    let (mut known, mut joins) = (Known::default(), Joins::new());
+    let mut body = std::mem::take(&mut function.body);
+    for inst in &mut body {
+        joins.follow(function, inst, &mut known);
+        if let (Some(address), Some(access)) = (inst.args.first().copied(), inst.access_mut()) {
+            let (fact, reach) = (known.of(address).unwrap_or(UNKNOWN), access.bytes().end);
+            access.is_checked = reach > fact.room && u64::from(fact.most) + reach > options.initial_bytes();
+            if let Operand::Value(value) = address {
+                known.learn(value, Fact { room: fact.room.max(reach), ..fact });
             }
-            Kind::Load { op, address, offset, .. } | Kind::Store { op, address, offset, .. } => {
-                let (fact, reach) = (facts.of(address), u64::from(offset) + u64::from(op.access_bytes()));
-                proven.set(position, reach <= fact.room || u64::from(fact.most) + reach <= initial);
-                address
-                    .var()
-                    .into_iter()
-                    .for_each(|var| facts.set(var, Fact { room: fact.room.max(reach), ..fact }));
-            }
-            _ => {}
         }
-        let result = facts.result(&inst.kind);
-        inst.kind.defs().iter().for_each(|&var| facts.set(var, result));
-        paths.leave(position, function.body.len());
+        if let [result] = inst.results[..] {
+            known.learn(result, known.result(inst));
+        }
     }
-    proven
+    function.body = body;
 }

@@ -124,6 +124,11 @@ impl Writer {
         (text, distance + bytes)
     }
 
+    fn byte_load(&mut self, pointer: &str, offset: i32) -> String {
+        let load = format!("(i32.load8_{} offset={offset} (local.get ${pointer}))", self.word("s u u"));
+        format!("(local.set $sum (i32.add (i32.mul (local.get $sum) (i32.const 31)) {load}))")
+    }
+
     /// The settings of `$i` and `$end`, and what holds while the loop goes on and when it stops.
     fn counter(&mut self, iterations: i32, step: i32) -> (String, [String; 2]) {
         let travel = iterations * step;
@@ -170,7 +175,8 @@ impl Writer {
         let counted = self.0.usize(..=parts.len());
         parts.insert(counted, advance("i", step));
         if self.0.bool() {
-            parts.push(format!("(br_if $iteration {goes_on})"));
+            let afterwards = if self.0.u32(..4) == 0 { self.access("(local.get $fields)", 8).0 } else { String::new() };
+            parts.push(format!("(br_if $iteration {goes_on}) {afterwards}"));
         } else {
             parts.insert(self.0.usize(counted + 1..=parts.len()), format!("(br_if $out {stops})"));
             parts.push("(br $iteration)".into());
@@ -188,6 +194,12 @@ impl Writer {
             1 => format!("(if {} (then {}))", sometimes(3), advance(pointer.name, 4)),
             2 => self.access("(i32.and (local.get $sum) (i32.const 0x1fe))", 8).0,
             3 => self.access(&sum(&format!("(i32.shl {left} (i32.const 2))"), 6000), 8).0,
+            6 => {
+                let (first, count) = (self.0.i32(0..6), self.0.i32(3..7));
+                pointer.reach = pointer.reach.max(first + count);
+                (first..first + count).map(|offset| self.byte_load(pointer.name, offset)).collect()
+            }
+            7 => format!("(if {} (then {} (br $iteration)))", sometimes(63), advance("sum", 1)),
             4 | 5 => format!("(if {} (then {access}))", sometimes(1)),
             _ => {
                 pointer.reach = pointer.reach.max(reach);

@@ -14,8 +14,7 @@ pub use merge::Part;
 use crate::support::*;
 use compare::{Tally, compare};
 use gpuwasm::{Module, Tier, unstable};
-use gpuwasm_compiler::MAX_LOCKSTEP_SIZE;
-use smith::Family;
+use gpuwasm_compiler::{MAX_LOCKSTEP_SIZE, Stores};
 use std::collections::BTreeMap;
 use std::io::Write;
 use std::ops::Range;
@@ -26,6 +25,14 @@ const DENSE: u64 = 1_000_000;
 /// Seeds from here on are for `loops.rs`.
 const LOOPS: u64 = 2_000_000;
 
+fn generate(seed: u64) -> Part {
+    match seed {
+        ..DENSE => smith::generate(seed),
+        DENSE..LOOPS => dense::generate(seed),
+        LOOPS.. => loops::generate(seed),
+    }
+}
+
 /// The parts for each kernel: as many as are compiled whole, and in good time.
 fn kernels(config: Config, parts: impl Iterator<Item = Part>) -> Vec<Vec<Part>> {
     let room = if config == LOCKSTEP { MAX_LOCKSTEP_SIZE * 4 / 5 } else { 8000 };
@@ -34,10 +41,9 @@ fn kernels(config: Config, parts: impl Iterator<Item = Part>) -> Vec<Vec<Part>> 
         let module =
             Module::from_bytes(&SIM.engine_without_helper(), merge::merge(std::slice::from_ref(&part)).wasm);
         let module = module.unwrap();
-        let (program, has_simd) =
-            (unstable::program(&module), part.seed < DENSE && Family::of(part.seed).simd);
-        // One would stop all the others. SIMD is not compiled for lockstep.
-        if program.instantiation_trap().is_some() || config == LOCKSTEP && has_simd {
+        let program = unstable::program(&module);
+        // One would stop all the others.
+        if program.instantiation_trap().is_some() {
             continue;
         }
         let (size, parts) = open.entry(part.has_exceptions).or_default();
@@ -58,11 +64,7 @@ fn run_seeds(config: Config, seeds: Range<u64>) {
         let run = std::panic::AssertUnwindSafe(|| compare(config, parts, FUEL, &mut tally));
         failed.extend(std::panic::catch_unwind(run).err().map(|_| parts[0].seed));
     };
-    let parts = seeds.clone().map(|seed| match seed {
-        ..DENSE => smith::generate(seed),
-        DENSE..LOOPS => dense::generate(seed),
-        LOOPS.. => loops::generate(seed),
-    });
+    let parts = seeds.clone().map(generate);
     if config.1 == Tier::Compile {
         for parts in kernels(config, parts).iter() {
             kernel_count += 1;
@@ -105,7 +107,32 @@ fn loops_in_warps() {
 }
 
 #[test]
+fn loops_in_paged_warps() {
+    run_seeds(COMPILED_PAGED_WARPS, LOOPS + 24..LOOPS + 36);
+}
+
+/// The compiler checks its rules after each pass, so this needs no driver and can take many more modules.
+#[test]
+fn every_pass_satisfies_the_verifier() {
+    let generated = [0, DENSE, LOOPS].into_iter().flat_map(|first| first..first + 150).map(|seed| merge::merge(&[generate(seed)]).wasm);
+    let real = ["zlib", "lua"].map(|name| std::fs::read(root().join(format!("target/corpus/{name}/{name}.wasm"))).unwrap());
+    for wasm in generated.chain(real) {
+        let module = Module::from_bytes(&SIM.engine_without_helper(), &wasm).unwrap();
+        let (program, calls, misses) = (unstable::program(&module), Default::default(), Default::default());
+        let all = 0..program.function_count();
+        let compiled = program.compile(all.clone(), &calls, Stores::Marked).functions;
+        assert_eq!(compiled, all.clone().filter(|&function| !program.is_import(function)).count());
+        for stores in [Stores::Marked, Stores::Paged] {
+            assert_eq!(program.compile_for_warps(all.clone(), &calls, stores, &misses).functions, compiled);
+        }
+        let suited = all.clone().filter(|&function| program.suits_lockstep(function)).count();
+        assert_eq!(program.compile_lockstep(all, &calls, &misses).functions, suited);
+    }
+}
+
+#[test]
 fn in_lockstep() {
+    run_seeds(LOCKSTEP, LOOPS + 36..LOOPS + 40);
     run_seeds(LOCKSTEP, 640..656);
     run_seeds(LOCKSTEP, DENSE + 10..DENSE + 14);
 }

@@ -161,9 +161,17 @@ fn compiled_interleaved() {
 #[test]
 #[ignore = "builds a kernel for each of hundreds of modules"]
 fn in_lockstep() {
-    // SIMD is not compiled for lockstep.
-    let is_scalar = |name: &str| !name.contains("simd") && !name.contains("relaxed");
-    assert!(chosen(LOCKSTEP, 5, |name| is_scalar(name) && !is_trivial(name)) > 23_000);
+    assert!(chosen(LOCKSTEP, 5, |name| !is_simd(name) && !is_trivial(name)) > 23_000);
+}
+
+#[test]
+#[ignore = "builds a kernel for each of hundreds of modules"]
+fn simd_in_lockstep() {
+    assert!(chosen(LOCKSTEP, 5, |name| is_simd(name) && !is_trivial(name)) > 23_000);
+}
+
+fn is_simd(name: &str) -> bool {
+    name.contains("simd") || name.contains("relaxed")
 }
 
 #[test]

@@ -10,7 +10,7 @@ use super::shape::ALIGNMENT;
 use super::{DeviceModel, JobStats, Shape};
 use crate::model::Layout;
 use gpuwasm_cl::Target;
-use gpuwasm_cl::abi::{PAGE_BYTES, SPACE_HEAP, SPACE_STACK};
+use gpuwasm_cl::abi::{MAX_INTERLEAVED_PAGES, PAGE_BYTES, SPACE_HEAP, SPACE_STACK};
 
 /// Each device has this many groups, so that the host services one while the device runs the other.
 pub(crate) const GROUPS: usize = 2;
@@ -193,7 +193,7 @@ impl Sizing {
     /// How many such rows the budget allows, with no buffer larger than the device can allocate.
     fn affordable_rows(&self, row: &Shape) -> usize {
         let largest_buffer = row.buffer_bytes().into_iter().max().unwrap_or(1);
-        (self.budget(row) / row.bytes()).min(self.device.max_allocation / largest_buffer) as usize
+        (self.budget(row) / row.bytes()).min(self.max_buffer_bytes(row) / largest_buffer) as usize
     }
 
     /// The same in lanes. A pool must have room to grow, so paged lanes start with half.
@@ -294,8 +294,8 @@ impl Sizing {
     pub fn with_larger_pool(&self, shape: &Shape, asked_pages: u32) -> Option<Shape> {
         let pool_bytes = u64::from(shape.pool_pages) * shape.pool_page_bytes();
         let spare_bytes = self.budget(shape).saturating_sub(shape.bytes());
-        let spare =
-            spare_bytes.min(self.device.max_allocation.saturating_sub(pool_bytes)) / shape.pool_page_bytes();
+        let spare = spare_bytes.min(self.max_buffer_bytes(shape).saturating_sub(pool_bytes))
+            / shape.pool_page_bytes();
         let added = spare.min(shape.pool_pages.max(asked_pages - shape.pool_pages).into()) as u32;
         (added > shape.pool_pages / 8).then_some(Shape { pool_pages: shape.pool_pages + added, ..*shape })
     }
@@ -320,7 +320,16 @@ impl Sizing {
 
     fn fits(&self, shape: &Shape) -> bool {
         shape.bytes() <= self.budget(shape)
-            && shape.buffer_bytes().iter().all(|&bytes| bytes <= self.device.max_allocation)
+            && shape.buffer_bytes().iter().all(|&bytes| bytes <= self.max_buffer_bytes(shape))
+    }
+
+    fn max_buffer_bytes(&self, shape: &Shape) -> u64 {
+        match shape.target.paged && shape.target.interleave > 1 {
+            true => {
+                self.device.max_allocation.min(u64::from(MAX_INTERLEAVED_PAGES) * shape.pool_page_bytes())
+            }
+            false => self.device.max_allocation,
+        }
     }
 
     /// The memory that a group of several lanes like these may take.

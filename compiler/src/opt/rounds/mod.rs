@@ -1,0 +1,115 @@
+//! Finds the innermost loops whose iterations can be counted ahead, and runs them in *rounds* of many iterations.
+//!
+//! A round starts with one guard, for all that its iterations will reach through addresses that advance by constants.
+//! It also marks what they will write. The iterations then need no checks, no marks and no pauses. So a GPU's compiler
+//! can unroll them and start their loads together, which matters more than the instructions that are spared.
+//!
+//! In a paged heap a round looks its pages up instead, and ends where any of its addresses would leave its page.
+
+mod count;
+mod cursors;
+mod iteration;
+mod rewrite;
+
+use super::linear::Sums;
+use super::ssa::{Function, Inst, Kind, Miss};
+use super::{Lanes, Options, Stores};
+use count::Count;
+use cursors::Cursor;
+use gpuwasm_cl::abi::BLOCK_BYTES;
+use iteration::{Iteration, LoopTest};
+
+/// The most iterations in a round, and the most instructions.
+const MAX_ITERATIONS: u32 = 256;
+const MAX_ROUND: usize = 8192;
+/// Marks are made ahead only if that leaves a round this many iterations, or all that it would have had.
+const MIN_MARKED_ITERATIONS: u32 = 16;
+const MAX_BODY: usize = MAX_ROUND / 4;
+
+enum Rounds {
+    /// One, of at most this many iterations. The loop has no pause and no resume point.
+    One(u32),
+    /// Each has at most `max_iterations`. In all but the last, the loop's test lets it go on.
+    Many { test: LoopTest, count: Count, max_iterations: u32 },
+}
+
+struct CountedLoop {
+    iteration: Iteration,
+    rounds: Rounds,
+    cursors: Vec<Cursor>,
+    is_paged: bool,
+    miss: Miss,
+}
+
+pub(super) fn run(function: &mut Function, options: Options) {
+    let Some(miss) = options.address_guess(function).filter(|_| options.lanes == Lanes::InWarps) else {
+        return;
+    };
+    let (mut sums, mut body, mut position) = (Sums::default(), Vec::new(), 0);
+    while let Some(inst) = function.body.get(position) {
+        sums.apply(inst);
+        if matches!(inst.kind, Kind::Loop)
+            && let Some(counted) =
+                CountedLoop::new(function, function.loop_at(position), &sums, options.stores, miss)
+        {
+            let code = function.loop_at(position).to_vec();
+            position += code.len();
+            body.extend(counted.rewrite(function, code));
+        } else {
+            body.push(inst.clone());
+            position += 1;
+        }
+    }
+    function.body = body;
+}
+
+impl CountedLoop {
+    /// `ahead` has the sums of the code before the loop.
+    fn new(function: &Function, code: &[Inst], ahead: &Sums, stores: Stores, miss: Miss) -> Option<Self> {
+        let (entry, header) = (&code[0].edges[0], &function.labels[code[0].label()]);
+        let size =
+            Some(code.len().max((header.end_pc - code[0].pc) as usize)).filter(|&size| size <= MAX_BODY)?;
+        let iteration = Iteration::new(function, code)?;
+        let (test, count) = iteration.counting_test()?;
+        if count.values().any(|value| function.is_varying(value)) {
+            return None;
+        }
+        let max_iterations = MAX_ITERATIONS.min((MAX_ROUND / size) as u32);
+        let on_entry = |value| match header.params.iter().position(|&param| param == value) {
+            Some(number) => ahead.of(entry.args[number]),
+            None => ahead.of(value),
+        };
+        let must_resume = matches!(code[1].kind, Kind::Resume { is_returned_to: true, .. });
+        let mut rounds = match count.last_iteration(on_entry) {
+            Some(last) if last <= max_iterations && !must_resume => Rounds::One(last),
+            _ => Rounds::Many { test, count, max_iterations },
+        };
+        let is_paged = stores == Stores::Paged;
+        let mut cursors = cursors::gather(function, code, &iteration, is_paged);
+        for cursor in &mut cursors {
+            let written = cursor.cluster.span(|member| member.access.marks);
+            cursor.marked =
+                written.filter(|written| rounds.fit_in_block(written.end - written.start, cursor.stride));
+        }
+        Some(Self { iteration, rounds, is_paged: is_paged && !cursors.is_empty(), cursors, miss })
+    }
+}
+
+impl Rounds {
+    /// Shortens them until what a cursor writes in one is no longer than a block, so that two marks cover it.
+    /// Says whether that can be done.
+    fn fit_in_block(&mut self, bytes: u64, stride: i32) -> bool {
+        let Some(room) = u64::from(BLOCK_BYTES).checked_sub(bytes) else { return false };
+        let fitting = (room as u32).checked_div(stride.unsigned_abs()).map_or(u32::MAX, |steps| steps + 1);
+        match self {
+            Self::One(iterations) => *iterations <= fitting,
+            Self::Many { max_iterations, .. } if fitting < MIN_MARKED_ITERATIONS.min(*max_iterations) => {
+                false
+            }
+            Self::Many { max_iterations, .. } => {
+                *max_iterations = fitting.min(*max_iterations);
+                true
+            }
+        }
+    }
+}
