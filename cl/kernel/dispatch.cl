@@ -16,7 +16,7 @@ typedef struct {
 #define FUEL_OF_A_WRONG_GUESS 4096
 
 #if COMPILED && !LOCKSTEP
-NOINLINE s64 run_compiled(Vm *vm, s64 fuel) {
+IN_KERNEL s64 run_compiled(Vm *vm, s64 fuel) {
   GLOBAL const Instruction *ip = vm->code + vm->pc;
   do {
     if (!ip->y) COUNT_CALL(vm, SLOT(vm->stack, vm->sp + ip->a), vm->pc);

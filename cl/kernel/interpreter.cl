@@ -119,13 +119,7 @@ NOINLINE void vector_step(GLOBAL const Instruction *ip, Slots frame) {
 
 /* Runs the lane until it stops, overdraws `fuel`, reaches compiled code or a rare instruction,
  * or must vote. Gives the fuel that is left. */
-#ifdef __CUDACC__
-/* In a function of its own, each access to memory would take two more instructions. */
-INLINE
-#else
-NOINLINE
-#endif
-s64 interpret(Vm *vm, GLOBAL const Instruction *code, s64 fuel) {
+IN_KERNEL s64 interpret(Vm *vm, GLOBAL const Instruction *code, s64 fuel) {
   const Slots stack = in_global(vm->stack);
   const Heap heap = vm->heap;
   const u64 heap_bytes = vm->heap_bytes;

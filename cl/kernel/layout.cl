@@ -28,9 +28,9 @@ INLINE GLOBAL u8 *locate(Space space, u64 address, u32 cell) {
 }
 
 /* The same for the heap, where an interleaved address has 32 bits. */
-INLINE GLOBAL u8 *byte_of(Space space, u64 at) {
+INLINE GLOBAL u8 *byte_of(Space space, u64 at, u32 interleave) {
   if (INTERLEAVE == 1) return in_global(space + at);
-  return in_global(within_word(space + wide_product((u32)at & ~3u, INTERLEAVE), (u32)at % 4));
+  return in_global(within_word(space + wide_product((u32)at & ~3u, interleave), (u32)at % 4));
 }
 
 typedef struct {
@@ -59,12 +59,12 @@ INLINE u64 mapped(Heap heap, u64 at) {
 }
 
 /* The block must be the lane's own. */
-INLINE GLOBAL u8 *to_write(Heap heap, u64 at) { return byte_of(heap.bytes, mapped(heap, at)); }
+INLINE GLOBAL u8 *to_write(Heap heap, u64 at) { return byte_of(heap.bytes, mapped(heap, at), INTERLEAVE); }
 
-/* Both ways are so short that a GPU's compiler predicates them. */
+/* A block that is not the lane's own lies in one piece. */
 INLINE GLOBAL u8 *to_read(Heap heap, u64 at) {
-  const u64 place = mapped(heap, at);
-  return in_global(is_written(heap, at) ? byte_of(heap.bytes, place) : heap.zeroes + place);
+  const int is_own = is_written(heap, at);
+  return byte_of(is_own ? heap.bytes : heap.zeroes, mapped(heap, at), is_own ? INTERLEAVE : 1);
 }
 
 /* Whether a store that is in bounds can go ahead. If not, the lane must claim its blocks first. */
@@ -77,7 +77,7 @@ INLINE int may_store(Heap heap, u64 at, u32 bytes) {
 #define MARK(heap, at) (*locate((heap).map, (at) / BLOCK_BYTES, 4))
 
 INLINE int is_written(Heap heap, u64 at) { return MARK(heap, at); }
-INLINE GLOBAL u8 *to_write(Heap heap, u64 at) { return byte_of(heap.bytes, at); }
+INLINE GLOBAL u8 *to_write(Heap heap, u64 at) { return byte_of(heap.bytes, at, INTERLEAVE); }
 INLINE GLOBAL u8 *to_read(Heap heap, u64 at) { return to_write(heap, at); }
 
 /* Only the block in which a store starts is marked. A mark covers SPILL_BYTES of the next too. */
@@ -101,13 +101,10 @@ INLINE Heap moved(Heap heap, u64 device_bytes) {
 /* A byte at an unknown place in its word shares nothing with its neighbours. */
 #define BYTE_PLACE(base, offset) heap, AT(base, offset)
 
-/* The same for a base whose value modulo 4 is `residue`, so that the test of its alignment folds away.
- * A loop's cursor is multiplied in plain C, from which the compiler makes a pointer that advances. */
+/* The same for a base whose value modulo 4 is `residue`, so that the test of its alignment folds away. */
 #if INTERLEAVE > 1 && !PAGED
-#define FROM_WORD(word, offset) moved(heap, (word) + WORDS_OF(offset)), (offset) % 4
-#define WORD_PLACE(base, residue, offset) FROM_WORD(wide_product((base) - residue, INTERLEAVE), AT(residue, offset))
-#define CURSOR_PLACE(base, residue, offset) FROM_WORD(((base) - residue) * INTERLEAVE, AT(residue, offset))
+#define WORD_PLACE(base, residue, offset) \
+  moved(heap, wide_product((base) - residue, INTERLEAVE) + WORDS_OF(AT(residue, offset))), AT(residue, offset) % 4
 #else
 #define WORD_PLACE(base, residue, offset) heap, AT((u32)(base) & ~3u, AT(residue, offset))
-#define CURSOR_PLACE WORD_PLACE
 #endif

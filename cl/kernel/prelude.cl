@@ -68,6 +68,12 @@ typedef double f64;
 #define INLINE static inline __attribute__((always_inline))
 #define NOINLINE static __attribute__((noinline))
 #endif
+/* For the code that runs most. In a function of its own, each access to memory would take CUDA two more instructions. */
+#ifdef __CUDACC__
+#define IN_KERNEL INLINE
+#else
+#define IN_KERNEL NOINLINE
+#endif
 /* Unrolling a loop that seldom runs would cost every lane of a GPU registers. */
 #if WARP > 1
 #define ROLLED _Pragma("unroll 1")

@@ -1,13 +1,15 @@
-/* Accesses to a paged heap through a page that has been looked up ahead of a loop. */
+/* Accesses through a pointer that has been worked out ahead of them. All of a heap that is not paged counts as one page. */
 
-/* A page, and an address in it. */
+/* A place in a page, as a word and an address that counts from there. One whose stride is whole words moves the
+ * first, and keeps the second below 4. Any other has the page's first word. */
 typedef struct {
-  /* Where the heap would start if all of it lay as this page does. */
-  GLOBAL u8 *start;
-  /* The lanes whose words alternate in it. One that is not the lane's own is in one piece. */
+  GLOBAL u8 *word;
+  u32 at;
+  /* The lanes whose words alternate in the page. One that is not the lane's own is in one piece. */
   u32 interleave;
-  u64 at;
 } View;
+
+#if PAGED
 
 /* For how many of so many iterations `bytes` at offset `first` from `start` stay in bounds and in one page, while they
  * move by `stride`. Nor may `start` fall below 0. */
@@ -21,26 +23,32 @@ INLINE u32 fitting(Heap heap, u64 heap_bytes, u32 start, u64 first, u32 bytes, s
 #define FITTING(start, first, bytes, stride, must_own, iterations) \
   fitting(heap, heap_bytes, start, first, bytes, stride, must_own, iterations)
 
-INLINE View view_of(Heap heap, u32 start, u64 first, int is_own) {
-  const u64 block = (u32)AT(start, first) & ~(BLOCK_BYTES - 1);
+#define PAGE_AROUND(at) ((u32)(at) & ~(BLOCK_BYTES - 1))
+#else
+#define PAGE_AROUND(at) 0u
+#endif
+
+INLINE View view_of(Heap heap, u32 start, u64 first, s32 stride, int must_own) {
+  const u32 page = PAGE_AROUND(AT(start, first));
   View view;
-  view.interleave = is_own || is_written(heap, block) ? INTERLEAVE : 1;
-  view.start = (is_own ? to_write(heap, block) : to_read(heap, block)) - block * view.interleave;
-  view.at = start;
+  view.interleave = !PAGED || must_own || is_written(heap, page) ? INTERLEAVE : 1;
+  view.word = must_own ? to_write(heap, page) : to_read(heap, page);
+  view.at = stride % 4 ? start - page : start % 4;
+  if (stride % 4 == 0) view.word += ((s64)(start & ~3u) - page) * view.interleave;
   return view;
 }
 
-INLINE View advanced(View view, s64 stride) {
-  view.at += stride;
+INLINE View advanced(View view, s32 stride) {
+  if (stride % 4) view.at += stride;
+  else view.word += (s64)stride * view.interleave;
   return view;
 }
 
 /* The first three arguments of an access: its first word, the byte at which it starts in that, and the way to the next. */
-#define VIEW_FROM(view, word, byte) in_global(view.start + (word)), byte, 4 * view.interleave
-#define VIEW_PLACE(view, offset) \
-  VIEW_FROM(view, wide_product((u32)AT(view.at, offset) & ~3u, view.interleave), (u32)AT(view.at, offset) % 4)
+#define VIEW_FROM(view, words, byte) in_global(view.word + (words)), byte, 4 * view.interleave
+#define VIEW_PLACE(view, offset) VIEW_FROM(view, wide_product(view.at + offset & ~3u, view.interleave), (view.at + offset) % 4)
 #define VIEW_WORD_PLACE(view, residue, offset) \
-  VIEW_FROM(view, (view.at - residue + AT(residue, offset) / 4 * 4) * view.interleave, AT(residue, offset) % 4)
+  VIEW_FROM(view, AT(residue, offset) / 4 * 4 * view.interleave, AT(residue, offset) % 4)
 
 #define VIEWED_WORD(n) ((GLOBAL Unit32 *)(word + (n) * pitch))->value
 

@@ -138,7 +138,7 @@ fn write_source(out: &mut String, target: Target, code: Code) -> Result {
     if let Some(code) = compiled {
         out.push_str(files!("guards.cl"));
         out.push_str(if target.lockstep { files!("lockstep/compiled.cl") } else { files!("compiled.cl") });
-        if target.paged {
+        if target.work_items_per_warp() > 1 {
             out.push_str(files!("views.cl"));
         }
         out.push_str("\n/* ---- hot functions ---- */\n");

@@ -9,7 +9,8 @@ fn check(name: &str, forms: &str) {
     let link = Linked::Hypercall(Wasi::fd_write.number(), Wasi::fd_write.input());
     let program = Program::new(wasm, &mut |_| Ok(link)).unwrap();
     let (all, calls, misses) = (0..program.function_count(), Default::default(), Default::default());
-    let for_warps = |stores| program.compile_for_warps(all.clone(), &calls, stores, &misses).compiled.source;
+    let for_warps =
+        |stores| program.compile_for_warps(all.clone(), &calls, stores, &misses, &[]).compiled.source;
     insta::with_settings!({ snapshot_path => "golden", prepend_module_to_snapshot => false, omit_expression => true }, {
         for form in forms.split(' ') {
             let text = match form {

@@ -56,8 +56,9 @@ fn a_round_marks_all_that_it_writes() {
 fn a_counted_loop_has_no_check_or_mark_within_it_unless_its_function_has_missed() {
     let module = SIM.module(sweeps());
     let program = unstable::program(&module);
-    let source =
-        |misses| program.compile_for_warps([0], &Default::default(), Stores::Marked, &misses).compiled.source;
+    let source = |misses| {
+        program.compile_for_warps([0], &Default::default(), Stores::Marked, &misses, &[]).compiled.source
+    };
     let (guessing, careful) = (source(Misses::new()), source([u64::from(program.entry(0)) + 1].into()));
     assert!(
         guessing.contains("MARK_RANGE") && !guessing.contains("MARK(") && !guessing.contains("CHECK_ACCESS(")
@@ -139,7 +140,7 @@ fn guesses_do_not_make_a_large_function_much_larger() {
     let saves = |source: String| source.matches("SAVE(").count();
     let plain = saves(program.compile([0], &calls, Stores::Marked).compiled.source);
     let guessing =
-        saves(program.compile_for_warps([0], &calls, Stores::Marked, &Misses::new()).compiled.source);
+        saves(program.compile_for_warps([0], &calls, Stores::Marked, &Misses::new(), &[]).compiled.source);
     assert!((plain + 1..=plain + 20_000).contains(&guessing), "{guessing} against {plain}");
 }
 

@@ -3,6 +3,7 @@
 //! Each value is a variable. In lockstep a varying one is a vector, whose type and operators have names that end in `_v`.
 
 use super::resume::ResumePaths;
+use crate::opt::calls::Inlining;
 use crate::opt::ssa::{Edge, FrameState, Function, Inst, Kind, Label, Operand, Ty, Value};
 use gpuwasm_cl::abi::PAGE_BYTES;
 use gpuwasm_cl::{Class, Op, V128, VectorOp};
@@ -48,7 +49,7 @@ pub(super) fn callee_name(callee: u32, inline: bool) -> String {
 pub(super) fn scalar_type(function: &Function, operand: impl Into<Operand>) -> &'static str {
     match function.ty(operand) {
         Ty::Number(ty) => ty.name(),
-        Ty::Window(_) | Ty::Cursor(_) => "u64",
+        Ty::Window(_) => "u64",
         Ty::View(_) => "View",
     }
 }
@@ -110,9 +111,13 @@ impl<'a> Writer<'a> {
     /// `common` has the parameters that all functions start with, each as its type and its name.
     pub fn open_function(&mut self, common: &[(&str, &str)]) {
         let function = self.function;
-        let form = if function.is_inlined { "INLINE" } else { "NOINLINE" };
-        let head =
-            format!("{}({})", callee_name(function.index, function.is_inlined), self.parameters(common));
+        let form = match function.inlining {
+            Inlining::Nowhere => "NOINLINE",
+            Inlining::InCallers => "INLINE",
+            Inlining::InKernel => "IN_KERNEL",
+        };
+        let name = callee_name(function.index, function.inlining == Inlining::InCallers);
+        let head = format!("{name}({})", self.parameters(common));
         self.unindented(&format!("\n{form} Exit {head} {{\n  PROLOGUE"));
         let mut by_type = BTreeMap::<_, Vec<_>>::new();
         for &value in function.body.iter().flat_map(|inst| function.defs(inst)) {
@@ -125,7 +130,7 @@ impl<'a> Writer<'a> {
     pub fn close_function(&mut self, common: &[(&str, &str)]) {
         self.define_leave(PLAIN_LEAVE);
         self.unindented("  EPILOGUE\n}");
-        let Function { index, is_inlined: true, params, .. } = self.function else { return };
+        let Function { index, inlining: Inlining::InCallers, params, .. } = self.function else { return };
         let args: Vec<_> = common
             .iter()
             .map(|(_, name)| name.to_string())
@@ -253,7 +258,7 @@ impl<'a> Writer<'a> {
             (Kind::MemorySize, [to], _) => line!(self, "{to} = (i32)(heap_bytes / {PAGE_BYTES});"),
             (Kind::Guard(_), ..) => self.guards(position),
             (Kind::Advance(stride), &[to], &[from]) => match self.function.ty(to) {
-                Ty::View(_) => line!(self, "{to} = advanced({from}, {stride}l);"),
+                Ty::View(_) => line!(self, "{to} = advanced({from}, {stride});"),
                 _ => line!(self, "{to} = {from} + {stride}l;"),
             },
             (Kind::Resume { .. }, ..) if matches!(self.function.body[position - 1].kind, Kind::Loop) => {}

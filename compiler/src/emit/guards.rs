@@ -43,7 +43,7 @@ impl Writer<'_> {
             }
             Test::InBounds { below, stride } => {
                 let window = inst.results[0];
-                let (Ty::Window(bytes) | Ty::Cursor(bytes)) = self.function.ty(window) else {
+                let Ty::Window(bytes) = self.function.ty(window) else {
                     unreachable!("the guard gives a window")
                 };
                 line!(
@@ -75,7 +75,6 @@ impl Writer<'_> {
             (Ty::View(_), Some(residue)) => format!("VIEW_WORD_PLACE({base}, {residue}, {offset}u)"),
             (_, None) if access.op.access_bytes() == 1 => format!("BYTE_PLACE({base}, {offset}u)"),
             (_, None) => format!("PLACE({base}, {offset}u)"),
-            (Ty::Cursor(_), Some(residue)) => format!("CURSOR_PLACE({base}, {residue}, {offset}u)"),
             (_, Some(residue)) => format!("WORD_PLACE({base}, {residue}, {offset}u)"),
         }
     }

@@ -52,19 +52,25 @@ impl Program {
         emit(
             functions.into_iter(),
             calls,
-            Options { program: self, lanes: Lanes::OneByOne, stores, misses: &Misses::new() },
+            Options { program: self, lanes: Lanes::OneByOne, stores, misses: &Misses::new(), busiest: &[] },
         )
     }
 
     /// The same for a GPU's warps, where guesses pay. A function that has one of the `misses` makes none.
+    /// The `busiest` functions, which come by falling fuel, are inlined into the kernel as far as they fit.
     pub fn compile_for_warps(
         &self,
         functions: impl IntoIterator<Item = u32>,
         calls: &CallRates,
         stores: Stores,
         misses: &Misses,
+        busiest: &[u32],
     ) -> HotCode {
-        emit(functions.into_iter(), calls, Options { program: self, lanes: Lanes::InWarps, stores, misses })
+        emit(
+            functions.into_iter(),
+            calls,
+            Options { program: self, lanes: Lanes::InWarps, stores, misses, busiest },
+        )
     }
 
     /// The same for lockstep, without the guesses that are among the `misses`.
@@ -78,7 +84,13 @@ impl Program {
         emit(
             suited,
             calls,
-            Options { program: self, lanes: Lanes::InLockstep, stores: Stores::Unmarked, misses },
+            Options {
+                program: self,
+                lanes: Lanes::InLockstep,
+                stores: Stores::Unmarked,
+                misses,
+                busiest: &[],
+            },
         )
     }
 }

@@ -39,7 +39,7 @@ fn merge(
     mut loads: Vec<(u64, usize)>,
     additions: &mut Vec<(usize, Inst)>,
 ) {
-    let (Ty::Window(size @ 4..) | Ty::Cursor(size @ 4..)) = function.ty(base) else { return };
+    let Ty::Window(size @ 4..) = function.ty(base) else { return };
     loads.sort_unstable();
     let mut rest = &loads[..];
     while let [(lowest, _), ..] = *rest {
@@ -58,6 +58,7 @@ fn merge(
             is_checked: false,
             marks: false,
             is_hinted: false,
+            is_rare: false,
             residue: None,
         };
         code.push(Kind::Load(access), &[base.into()]);

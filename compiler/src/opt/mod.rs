@@ -10,6 +10,7 @@
 //! | `uniformity` | Finds which values are vectors, and which branches part lanes | Lockstep |
 //! | `alignment` | Finds or guesses where in a word each access starts | Warps, lockstep |
 //! | `rounds` | Hoists a counted loop's checks, marks, page look-ups and pauses | Warps |
+//! | `page_views` | Looks a page up once for many accesses in straight code | Paged warps |
 //! | `windows` | Gives neighbouring accesses one check and their marks together | All code |
 //! | `byte_loads` | Loads neighbouring bytes as a word | Warps |
 //! | `paged_stores` | Has a store leave for the interpreter unless the lane owns its page | Paged heaps |
@@ -21,11 +22,13 @@ mod alignment;
 mod branch_hints;
 mod byte_loads;
 pub(crate) mod calls;
+mod cursors;
 mod facts;
 #[cfg(test)]
 mod golden;
 mod linear;
 mod nans;
+mod page_views;
 mod paged_stores;
 mod proven;
 mod rounds;
@@ -75,6 +78,8 @@ pub(crate) struct Options<'a> {
     pub lanes: Lanes,
     pub stores: Stores,
     pub misses: &'a Misses,
+    /// The functions to inline into the kernel if they fit, most wanted first.
+    pub busiest: &'a [u32],
 }
 
 impl Options<'_> {
@@ -108,6 +113,7 @@ const PASSES: &[(&str, Pass)] = &[
     ("uniformity", uniformity::run),
     ("alignment", alignment::run),
     ("rounds", rounds::run),
+    ("page_views", page_views::run),
     ("windows", windows::run),
     ("byte_loads", byte_loads::run),
     ("paged_stores", paged_stores::run),
@@ -131,7 +137,7 @@ pub(crate) fn optimise(
 
 fn build_all(functions: impl Iterator<Item = u32>, calls: &CallRates, options: Options) -> Vec<Function> {
     let built = functions.filter_map(|index| Some((index, Function::build(index, options)?)));
-    let functions = calls::plan(options.program, built.collect(), calls);
+    let functions = calls::plan(options.program, built.collect(), calls, options.busiest);
     functions.iter().for_each(|function| verify_after("calls", function));
     functions
 }

@@ -14,8 +14,10 @@ const REMEMBERED_SAMPLES: f64 = 20_000.0;
 const SHARE_PER_INSTRUCTION: f64 = 4e-6;
 /// What is left out is interpreted, which is some hundred times slower.
 const LEAST_COVERED: f64 = 0.98;
+/// The share of fuel that makes a function worth inlining into a GPU's kernel.
+const BUSY_SHARE: f64 = 0.1;
 
-#[derive(Default, Serialize, Deserialize)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub(crate) struct FunctionProfile {
     fuel: BTreeMap<u32, f64>,
     samples: f64,
@@ -44,6 +46,15 @@ impl FunctionProfile {
 
     pub fn is_known(&self) -> bool {
         self.samples >= ENOUGH_SAMPLES
+    }
+
+    /// The functions that use much of the fuel, by falling share.
+    pub fn busiest(&self) -> Vec<u32> {
+        let least = BUSY_SHARE * self.fuel.values().sum::<f64>();
+        let mut busy: Vec<_> =
+            self.fuel.keys().copied().filter(|function| self.fuel[function] >= least).collect();
+        busy.sort_by_key(|function| Reverse(self.fuel[function].to_bits()));
+        busy
     }
 
     /// `None` if the fuel is spread over too much code.

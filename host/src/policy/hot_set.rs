@@ -55,6 +55,8 @@ pub(crate) struct BuiltKernel {
     pub set: HotSet,
     /// What its calls are planned by.
     pub calls: Arc<CallRates>,
+    /// The functions that use much of the fuel, by falling share.
+    pub busiest: Vec<u32>,
     /// Whether its stores mark the blocks that they write.
     pub marks: bool,
     /// How often it has been built again without wrong guesses.
@@ -211,7 +213,12 @@ impl TierProfile {
             let set = (0..program.function_count())
                 .filter(|&function| self.compilable(program, function))
                 .collect();
-            return BuiltKernel { set, calls: Arc::default(), marks: true, rebuilds: self.wanted.rebuilds };
+            return BuiltKernel {
+                set,
+                marks: true,
+                rebuilds: self.wanted.rebuilds,
+                ..BuiltKernel::default()
+            };
         }
         match self.cold_seconds(program, earned) {
             Some(_) => self.kernel_for(program, self.extended(program, MAX_SET), true),
@@ -238,6 +245,7 @@ impl TierProfile {
     pub fn kernel_for(&self, program: &Program, set: HotSet, marks: bool) -> BuiltKernel {
         BuiltKernel {
             calls: self.calls.rates_for(program, &set).into(),
+            busiest: self.functions.busiest(),
             set,
             marks,
             rebuilds: self.wanted.rebuilds,

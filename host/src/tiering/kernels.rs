@@ -339,7 +339,7 @@ impl Kernels {
         let hot = match self.target {
             Target { lockstep: true, .. } => self.program.compile_lockstep(set, &kernel.calls, &misses),
             Target { warp: 1, .. } => self.program.compile(set, &kernel.calls, stores),
-            _ => self.program.compile_for_warps(set, &kernel.calls, stores, &misses),
+            _ => self.program.compile_for_warps(set, &kernel.calls, stores, &misses, &kernel.busiest),
         };
         Candidate {
             kernel,

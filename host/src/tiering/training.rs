@@ -36,7 +36,8 @@ impl Kernels {
     /// Builds a set as if it had been learnt here, and caches the kernel and the profile.
     pub fn adopt(&mut self, set: HotSet, trained: &Self) -> Result<()> {
         let (theirs, mut ours) = (trained.profile.lock(), self.profile.lock());
-        (ours.job_stats, ours.calls) = (theirs.job_stats, theirs.calls.clone());
+        (ours.job_stats, ours.calls, ours.functions) =
+            (theirs.job_stats, theirs.calls.clone(), theirs.functions.clone());
         drop((theirs, ours));
         let marks = self.profile.lock().marks_pay();
         self.request(set.clone(), marks);

@@ -175,7 +175,8 @@ impl Writer {
         let counted = self.0.usize(..=parts.len());
         parts.insert(counted, advance("i", step));
         if self.0.bool() {
-            let afterwards = if self.0.u32(..4) == 0 { self.access("(local.get $fields)", 8).0 } else { String::new() };
+            let afterwards =
+                if self.0.u32(..4) == 0 { self.access("(local.get $fields)", 8).0 } else { String::new() };
             parts.push(format!("(br_if $iteration {goes_on}) {afterwards}"));
         } else {
             parts.insert(self.0.usize(counted + 1..=parts.len()), format!("(br_if $out {stops})"));

@@ -114,8 +114,12 @@ fn loops_in_paged_warps() {
 /// The compiler checks its rules after each pass, so this needs no driver and can take many more modules.
 #[test]
 fn every_pass_satisfies_the_verifier() {
-    let generated = [0, DENSE, LOOPS].into_iter().flat_map(|first| first..first + 150).map(|seed| merge::merge(&[generate(seed)]).wasm);
-    let real = ["zlib", "lua"].map(|name| std::fs::read(root().join(format!("target/corpus/{name}/{name}.wasm"))).unwrap());
+    let generated = [0, DENSE, LOOPS]
+        .into_iter()
+        .flat_map(|first| first..first + 150)
+        .map(|seed| merge::merge(&[generate(seed)]).wasm);
+    let real = ["zlib", "lua"]
+        .map(|name| std::fs::read(root().join(format!("target/corpus/{name}/{name}.wasm"))).unwrap());
     for wasm in generated.chain(real) {
         let module = Module::from_bytes(&SIM.engine_without_helper(), &wasm).unwrap();
         let (program, calls, misses) = (unstable::program(&module), Default::default(), Default::default());
@@ -123,7 +127,10 @@ fn every_pass_satisfies_the_verifier() {
         let compiled = program.compile(all.clone(), &calls, Stores::Marked).functions;
         assert_eq!(compiled, all.clone().filter(|&function| !program.is_import(function)).count());
         for stores in [Stores::Marked, Stores::Paged] {
-            assert_eq!(program.compile_for_warps(all.clone(), &calls, stores, &misses).functions, compiled);
+            assert_eq!(
+                program.compile_for_warps(all.clone(), &calls, stores, &misses, &[]).functions,
+                compiled
+            );
         }
         let suited = all.clone().filter(|&function| program.suits_lockstep(function)).count();
         assert_eq!(program.compile_lockstep(all, &calls, &misses).functions, suited);

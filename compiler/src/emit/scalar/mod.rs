@@ -88,8 +88,12 @@ impl Scalar<'_> {
                 let range = format!("{start}, {}ul, {}, {stride}", bytes.start, bytes.end - bytes.start);
                 line!(self.c, "{to} = FITTING({range}, {}, {iterations});", u8::from(*is_written))
             }
-            (Kind::View { first, is_written }, [to], [start]) => {
-                line!(self.c, "{to} = view_of(heap, {start}, {first}ul, {});", u8::from(*is_written))
+            (Kind::View { first, stride, is_written }, [to], [start]) => {
+                line!(
+                    self.c,
+                    "{to} = view_of(heap, {start}, {first}ul, {stride}, {});",
+                    u8::from(*is_written)
+                )
             }
             (Kind::Block(_), ..) => {}
             (Kind::End(label), ..) => line!(self.c, "{label}:;"),

@@ -76,6 +76,10 @@ impl Graph {
         self.calls.contains(&(pc, callee))
     }
 
+    pub fn is_called(&self, function: u32) -> bool {
+        !self.nodes[&function].callers.is_empty()
+    }
+
     /// Every function. A caller has more paths than any of its callees.
     pub fn callees_first(&self) -> Vec<u32> {
         let mut functions: Vec<_> = self.nodes.keys().copied().collect();

@@ -1,8 +1,9 @@
 //! Decides how each call in hot code is made, by how often it is made.
 //!
 //! `rates` says how often that is, and `graph` which calls are C calls. This file then chooses which of
-//! those are inlined, and which calls get a resume point to return to.
+//! those are inlined, with the help of `busy`, and which calls get a resume point to return to.
 
+mod busy;
 mod graph;
 mod rates;
 mod targets;
@@ -11,6 +12,7 @@ pub use rates::{CallRates, RATE_FUEL};
 
 use super::ssa::{Call, Callee, Function, Kind};
 use crate::Program;
+use busy::{MAX_IN_KERNEL, OFTEN};
 use graph::Graph;
 use rates::{FREQUENT, Rates, SiteRates};
 use std::collections::{BTreeMap, HashMap, HashSet};
@@ -40,6 +42,17 @@ pub(crate) enum Route {
     Dispatched,
     /// A tail call to the function itself, which is a jump, or to another through the dispatcher.
     Tail { to_self: bool },
+}
+
+/// Where a function is inlined.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub(crate) enum Inlining {
+    #[default]
+    Nowhere,
+    /// In some of them.
+    InCallers,
+    /// Only the dispatcher enters it.
+    InKernel,
 }
 
 /// A callee that an indirect call reaches by a C call, at these indices of its table.
@@ -81,7 +94,7 @@ struct Plan {
     /// The `pc` after each call whose callee returns to a resume point. It need not if it seldom makes the caller
     /// leave, since the interpreter can then afford to carry on as far as the next loop header.
     resume_pcs: HashSet<u32>,
-    is_inlined: bool,
+    inlining: Inlining,
     size: usize,
     moves_link: bool,
     /// The share of the calls to it that make a side exit, and so come back through the dispatcher.
@@ -103,7 +116,7 @@ impl Plan {
             }
             true
         });
-        Function { is_inlined: self.is_inlined, ..function }
+        Function { inlining: self.inlining, ..function }
     }
 }
 
@@ -113,13 +126,19 @@ pub(super) fn plan(
     program: &Program,
     mut hot: BTreeMap<u32, Function>,
     counted: &CallRates,
+    busiest: &[u32],
 ) -> Vec<Function> {
     let targets = Targets::new(program, &hot);
-    let rates = Rates::new(&hot, &targets, counted);
+    let mut rates = Rates::new(&hot, &targets, counted);
+    let mut busy = busy::with_frequent_callers(busiest, &rates);
+    busy.retain(|function| hot[function].size <= MAX_IN_KERNEL);
+    busy::drop_rare_calls(&busy, &mut rates);
     let graph = Graph::new(&rates);
-    let mut planner = Planner { targets: &targets, rates: &rates, graph: &graph, plans: HashMap::new() };
+    let mut planner =
+        Planner { targets: &targets, rates: &rates, graph: &graph, busy: &busy, plans: HashMap::new() };
     let order = graph.callees_first();
     order.iter().for_each(|index| planner.plan_function(&hot[index]));
+    planner.inline_into_kernel();
     order.iter().filter_map(|index| Some(planner.plans.remove(index)?.apply(hot.remove(index)?))).collect()
 }
 
@@ -127,6 +146,7 @@ struct Planner<'a> {
     targets: &'a Targets,
     rates: &'a Rates,
     graph: &'a Graph,
+    busy: &'a [u32],
     plans: HashMap<u32, Plan>,
 }
 
@@ -136,7 +156,7 @@ impl Planner<'_> {
         let mut plan = Plan {
             sites: HashMap::new(),
             resume_pcs: HashSet::new(),
-            is_inlined: false,
+            inlining: Inlining::Nowhere,
             size: function.size,
             moves_link: function.moves_link(),
             exit_share: 0.0,
@@ -163,6 +183,15 @@ impl Planner<'_> {
         self.plans.insert(function.index, plan);
     }
 
+    fn inline_into_kernel(&mut self) {
+        let mut room = MAX_IN_KERNEL;
+        for function in self.busy.iter().filter(|&&function| !self.graph.is_called(function)) {
+            if let Some(plan) = self.plans.get_mut(function).filter(|plan| plan.size <= room) {
+                (room, plan.inlining) = (room - plan.size, Inlining::InKernel);
+            }
+        }
+    }
+
     /// Also gives the rate at which lanes come back to the call through the dispatcher.
     fn route(
         &mut self,
@@ -180,9 +209,13 @@ impl Planner<'_> {
         let (mut guesses, mut returns) = (Vec::new(), rates.total);
         for &(callee, rate) in rates.callees.iter().filter(|&&(callee, _)| self.graph.has_call(pc, callee)) {
             let of_callee = self.plans.get_mut(&callee).expect("callees are planned first");
-            let inline = should_inline(caller.size, plan.size, of_callee.size, rate);
-            plan.size += if inline { of_callee.size } else { 0 };
-            of_callee.is_inlined |= inline;
+            let is_busy = self.busy.contains(&caller.index)
+                && (rate >= FREQUENT || rate >= OFTEN && self.busy.contains(&callee));
+            let inline = should_inline(caller.size, plan.size, of_callee.size, rate)
+                || is_busy && plan.size + of_callee.size <= MAX_IN_KERNEL;
+            if inline {
+                (plan.size, of_callee.inlining) = (plan.size + of_callee.size, Inlining::InCallers);
+            }
             returns -= rate * (1.0 - of_callee.exit_share);
             match call.callee {
                 Callee::Direct(_) => {

@@ -7,15 +7,14 @@
 //! In a paged heap a round looks its pages up instead, and ends where any of its addresses would leave its page.
 
 mod count;
-mod cursors;
 mod iteration;
 mod rewrite;
 
+use super::cursors::{self, Cursor, Foreseen};
 use super::linear::Sums;
 use super::ssa::{Function, Inst, Kind, Miss};
 use super::{Lanes, Options, Stores};
 use count::Count;
-use cursors::Cursor;
 use gpuwasm_cl::abi::BLOCK_BYTES;
 use iteration::{Iteration, LoopTest};
 
@@ -37,12 +36,14 @@ struct CountedLoop {
     iteration: Iteration,
     rounds: Rounds,
     cursors: Vec<Cursor>,
+    /// Lockstep has none.
+    has_views: bool,
     is_paged: bool,
     miss: Miss,
 }
 
 pub(super) fn run(function: &mut Function, options: Options) {
-    let Some(miss) = options.address_guess(function).filter(|_| options.lanes == Lanes::InWarps) else {
+    let Some(miss) = options.address_guess(function) else {
         return;
     };
     let (mut sums, mut body, mut position) = (Sums::default(), Vec::new(), 0);
@@ -50,7 +51,7 @@ pub(super) fn run(function: &mut Function, options: Options) {
         sums.apply(inst);
         if matches!(inst.kind, Kind::Loop)
             && let Some(counted) =
-                CountedLoop::new(function, function.loop_at(position), &sums, options.stores, miss)
+                CountedLoop::new(function, function.loop_at(position), &sums, options, miss)
         {
             let code = function.loop_at(position).to_vec();
             position += code.len();
@@ -65,7 +66,7 @@ pub(super) fn run(function: &mut Function, options: Options) {
 
 impl CountedLoop {
     /// `ahead` has the sums of the code before the loop.
-    fn new(function: &Function, code: &[Inst], ahead: &Sums, stores: Stores, miss: Miss) -> Option<Self> {
+    fn new(function: &Function, code: &[Inst], ahead: &Sums, options: Options, miss: Miss) -> Option<Self> {
         let (entry, header) = (&code[0].edges[0], &function.labels[code[0].label()]);
         let size =
             Some(code.len().max((header.end_pc - code[0].pc) as usize)).filter(|&size| size <= MAX_BODY)?;
@@ -84,15 +85,48 @@ impl CountedLoop {
             Some(last) if last <= max_iterations && !must_resume => Rounds::One(last),
             _ => Rounds::Many { test, count, max_iterations },
         };
-        let is_paged = stores == Stores::Paged;
-        let mut cursors = cursors::gather(function, code, &iteration, is_paged);
+        let is_paged = options.stores == Stores::Paged;
+        let mut cursors = find_cursors(function, code, &iteration, is_paged);
         for cursor in &mut cursors {
             let written = cursor.cluster.span(|member| member.access.marks);
             cursor.marked =
                 written.filter(|written| rounds.fit_in_block(written.end - written.start, cursor.stride));
         }
-        Some(Self { iteration, rounds, is_paged: is_paged && !cursors.is_empty(), cursors, miss })
+        Some(Self {
+            iteration,
+            rounds,
+            has_views: options.lanes == Lanes::InWarps,
+            is_paged: is_paged && !cursors.is_empty(),
+            cursors,
+            miss,
+        })
     }
+}
+
+fn find_cursors(function: &Function, code: &[Inst], iteration: &Iteration, for_views: bool) -> Vec<Cursor> {
+    let foreseen = |(position, inst): (usize, &Inst)| {
+        let address = iteration.sums.of(inst.args[0]);
+        let stride = iteration.stride(&address).filter(|_| for_views || !address.terms.is_empty())?;
+        Some(Foreseen { position, address, stride, is_conditional: iteration.is_conditional[position] })
+    };
+    let accesses = code
+        .iter()
+        .enumerate()
+        .filter(|(_, inst)| inst.access().is_some() && !function.is_varying(inst.args[0]));
+    let mut cursors = cursors::gather(code, accesses.filter_map(foreseen), for_views);
+    for Cursor { cluster, residue, .. } in cursors.iter_mut().filter(|cursor| cursor.stride % 4 == 0) {
+        *residue =
+            cluster.members.iter().filter(|member| !iteration.is_conditional[member.position]).find_map(
+                |member| {
+                    let own = member.access.residue.or(member.access.is_hinted.then_some(0))?;
+                    Some((u64::from(own).wrapping_sub(cluster.offset_of(member.bytes.start)) % 4) as u8)
+                },
+            );
+    }
+    if for_views {
+        cursors::keep_what_views_reach(&mut cursors);
+    }
+    cursors
 }
 
 impl Rounds {

@@ -12,12 +12,12 @@
 //! Only a paged loop keeps its *general* body. That takes each iteration whose bytes lie across two pages, or in one
 //! that the lane has yet to claim. With one round there is no outer loop, and the whole loop is kept.
 
-use super::cursors::Cursor;
 use super::iteration::LoopTest;
 use super::{CountedLoop, Rounds};
+use crate::opt::cursors::{Cursor, fit_in_pages, look_up_pages};
 use crate::opt::linear::Linear;
 use crate::opt::ssa::{
-    Edge, FrameState, Function, Inst, Kind, Label, Operand, Sequence, Test, Ty, Value, exits_of, substitute,
+    Edge, FrameState, Function, Inst, Kind, Label, Operand, Sequence, Test, Ty, Value, exits_of,
 };
 use gpuwasm_cl::Op;
 use std::collections::HashMap;
@@ -28,7 +28,7 @@ impl CountedLoop {
         let (header, has_one_exit) = (original[0].label(), exits_of(&original).count() > 1);
         let params: Vec<_> =
             function.labels[header].params.iter().map(|&param| Operand::from(param)).collect();
-        let mut inner = copy(function, &original);
+        let mut inner = function.copy_of(&original);
         function.labels[inner[0].label()].state = None;
         let mut code = Sequence::new(function, original[0].pc);
         let (iterations, done) = match self.rounds {
@@ -41,7 +41,7 @@ impl CountedLoop {
                 code.function.labels[header].has_one_exit &= has_one_exit;
                 code.insts.extend_from_slice(&original[..2]);
                 inner[0].edges[0].args = params.clone();
-                let passed = params.iter().map(|&param| copy_of(code.function, param)).collect();
+                let passed = params.iter().map(|&param| code.function.value_like(param)).collect();
                 let done = code.open_block(passed);
                 (count.iterations(&mut code, max_iterations), Some(done))
             }
@@ -56,7 +56,11 @@ impl CountedLoop {
         let starts: Vec<_> = self.cursors.iter().map(|cursor| start(cursor).evaluate(&mut code)).collect();
         let general = self.is_paged.then(|| code.open_block(Vec::new()));
         let (windows, iterations) = match general {
-            Some(general) => self.look_up_pages(&mut code, &starts, iterations, general),
+            Some(general) => {
+                let fitting = fit_in_pages(&mut code, &self.cursors, &starts, iterations);
+                let fits = if done.is_none() { code.op(Op::I32Eq, &[fitting, iterations]) } else { fitting };
+                (look_up_pages(&mut code, &self.cursors, &starts, fits, general), fitting)
+            }
             None => {
                 let state = code.function.state_on(&Edge::new(header, inner[0].edges[0].args.clone(), 0));
                 (self.guard(&mut code, &starts, iterations, &state.expect("a loop has a state")), iterations)
@@ -66,6 +70,7 @@ impl CountedLoop {
 
         if let Some(general) = general {
             code.push(Kind::End(general), &[]);
+            original.iter_mut().filter_map(Inst::access_mut).for_each(|access| access.is_rare = true);
             if done.is_none() {
                 code.function.labels[header].state = None;
                 original.remove(1);
@@ -85,7 +90,7 @@ impl CountedLoop {
         code.insts
     }
 
-    /// Gives a window for each cursor.
+    /// Gives a window or a view for each cursor.
     fn guard(
         &self,
         code: &mut Sequence,
@@ -99,57 +104,19 @@ impl CountedLoop {
             code.insts.extend(cursor.residue.map(|residue| guess(Test::Residue(residue), vec![start])));
             code.insts
                 .push(guess(Test::InBounds { below: 0, stride: cursor.stride }, vec![start, iterations]));
-            windows.push(code.result(Ty::Cursor(cursor.cluster.bytes())));
+            windows.push(code.result(Ty::Window(cursor.cluster.bytes())));
         }
         for (cursor, &window) in self.cursors.iter().zip(&windows) {
             if let Some(bytes) = cursor.marked.clone() {
                 code.push(Kind::Mark { bytes, stride: cursor.stride }, &[window.into(), iterations]);
             }
         }
-        windows
-    }
-
-    /// Gives a view for each cursor, and the iterations that they all last for.
-    fn look_up_pages(
-        &self,
-        code: &mut Sequence,
-        starts: &[Operand],
-        wanted: Operand,
-        general: Label,
-    ) -> (Vec<Value>, Operand) {
-        let mut iterations = wanted;
-        for (cursor, &start) in self.cursors.iter().zip(starts) {
-            let fit = Kind::Fit {
-                bytes: cursor.accessed(),
-                stride: cursor.stride,
-                is_written: cursor.is_written(),
-            };
-            code.push(fit, &[start, iterations]);
-            iterations = code.result(Ty::I32).into();
-            if let Some(residue) = cursor.residue {
-                let found = code.op(Op::I32And, &[start, Operand::i32(3)]);
-                let is_right = code.op(Op::I32Eq, &[found, Operand::i32(residue.into())]);
-                iterations = code.select(is_right, iterations, Operand::i32(0));
+        for ((cursor, &start), window) in self.cursors.iter().zip(starts).zip(&mut windows) {
+            if cursor.can_be_pointer() && self.has_views {
+                *window = cursor.view(code, start);
             }
         }
-        let fits = if matches!(self.rounds, Rounds::One(_)) {
-            code.op(Op::I32Eq, &[iterations, wanted])
-        } else {
-            iterations
-        };
-        code.push_edge(
-            Kind::Branch { when: false, is_likely: Some(false) },
-            &[fits],
-            Edge::new(general, Vec::new(), 0),
-        );
-        let look_up = |(cursor, &start): (&Cursor, &Operand)| {
-            code.push(
-                Kind::View { first: cursor.accessed().start, is_written: cursor.is_written() },
-                &[start],
-            );
-            code.result(Ty::View(cursor.cluster.bytes()))
-        };
-        (self.cursors.iter().zip(starts).map(look_up).collect(), iterations)
+        windows
     }
 
     fn inner_loop(
@@ -164,7 +131,7 @@ impl CountedLoop {
         let mut repeat = inner.pop().expect("a loop has its `Repeat`");
         let (label, back) = (repeat.label(), repeat.edges[0].clone());
         let mut add_param = |first: Operand| {
-            let param = copy_of(code.function, first);
+            let param = code.function.value_like(first);
             code.function.labels[label].params.push(param);
             inner[0].edges[0].args.push(first);
             param
@@ -173,14 +140,10 @@ impl CountedLoop {
             .map(|(cursor, &window)| if cursor.stride == 0 { window } else { add_param(window.into()) })
             .collect();
         let left = done.map(|_| Operand::from(add_param(iterations)));
-        for (cursor, &window) in self.cursors.iter().zip(&current) {
-            for member in &cursor.cluster.members {
-                let access = inner[member.position]
-                    .move_to_window(window, cursor.cluster.offset_of(member.bytes.start));
-                access.marks &= cursor.marked.is_none();
-                access.residue = cursor.residue_of(member);
-            }
-        }
+        self.cursors
+            .iter()
+            .zip(&current)
+            .for_each(|(cursor, &window)| cursor.redirect(code.function, &mut inner, window));
 
         let (test, last) = (self.test(), inner.len() - 1);
         let mut last_test = None;
@@ -232,35 +195,4 @@ impl CountedLoop {
             })
         })
     }
-}
-
-/// A new value that is like this one.
-fn copy_of(function: &mut Function, operand: Operand) -> Value {
-    function.new_value(function.ty(operand), function.is_varying(operand))
-}
-
-/// The same loop with labels and values of its own.
-fn copy(function: &mut Function, original: &[Inst]) -> Vec<Inst> {
-    let defined: Vec<_> = original.iter().flat_map(|inst| function.defs(inst)).copied().collect();
-    let values: HashMap<_, _> =
-        defined.into_iter().map(|value| (value, copy_of(function, value.into()))).collect();
-    let operands = values.iter().map(|(&old, &new)| (old, new.into())).collect();
-    let (mut labels, mut code) = (HashMap::new(), original.to_vec());
-    for inst in &mut code {
-        if let Some(old) = inst.opened() {
-            let mut info = function.labels[old].clone();
-            info.params.iter_mut().for_each(|param| *param = values[param]);
-            substitute(info.state.iter_mut().flat_map(FrameState::operands_mut), &operands);
-            labels.insert(old, function.labels.push_and_get_key(info));
-        }
-        if let Kind::Block(label) | Kind::End(label) = &mut inst.kind {
-            *label = labels[label];
-        }
-        inst.edges
-            .iter_mut()
-            .for_each(|edge| edge.label = labels.get(&edge.label).copied().unwrap_or(edge.label));
-        inst.results.iter_mut().for_each(|result| *result = values[result]);
-        substitute(inst.uses_mut(), &operands);
-    }
-    code
 }

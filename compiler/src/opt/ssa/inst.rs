@@ -48,7 +48,7 @@ pub(crate) enum Kind {
         bytes: Range<u64>,
         stride: i32,
     },
-    /// `(cursor or view)`. Moves it by so many bytes.
+    /// `(window or view)`. Moves it by so many bytes.
     Advance(i32),
     /// `(address, iterations)`. For how many of those these bytes from it, advancing by `stride`, stay within one page.
     /// It gives 0 if they are out of bounds, or `is_written` and the page is not the lane's own.
@@ -60,6 +60,7 @@ pub(crate) enum Kind {
     /// `(address)`. Looks up the page that the byte at offset `first` from it lies in, once that is known to fit.
     View {
         first: u64,
+        stride: i32,
         is_written: bool,
     },
     /// A lane can come back here, if those of its slots have these values modulo 4. There is one for each `pc`, after all
@@ -98,6 +99,8 @@ pub(crate) struct Access {
     pub marks: bool,
     /// Whether the guest hints that its first byte starts a word.
     pub is_hinted: bool,
+    /// Whether it is in the general copy of a loop, which seldom runs.
+    pub is_rare: bool,
     /// The address of its first byte modulo 4, if that is known.
     pub residue: Option<u8>,
 }

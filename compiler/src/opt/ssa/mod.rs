@@ -8,6 +8,7 @@
 //! says what each live slot holds. A lane that comes back has nothing else, so no other value may be live there.
 
 mod build;
+mod copy;
 mod inst;
 mod liveness;
 mod print;
@@ -17,6 +18,7 @@ mod verify;
 pub(crate) use inst::{Access, Call, Callee, Inst, Kind, Miss, Test};
 pub(crate) use sequence::Sequence;
 
+use super::calls::Inlining;
 use gpuwasm_cl::Type;
 use std::collections::{HashMap, HashSet};
 use typed_index_collections::TiVec;
@@ -93,9 +95,7 @@ pub(crate) enum Ty {
     Number(Type),
     /// An address from which this many bytes are known to be in bounds.
     Window(u64),
-    /// A window that advances in each iteration of a loop.
-    Cursor(u64),
-    /// A cursor in a paged heap, together with the page that it lies in.
+    /// The same as a pointer, which in a paged heap serves only within one page.
     View(u64),
 }
 
@@ -174,8 +174,7 @@ pub(crate) struct Function {
     pub values: TiVec<Value, ValueInfo>,
     pub labels: TiVec<Label, LabelInfo>,
     pub body: Vec<Inst>,
-    /// Whether any caller inlines it.
-    pub is_inlined: bool,
+    pub inlining: Inlining,
 }
 
 impl Function {
@@ -208,6 +207,20 @@ impl Function {
             pc: self.entry,
             slots: (0..).zip(self.params.iter().map(|&param| param.into())).collect(),
         }
+    }
+
+    /// That of the label which an instruction places, if it does.
+    pub fn label_state(&self, inst: &Inst) -> Option<&FrameState> {
+        match inst.kind {
+            Kind::Loop => self.labels[inst.label()].state.as_ref(),
+            Kind::End(label) => self.labels[label].state.as_ref(),
+            _ => None,
+        }
+    }
+
+    /// A value, and those that guards have made it from.
+    pub fn with_origins(&self, operand: Operand) -> impl Iterator<Item = Value> {
+        std::iter::successors(operand.value(), |&value| self.values[value].origin)
     }
 
     /// The state at an edge's label, in terms of what the edge passes.

@@ -81,14 +81,6 @@ impl Function {
         Ok(())
     }
 
-    fn label_state(&self, inst: &Inst) -> Option<&FrameState> {
-        match inst.kind {
-            Kind::Loop => self.labels[inst.label()].state.as_ref(),
-            Kind::End(label) => self.labels[label].state.as_ref(),
-            _ => None,
-        }
-    }
-
     /// Each use has a definition on every path to it, whether that starts at the top or at a resume point.
     fn verify_lifetimes(&self) -> Result<()> {
         let (mut at_labels, mut changed) = (HashMap::<Label, HashSet<Value>>::new(), true);
@@ -131,11 +123,6 @@ impl Function {
         Ok(())
     }
 
-    /// A value, and those that guards have made it from.
-    pub fn with_origins(&self, operand: Operand) -> impl Iterator<Item = Value> {
-        std::iter::successors(operand.value(), |&value| self.values[value].origin)
-    }
-
     fn verify_types(&self, inst: &Inst) -> Result<()> {
         let types =
             |operands: &[Operand]| operands.iter().map(|&operand| self.ty(operand)).collect::<Vec<_>>();
@@ -148,9 +135,9 @@ impl Function {
             Kind::Load(access) => reaches(args[0], &access) && results == numbers(&[access.op.value()]),
             Kind::Store(access) => reaches(args[0], &access) && args[1..] == numbers(&[access.op.value()]),
             Kind::Mark { ref bytes, .. } => {
-                matches!(args[0], Ty::Window(size) | Ty::Cursor(size) if bytes.end <= size)
+                matches!(args[0], Ty::Window(size) if bytes.end <= size)
             }
-            Kind::Advance(_) => args == results && matches!(args[0], Ty::Cursor(_) | Ty::View(_)),
+            Kind::Advance(_) => args == results && matches!(args[0], Ty::Window(_) | Ty::View(_)),
             Kind::Branch { .. } | Kind::Switch(_) => args == [Ty::I32],
             _ => true,
         };
@@ -191,8 +178,6 @@ impl Function {
 fn reaches(base: Ty, access: &Access) -> bool {
     match base {
         Ty::Number(ty) => ty == Type::I32,
-        Ty::Window(bytes) | Ty::Cursor(bytes) | Ty::View(bytes) => {
-            !access.is_checked && access.bytes().end <= bytes
-        }
+        Ty::Window(bytes) | Ty::View(bytes) => !access.is_checked && access.bytes().end <= bytes,
     }
 }

@@ -62,7 +62,7 @@ impl Function {
             values: TiVec::new(),
             labels: TiVec::new(),
             body: Vec::new(),
-            is_inlined: false,
+            inlining: Default::default(),
         };
         let builder = Builder {
             ir: &ir,
@@ -190,6 +190,7 @@ impl Builder<'_> {
             is_checked: true,
             marks,
             is_hinted: inst.is_word_aligned,
+            is_rare: false,
             residue: None,
         };
         let (kind, args) = match inst.kind {
