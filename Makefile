@@ -194,7 +194,7 @@ lint-python: $(VENV)/installed
 
 # Rewrites the golden files of generated code; read the diff before committing it.
 golden:
-	INSTA_UPDATE=always cargo test --package gpuwasm-compiler --test golden
+	INSTA_UPDATE=always cargo test --package gpuwasm-compiler --lib --test golden
 
 samples: $(SAMPLES) $(DEBUGGED) target/samples/hello-16MiB.wasm target/samples/steps.wasm
 

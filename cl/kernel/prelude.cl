@@ -149,6 +149,12 @@ INLINE u64 wide_product(u32 a, u32 b) {
 /* An `or` has no carry, and so is one instruction where a sum is three. */
 INLINE u8 *within_word(u8 *word, u32 byte) { return (u8 *)((u64)word | byte); }
 
+/* Keeps the optimiser from adding the parts of a pointer up again at each use. */
+INLINE u8 *computed_once(u8 *pointer) {
+  asm("" : "+l"(pointer));
+  return pointer;
+}
+
 template <class T> INLINE T *in_global(T *pointer) {
   __builtin_assume(__isGlobal(pointer));
   return pointer;
@@ -156,6 +162,7 @@ template <class T> INLINE T *in_global(T *pointer) {
 #else
 #define wide_product(a, b) ((u64)(a) * (b))
 #define within_word(word, byte) ((word) + (byte))
+#define computed_once(pointer) (pointer)
 #define in_global(pointer) (pointer)
 #endif
 

@@ -7,6 +7,8 @@ typedef struct {
   u32 at;
   /* The lanes whose words alternate in the page. One that is not the lane's own is in one piece. */
   u32 interleave;
+  /* Whether that is known when the kernel is built. */
+  int is_fixed;
 } View;
 
 #if PAGED
@@ -31,10 +33,12 @@ INLINE u32 fitting(Heap heap, u64 heap_bytes, u32 start, u64 first, u32 bytes, s
 INLINE View view_of(Heap heap, u32 start, u64 first, s32 stride, int must_own) {
   const u32 page = PAGE_AROUND(AT(start, first));
   View view;
-  view.interleave = !PAGED || must_own || is_written(heap, page) ? INTERLEAVE : 1;
+  view.is_fixed = !PAGED || must_own;
+  view.interleave = view.is_fixed || is_written(heap, page) ? INTERLEAVE : 1;
   view.word = must_own ? to_write(heap, page) : to_read(heap, page);
   view.at = stride % 4 ? start - page : start % 4;
   if (stride % 4 == 0) view.word += ((s64)(start & ~3u) - page) * view.interleave;
+  if (PAGED) view.word = computed_once(view.word);
   return view;
 }
 
@@ -44,16 +48,24 @@ INLINE View advanced(View view, s32 stride) {
   return view;
 }
 
-/* The first three arguments of an access: its first word, the byte at which it starts in that, and the way to the next. */
-#define VIEW_FROM(view, words, byte) in_global(view.word + (words)), byte, 4 * view.interleave
-#define VIEW_PLACE(view, offset) VIEW_FROM(view, wide_product(view.at + offset & ~3u, view.interleave), (view.at + offset) % 4)
-#define VIEW_WORD_PLACE(view, residue, offset) \
-  VIEW_FROM(view, AT(residue, offset) / 4 * 4 * view.interleave, AT(residue, offset) % 4)
+/* The word that starts so many bytes on. */
+INLINE GLOBAL u8 *word_after(View view, u32 bytes) {
+  return in_global(view.word + (view.is_fixed ? (u64)bytes * INTERLEAVE : wide_product(bytes, view.interleave)));
+}
 
-#define VIEWED_WORD(n) ((GLOBAL Unit32 *)(word + (n) * pitch))->value
+/* The first two arguments of an access: a view at its first word, and the byte at which it starts in that. */
+INLINE View at_word(View view, GLOBAL u8 *word) {
+  view.word = word;
+  return view;
+}
+#define VIEW_PLACE(view, offset) \
+  at_word(view, view.word + wide_product(view.at + offset & ~3u, view.interleave)), (view.at + offset) % 4
+#define VIEW_WORD_PLACE(view, residue, offset) at_word(view, word_after(view, residue + offset & ~3u)), (residue + offset) % 4
 
-INLINE u64 load_viewed(GLOBAL u8 *word, u32 at, u32 pitch, u32 bytes) {
-  if (bytes == 1) return *within_word(word, at);
+#define VIEWED_WORD(n) ((GLOBAL Unit32 *)(n ? word_after(view, 4 * n) : in_global(view.word)))->value
+
+INLINE u64 load_viewed(View view, u32 at, u32 bytes) {
+  if (bytes == 1) return *in_global(within_word(view.word, at));
   u32 lower = VIEWED_WORD(0), higher = bytes == 8 ? VIEWED_WORD(1) : 0;
   if (UNLIKELY(at + MIN(bytes, 4) > 4)) {
     lower = STRADDLING(lower, VIEWED_WORD(1));
@@ -65,19 +77,19 @@ INLINE u64 load_viewed(GLOBAL u8 *word, u32 at, u32 pitch, u32 bytes) {
 }
 
 /* It must be aligned. */
-INLINE void store_viewed(GLOBAL u8 *word, u32 at, u32 pitch, u32 bytes, u64 value) {
-  if (bytes == 1) *within_word(word, at) = (u8)value;
-  else if (bytes == 2) ((GLOBAL Unit16 *)(word + at))->value = (u16)value;
+INLINE void store_viewed(View view, u32 at, u32 bytes, u64 value) {
+  if (bytes == 1) *in_global(within_word(view.word, at)) = (u8)value;
+  else if (bytes == 2) ((GLOBAL Unit16 *)in_global(view.word + at))->value = (u16)value;
   else VIEWED_WORD(0) = (u32)value;
   if (bytes == 8) VIEWED_WORD(1) = (u32)(value >> 32);
 }
 
 #define LOAD_VIEWED(name, T, via, bits, cell) \
-  INLINE T name##_viewed(GLOBAL u8 *word, u32 at, u32 pitch) { \
-    return T##_from((u64)(via)load_viewed(word, at, pitch, bits / 8)); \
+  INLINE T name##_viewed(View view, u32 at) { \
+    return T##_from((u64)(via)load_viewed(view, at, bits / 8)); \
   }
 #define STORE_VIEWED(name, T, bits, cell) \
-  INLINE void name##_viewed(GLOBAL u8 *word, u32 at, u32 pitch, T value) { \
-    store_viewed(word, at, pitch, bits / 8, T##_bits(value)); \
+  INLINE void name##_viewed(View view, u32 at, T value) { \
+    store_viewed(view, at, bits / 8, T##_bits(value)); \
   }
 EACH_ACCESS(LOAD_VIEWED, STORE_VIEWED)

@@ -22,7 +22,7 @@ fn check(name: &str, forms: &str) {
                 "lockstep.cl" => program.compile_lockstep(all.clone(), &calls, &misses).compiled.source,
                 _ => panic!("{form} is no form"),
             };
-            insta::assert_snapshot!(format!("{name}.{form}"), text);
+            insta::assert_snapshot!(format!("{}.{form}", name.trim_start_matches("passes/")), text);
         }
     });
 }
@@ -43,11 +43,6 @@ fn branches() {
 }
 
 #[test]
-fn counted_loops() {
-    check("counted_loops", "warps.cl paged.cl");
-}
-
-#[test]
-fn alignment() {
-    check("alignment", "warps.cl");
+fn rounds() {
+    check("passes/rounds", "warps.cl paged.cl");
 }

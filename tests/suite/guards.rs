@@ -1,4 +1,4 @@
-//! What the guards of a GPU's compiled code do besides letting right code pass, which `generated/loops.rs` covers.
+//! What the guards of compiled code do besides letting right code pass, which `generated/loops.rs` covers.
 
 use crate::support::*;
 use gpuwasm::{Job, Module, Tier, unstable};
@@ -49,6 +49,96 @@ fn a_round_marks_all_that_it_writes() {
         assert!(expected.iter().all(|outcome| outcome.ok()), "{name}");
         assert!(actual.iter().map(essence).eq(expected.iter().map(essence)), "{name}");
         COMPILED_WARPS.assert_tier(&stats);
+    }
+}
+
+/// Each job calls `name` with two numbers, and must end as it does on the simulator.
+fn compare(config: Config, source: &str, name: &str, args: impl Iterator<Item = [i32; 2]> + Clone) {
+    let jobs = args.map(|args| Job::new().args(args.map(|n| n.to_string())));
+    let [(expected, _), (actual, stats)] = [SIM, config]
+        .map(|config| run_with_stats(config.module(source).batch().invoke(name).lanes(32), jobs.clone()));
+    assert!(expected.iter().all(|outcome| outcome.ok()), "{name}");
+    assert!(actual.iter().map(essence).eq(expected.iter().map(essence)), "{name}: {actual:?}");
+    config.assert_tier(&stats);
+}
+
+/// `record` adds up the fields at `$at` and then writes them. `records` does that to `$count` of them, and `read` only adds.
+fn records() -> String {
+    let each = |text: &dyn Fn(u32) -> String| [0, 4, 24, 40, 44].map(text).concat();
+    let loads = each(&|offset| {
+        format!(
+            "(local.set $sum (i32.add (i32.rotl (local.get $sum) (i32.const 3)) (i32.load offset={offset} (local.get $at))))"
+        )
+    });
+    let stores = each(&|offset| {
+        format!("(i32.store offset={offset} (local.get $at) (i32.add (local.get $at) (i32.const {offset})))")
+    });
+    let repeated = |body: &str| {
+        format!(
+            "(loop {body} (local.set $at (i32.add (local.get $at) (i32.const 12)))
+               (br_if 0 (local.tee $count (i32.sub (local.get $count) (i32.const 1)))))"
+        )
+    };
+    let function = |name, body: String| {
+        format!(
+            r#"(func ${name} (export "{name}") (param $at i32) (param $count i32) (result i32) (local $sum i32) {body} (local.get $sum))"#
+        )
+    };
+    let read_back =
+        "(local.set $sum (i32.xor (local.get $sum) (call $read (i32.const 3900) (i32.const 60))))";
+    format!(
+        r#"(module (memory 1) (data (i32.const 4050) "{}") {} {} {})"#,
+        "initial content, in two blocks. ".repeat(3),
+        function("read", repeated(&loads)),
+        function("record", format!("{loads} {stores} {read_back}")),
+        function("records", repeated(&(loads.clone() + &stores)) + read_back)
+    )
+}
+
+/// Each lane gets the same job twice, around the end of a block.
+fn around_a_blocks_end() -> impl Iterator<Item = [i32; 2]> + Clone {
+    (0..64).map(|job| [4000 + 4 * (job % 32), 1 + job % 16])
+}
+
+#[test]
+fn neighbouring_stores_mark_all_that_they_write() {
+    let source = records();
+    let hot = unstable::program(&SIM.module(&source)).compile([1], &Default::default(), Stores::Marked);
+    assert!(hot.compiled.source.contains("MARK_RANGE") && !hot.compiled.source.contains("MARK("));
+    compare(COMPILED, &source, "record", around_a_blocks_end());
+}
+
+#[test]
+fn a_view_ends_with_its_page() {
+    for name in ["record", "records"] {
+        compare(COMPILED_PAGED_WARPS, &records(), name, around_a_blocks_end());
+    }
+}
+
+#[test]
+fn a_round_in_lockstep_ends_with_its_shortest_lane() {
+    compare(LOCKSTEP, &records(), "records", (0..32).map(|job| [4000, 1 + (job * 37 + 20) % 300]));
+}
+
+/// At the call in `copied`, `$copy` is live and `$first` is not. In `joined`, the call returns to the end of a block.
+#[test]
+fn a_value_is_restored_from_a_slot_that_holds_it() {
+    let source = r#"(module (table 1 funcref) (type $plain (func)) (elem (i32.const 0) $nothing) (func $nothing)
+        (func $dispatched (table.set (i32.const 0) (ref.func $nothing)) (call_indirect (type $plain) (i32.const 0)))
+        (func (export "copied") (param $a i32) (param $n i32) (result i32) (local $first i32) (local $copy i32)
+          (local.set $first (i32.mul (local.get $a) (i32.const 7)))
+          (loop $again
+            (local.set $copy (local.get $first))
+            (br_if $again (i32.gt_s (local.tee $n (i32.sub (local.get $n) (i32.const 1))) (i32.const 0)))
+            (call $dispatched)
+            (return (local.get $copy)))
+          (unreachable))
+        (func (export "joined") (param $a i32) (param $n i32) (result i32)
+          (table.set (i32.const 0) (ref.func $nothing))
+          (block (br_if 0 (local.get $n)) (local.set $a (i32.const 5)) (call $dispatched))
+          (local.get $a)))"#;
+    for name in ["copied", "joined"] {
+        compare(COMPILED, source, name, (0..6).map(|job| [job + 10, job % 3]));
     }
 }
 

@@ -219,6 +219,23 @@ fn calls_are_planned_by_how_often_they_were_made() {
     );
 }
 
+#[test]
+fn a_busy_function_goes_into_the_kernel_with_its_frequent_caller() {
+    let module = SIM.module(CALLER);
+    let (program, calls) =
+        (unstable::program(&module), unstable::train(&module, indexed(4)).unwrap().call_rates());
+    let source = |busiest| {
+        program.compile_for_warps(0..6, &calls, Stores::Marked, &Default::default(), busiest).compiled.source
+    };
+    let (plain, with_busy) = (source(&[]), source(&[3]));
+    assert!(!plain.contains("IN_KERNEL") && plain.contains("exit = function_4("), "{plain}");
+    assert!(
+        with_busy.contains("IN_KERNEL Exit function_4(") && !with_busy.contains("exit = function_4("),
+        "{with_busy}"
+    );
+    assert_eq!(with_busy.matches("IN_KERNEL").count(), 1);
+}
+
 /// The jobs also make calls that were never counted, and lanes of a warp differ in their callees.
 fn planned_calls_change_no_result(config: Config) {
     let jobs = || {

@@ -95,5 +95,17 @@ INLINE u32_v gather(GLOBAL const u32 *words, u32_v indices, Mask mask) {
 
 #define BLEND(T, mask, a, b) PICK(T, test_of(mask), a, b)
 
+INLINE u32 least(Mask mask, u32_v values) {
+  const u32_v counted = BLEND(i32, mask, values, ~0u);
+#if LOCKSTEP == 16
+  const uint8 eight = MIN(counted.lo, counted.hi);
+#else
+  const uint8 eight = counted;
+#endif
+  const uint4 four = MIN(eight.lo, eight.hi);
+  const uint2 two = MIN(four.lo, four.hi);
+  return MIN(two.x, two.y);
+}
+
 /* The lanes of `mask` whose value is not the first one's. */
 INLINE Mask differing(Mask mask, u32_v values) { return mask & mask_of(values != values[FIRST_LANE(mask)]); }

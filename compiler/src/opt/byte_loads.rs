@@ -1,4 +1,4 @@
-//! Loads neighbouring bytes of a window as one word.
+//! Loads neighbouring bytes of a window or view as one word.
 //!
 //! Where words are interleaved, each byte whose place in its word is unknown needs an address of its own.
 
@@ -39,11 +39,15 @@ fn merge(
     mut loads: Vec<(u64, usize)>,
     additions: &mut Vec<(usize, Inst)>,
 ) {
-    let Ty::Window(size @ 4..) = function.ty(base) else { return };
     loads.sort_unstable();
+    // A word lies between bytes that are loaded anyway, so it is in bounds, and in their page.
+    let [(first, _), .., (last, _)] = loads[..] else { return };
+    if function.ty(base) == Ty::I32 || last - first < 3 {
+        return;
+    }
     let mut rest = &loads[..];
     while let [(lowest, _), ..] = *rest {
-        let offset = lowest.min(size - 4);
+        let offset = lowest.min(last - 3);
         let near = &rest[..rest.partition_point(|&(at, _)| at < offset + 4)];
         if near.len() < MIN_BYTES {
             rest = &rest[1..];

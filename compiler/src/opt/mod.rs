@@ -9,7 +9,7 @@
 //! | `proven` | Drops the checks of accesses that cannot be out of bounds | All code |
 //! | `uniformity` | Finds which values are vectors, and which branches part lanes | Lockstep |
 //! | `alignment` | Finds or guesses where in a word each access starts | Warps, lockstep |
-//! | `rounds` | Hoists a counted loop's checks, marks, page look-ups and pauses | Warps |
+//! | `rounds` | Hoists a counted loop's checks, marks, page look-ups and pauses | Warps, lockstep |
 //! | `page_views` | Looks a page up once for many accesses in straight code | Paged warps |
 //! | `windows` | Gives neighbouring accesses one check and their marks together | All code |
 //! | `byte_loads` | Loads neighbouring bytes as a word | Warps |

@@ -187,6 +187,8 @@ fn operators_and_branches_in_lockstep() {
         "br_table",
         "endianness",
         "fac",
+        "simd_lane",
+        "simd_i16x8_sat_arith",
     ];
     run_suite(Setup { config: LOCKSTEP, lanes: 5, stop_everywhere: false }, Some(&share));
 }

@@ -98,6 +98,7 @@ impl Lockstep<'_> {
                     self.c.vector(from)
                 )
             }
+            Kind::Least => line!(self.c, "{} = least(mask, {});", inst.results[0], inst.args[0]),
             Kind::Bulk(op) => self.bulk(inst, op),
             Kind::Call(ref call) => self.call(inst, call),
             Kind::Block(label) => self.open(label),

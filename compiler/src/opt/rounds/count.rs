@@ -43,10 +43,6 @@ impl Count {
         approaches.then_some(Self { relation, lower, higher, step: closing.unsigned_abs(), lower_moves })
     }
 
-    pub fn values(&self) -> impl Iterator<Item = Value> {
-        self.lower.terms.keys().chain(self.higher.terms.keys()).copied()
-    }
-
     fn is_strict(&self) -> bool {
         !matches!(self.relation, Op::I32LeS | Op::I32LeU)
     }
@@ -62,7 +58,8 @@ impl Count {
         let more = code.select(is_few, more, most_more);
         let (holds, all) =
             (code.op(self.relation, &[lower, higher]), code.op(Op::I32Add, &[more, Operand::i32(2)]));
-        code.select(holds, all, Operand::i32(1))
+        let own = code.select(holds, all, Operand::i32(1));
+        code.least(own)
     }
 
     /// The iteration in which the condition fails, if what each value is `on_entry` to the loop decides that.

@@ -72,9 +72,6 @@ impl CountedLoop {
             Some(code.len().max((header.end_pc - code[0].pc) as usize)).filter(|&size| size <= MAX_BODY)?;
         let iteration = Iteration::new(function, code)?;
         let (test, count) = iteration.counting_test()?;
-        if count.values().any(|value| function.is_varying(value)) {
-            return None;
-        }
         let max_iterations = MAX_ITERATIONS.min((MAX_ROUND / size) as u32);
         let on_entry = |value| match header.params.iter().position(|&param| param == value) {
             Some(number) => ahead.of(entry.args[number]),
@@ -106,8 +103,15 @@ impl CountedLoop {
 fn find_cursors(function: &Function, code: &[Inst], iteration: &Iteration, for_views: bool) -> Vec<Cursor> {
     let foreseen = |(position, inst): (usize, &Inst)| {
         let address = iteration.sums.of(inst.args[0]);
-        let stride = iteration.stride(&address).filter(|_| for_views || !address.terms.is_empty())?;
-        Some(Foreseen { position, address, stride, is_conditional: iteration.is_conditional[position] })
+        let stride = iteration.stride(&address)?;
+        let is_uniform = address.terms.keys().all(|&value| !function.is_varying(value));
+        let is_conditional = iteration.is_conditional[position];
+        (is_uniform && (for_views || !address.terms.is_empty())).then_some(Foreseen {
+            position,
+            address,
+            stride,
+            is_conditional,
+        })
     };
     let accesses = code
         .iter()

@@ -48,6 +48,8 @@ pub(crate) enum Kind {
         bytes: Range<u64>,
         stride: i32,
     },
+    /// `(vector)`. Gives the least of the running lanes' values, as a scalar.
+    Least,
     /// `(window or view)`. Moves it by so many bytes.
     Advance(i32),
     /// `(address, iterations)`. For how many of those these bytes from it, advancing by `stride`, stay within one page.

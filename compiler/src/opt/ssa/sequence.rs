@@ -40,6 +40,16 @@ impl<'a> Sequence<'a> {
         self.result(self.function.ty(a)).into()
     }
 
+    /// A scalar that is no greater than what any running lane has.
+    pub fn least(&mut self, operand: Operand) -> Operand {
+        if !self.function.is_varying(operand) {
+            return operand;
+        }
+        let least = self.function.new_value(Ty::I32, false);
+        self.insts.push(Inst::new(Kind::Least, self.pc, vec![operand]).with_result(least));
+        least.into()
+    }
+
     /// No lane can stop or wait at its end.
     pub fn open_block(&mut self, params: Vec<Value>) -> Label {
         let label = self.function.labels.push_and_get_key(LabelInfo { params, ..LabelInfo::default() });

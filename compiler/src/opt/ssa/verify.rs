@@ -150,7 +150,8 @@ impl Function {
             saved.map(|operand| self.ty(operand)).all(|ty| matches!(ty, Ty::Number(_))),
             "a window is in a slot"
         );
-        if !matches!(inst.test(), Some(Test::Uniform)) && inst.args.iter().any(|&arg| self.is_varying(arg)) {
+        let makes_scalar = matches!(inst.kind, Kind::Least) || matches!(inst.test(), Some(Test::Uniform));
+        if !makes_scalar && inst.args.iter().any(|&arg| self.is_varying(arg)) {
             ensure!(
                 inst.results.iter().all(|&result| self.is_varying(result)),
                 "it makes a scalar of a vector"
