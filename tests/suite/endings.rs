@@ -155,7 +155,7 @@ fn a_merged_bounds_check_moves_no_trap() {
     let module = SIM.module(guest("troubles"));
     let Some(Export::Function(function)) = unstable::program(&module).export(EXPORT) else { panic!() };
     let code = unstable::program(&module).compile([function], &Default::default(), Stores::Marked).compiled;
-    assert!(code.source.contains("u64 range_"), "the checks are not merged");
+    assert!(code.source.contains("if (BEYOND_HEAP("), "the checks are not merged");
 
     let expected = [
         (100, 1, Ok(3)),

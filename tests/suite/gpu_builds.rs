@@ -106,10 +106,11 @@ fn the_samples_build_for_amdgcn() {
 fn no_macro_is_defined_twice_or_variadic() {
     let (dir, module) = (tempfile::tempdir().unwrap(), SIM.module(sample("hello")));
     let program = unstable::program(&module);
-    let (scalar, lockstep) = (
+    let (scalar, mut lockstep) = (
         program.compile([], &Default::default(), Stores::Marked),
         program.compile_lockstep([], &Default::default(), &Misses::default()),
     );
+    lockstep.compiled.vector_ops = gpuwasm_cl::VectorOp::ALL.into();
     for (target, hot) in [
         (Target::scalar(1), &scalar),
         (TARGET, &scalar),

@@ -154,7 +154,7 @@ fn a_counted_loop_has_no_check_or_mark_within_it_unless_its_function_has_missed(
         guessing.contains("MARK_RANGE") && !guessing.contains("MARK(") && !guessing.contains("CHECK_ACCESS(")
     );
     assert!(
-        !careful.contains("RESIDUE") && !careful.contains("ROUND") && careful.contains("MARK("),
+        !careful.contains("RESIDUE") && !careful.contains("ROUND") && careful.contains("BEYOND_HEAP("),
         "{careful}"
     );
     assert_eq!(source([u64::from(program.entry(1))].into()), guessing);

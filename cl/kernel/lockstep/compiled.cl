@@ -61,7 +61,7 @@ INLINE Exit exit_with(u64_v value, s64 fuel, Mask mask) {
             TRAP_MemoryBounds, bases, offset)
 
 /* Saying that an address is aligned lets the compiler work out each row, and each shift. */
-#define WORD_AT(base, residue, offset) AT((u64)(base) & ~3ul, AT(residue, offset))
+#define ALIGNED_AT(base, residue, offset) AT((u64)(base) & ~3ul, AT(residue, offset))
 
 /* The lanes in `taken` go to wait, and pay what the jump charges. */
 #define WAIT(join, charge) join##_waiting |= taken; mask ^= taken; add_credit(warp, taken, fuel - (charge));

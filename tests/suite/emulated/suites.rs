@@ -51,6 +51,8 @@ suites! {
     #[ignore = "slow"]
     counted_loops: "random", ["generated::loops_in_warps", "guards::a_round_marks_all_that_it_writes"];
     #[ignore = "slow"]
+    page_views: "random", ["generated::loops_in_paged_warps", "guards::a_view_ends_with_its_page"];
+    #[ignore = "slow"]
     other_settings: "random", ["lanes::blocks_and_rows_of_other_sizes"];
     #[ignore = "slow"]
     floats_and_resuming: "random", [

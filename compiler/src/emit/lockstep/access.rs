@@ -15,7 +15,7 @@ impl Lockstep<'_> {
         } else {
             self.c.check_access(inst, access);
             match access.residue_of_base() {
-                Some(residue) => ("same", format!("WORD_AT({base}, {residue}, {offset}u)")),
+                Some(residue) => ("same", format!("ALIGNED_AT({base}, {residue}, {offset}u)")),
                 None => ("same", format!("AT({base}, {offset}u)")),
             }
         };
