@@ -72,7 +72,7 @@ fn traps_as_on_the_simulator(config: Config) {
     let source = module(&unsafe_cases());
     let modules = [SIM.module(&source), config.module(&source)];
     for (number, (body, _)) in BODIES.iter().enumerate() {
-        let mut has_trapped = false;
+        let (mut has_trapped, mut was_compiled) = (false, false);
         for args in (65520..65537).flat_map(|p| [[p, 0], [p, 1]]) {
             let job = Job::new().args(args.map(|n| n.to_string()));
             let [(expected, _), (actual, stats)] = modules
@@ -80,12 +80,10 @@ fn traps_as_on_the_simulator(config: Config) {
                 .map(|module| run_with_stats(module.batch().invoke(number.to_string()), [job.clone()]));
             assert_eq!(essence(&actual[0]), essence(&expected[0]), "{body}, given {args:?}");
             has_trapped |= actual[0].trap.is_some();
-            // A job that traps at once has been charged no fuel.
-            if stats.fuel > 0 {
-                config.assert_tier(&stats);
-            }
+            // A job that traps at once has been charged no fuel, and one that fails a guard at once is interpreted.
+            was_compiled |= stats.compiled_share > 0.0 || stats.fuel == 0;
         }
-        assert!(has_trapped, "{body}");
+        assert!(has_trapped && was_compiled, "{body}");
     }
 }
 

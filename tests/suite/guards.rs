@@ -243,3 +243,40 @@ fn a_recursive_functions_source_grows_in_proportion_to_it() {
     };
     assert!(bytes(400) < 5 * bytes(100), "{} against {}", bytes(400), bytes(100));
 }
+
+#[test]
+fn guesses_and_joins_do_not_make_a_function_much_larger_in_lockstep() {
+    let uses: String = (1..500).map(|local| format!("(global.set 0 (local.get {local}))")).collect();
+    let chase = "(local.set 0 (i32.load (local.get 0)))".repeat(2000);
+    let labels: String = (0..1000).map(|depth| format!("{depth} ")).collect();
+    let switch = format!("{} (br_table {labels} (local.get 0)) {}", "(block ".repeat(1000), ")".repeat(1000));
+    for body in [chase, switch] {
+        let module = SIM.module(format!(
+            "(module (memory 1) (global (mut i32) (i32.const 0)) (func (param i32) (local {}) {body} {uses}))",
+            "i32 ".repeat(500)
+        ));
+        let hot = unstable::program(&module).compile_lockstep([0], &Default::default(), &Misses::new());
+        assert!(hot.compiled.source.matches("SAVE(").count() < 21_000);
+    }
+}
+
+/// A `nop` costs fuel and makes no instruction. Lockstep counts a turn's fuel in 32 bits.
+#[test]
+fn compiled_code_cannot_use_much_fuel_without_a_pause() {
+    let counted_loop = |nops: usize| {
+        format!(
+            "(local.set 0 (i32.const 0))
+             (loop {} (br_if 0 (i32.ne (local.tee 0 (i32.add (local.get 0) (i32.const 1))) (i32.const 200))))",
+            "nop ".repeat(nops)
+        )
+    };
+    let compile = |body: String| {
+        let module = SIM.module(format!("(module (func (param i32) {body}))"));
+        unstable::program(&module).compile_lockstep([0], &Default::default(), &Misses::new())
+    };
+    let pauses = |body| compile(body).compiled.source.matches("_pause:").count();
+    assert_eq!([pauses(counted_loop(92)), pauses(counted_loop(10_000))], [0, 1]);
+    // Each uses 20,000, and the function may use 1,048,576.
+    assert_eq!(pauses(counted_loop(92).repeat(60)), 8);
+    assert_eq!([1 << 19, 1 << 21].map(|nops| compile("nop ".repeat(nops)).functions), [1, 0]);
+}

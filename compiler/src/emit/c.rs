@@ -274,11 +274,11 @@ impl<'a> Writer<'a> {
         if op.class() == Class::Checked {
             let check = if form.is_empty() { "CHECK" } else { "CHECK_LANES" };
             line!(self, "{check}({}, {op:?}_trap{form}({}))", inst.pc, operands.join(", "));
-            // Lanes that are not running divide too.
-            if let [_, divisor] = inst.args[..]
-                && self.function.is_varying(divisor)
+            // Lanes that are not running divide too, which no constant but 0 and -1 makes unsafe.
+            if let ([_, divisor], "_v") = (&inst.args[..], form)
+                && divisor.constant().is_none_or(|bits| matches!(bits as i32, 0 | -1))
             {
-                operands[1] = format!("BLEND({}, mask, {divisor}, 1)", self.scalar_type(divisor));
+                operands[1] = format!("BLEND({}, mask, {}, 1)", self.scalar_type(*divisor), operands[1]);
             }
         }
         let value = format!("{op:?}{form}({})", operands.join(", "));

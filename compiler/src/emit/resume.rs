@@ -107,7 +107,9 @@ impl<'a> ResumePaths<'a> {
                     let inner = std::mem::replace(&mut current, around).jumps;
                     jump.passes = points(&inner).collect();
                     jumps.insert(jump.header, inner);
-                    current.jumps.extend((jump.arrives.is_some() || !jump.passes.is_empty()).then_some(jump));
+                    if jump.arrives.is_some() || !jump.passes.is_empty() {
+                        current.jumps.push(jump);
+                    }
                 }
                 _ => {}
             }

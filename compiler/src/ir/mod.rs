@@ -285,6 +285,8 @@ pub(crate) struct Function {
     pub frame_slots: u16,
     /// What it counts as towards [`crate::limits::module_size`].
     pub size: usize,
+    /// What it would use if each of its instructions ran once.
+    pub fuel: u64,
     pub body: Vec<Inst>,
     pub labels: Vec<LabelInfo>,
 }

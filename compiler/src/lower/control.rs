@@ -152,7 +152,7 @@ impl Lowering<'_> {
     pub(super) fn br(&mut self, depth: u32) {
         let (label, height, count) = self.target(depth);
         let first = self.stack.len() - count;
-        self.pending += (count / SLOTS_PER_FUEL) as u32;
+        self.use_fuel((count / SLOTS_PER_FUEL) as u32);
         let Some(label) = label else {
             let results = self.place_results(first);
             return self.emit_jump(Kind::Return(results));

@@ -45,6 +45,8 @@ struct Lowering<'a> {
     labels: Vec<LabelInfo>,
     offset: u32,
     pending: u32,
+    /// Of all the instructions so far.
+    fuel: u64,
     is_word_aligned: bool,
 }
 
@@ -63,6 +65,7 @@ pub(crate) fn lower(module: &Module, wasm: &[u8], index: u32, range: Range<usize
         index,
         room,
         pending: (locals.len() / SLOTS_PER_FUEL) as u32,
+        fuel: (locals.len() / SLOTS_PER_FUEL) as u64,
         locals,
         local_ranges: types.iter().scan(0, next).collect(),
         first_operand,
@@ -89,6 +92,7 @@ pub(crate) fn lower(module: &Module, wasm: &[u8], index: u32, range: Range<usize
         offset: range.start as u32,
         signature: signature.clone(),
         size: room - lowering.room + lowering.frame_slots,
+        fuel: lowering.fuel,
         locals: lowering.locals,
         first_operand: first_operand as u16,
         frame_slots: lowering.frame_slots as u16,
@@ -123,6 +127,11 @@ macro_rules! define_table_operator {
 gpuwasm_cl::with_operators!(define_table_operator);
 
 impl Lowering<'_> {
+    fn use_fuel(&mut self, fuel: u32) {
+        self.pending += fuel;
+        self.fuel += u64::from(fuel);
+    }
+
     fn check_limits(&self) -> Result<()> {
         let index = self.index;
         limits::check_frame(index, self.frame_slots)?;
@@ -155,7 +164,7 @@ impl Lowering<'_> {
             O::Else if self.dead <= 1 => self.otherwise(),
             _ if self.dead > 0 => {}
             operator => {
-                self.pending += 1;
+                self.use_fuel(1);
                 return self.instruction(operator);
             }
         }

@@ -1,7 +1,7 @@
 //! Accesses whose addresses can be worked out ahead of some code, and the pages that they lie in.
 
 use super::linear::{Linear, Terms};
-use super::ssa::{Edge, Function, Inst, Kind, Label, Operand, Sequence, Ty, Value};
+use super::ssa::{Access, Edge, Function, Inst, Kind, Label, Operand, Sequence, Ty, Value};
 use super::windows::{Cluster, Member};
 use gpuwasm_cl::Op;
 use std::ops::Range;
@@ -80,8 +80,7 @@ impl Cursor {
 
     /// A view stores only bytes and aligned values, and marks nothing.
     fn view_can_reach(&self, member: &Member) -> bool {
-        let unit = member.access.op.access_bytes().min(4);
-        let is_aligned = unit == 1 || self.residue_of(member).is_some_and(|residue| residue % unit == 0);
+        let is_aligned = Access { residue: self.residue_of(member), ..member.access }.is_aligned();
         !member.is_store || is_aligned && (!member.access.marks || self.marked.is_some())
     }
 

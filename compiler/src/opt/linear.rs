@@ -82,7 +82,9 @@ impl Sums {
     }
 
     pub fn set(&mut self, value: Value, sum: Linear) {
-        self.0.extend((sum.terms.len() <= MAX_TERMS).then_some((value, sum)));
+        if sum.terms.len() <= MAX_TERMS {
+            self.0.insert(value, sum);
+        }
     }
 
     pub fn apply(&mut self, inst: &Inst) {

@@ -44,6 +44,11 @@ use std::collections::BTreeSet;
 
 /// A function with more bytecode than this stays interpreted: no driver builds it in good time.
 pub const MAX_HOT_FUNCTION_SIZE: usize = 30_000;
+/// The most fuel in one pass through a function's code, and the most in its loops that cannot pause. With the limit on
+/// paths of C calls, a lane thus overdraws its turn by less than the 31 bits in which lockstep counts.
+const MAX_FUEL_WITHOUT_PAUSE: u64 = 1 << 20;
+/// The most slots that the guards of one pass's guesses may save in a function.
+const MAX_SAVES_OF_GUESSES: usize = 20_000;
 /// A failed guard saves the live slots. This many are worth one check that it spares.
 const SAVES_PER_CHECK: usize = 12;
 /// An access behind a branch may not happen. It shares a guard only if that then covers no more than this besides,

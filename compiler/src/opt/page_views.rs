@@ -26,7 +26,7 @@ pub(super) fn run(function: &mut Function, options: Options) {
     let (mut body, mut sums, mut position) = (Vec::new(), Sums::default(), 0);
     while let Some(inst) = old.get(position) {
         let rest = &old[position..];
-        let straight = &rest[..rest.iter().take(MAX_LENGTH).take_while(|inst| is_straight(inst)).count()];
+        let straight = &rest[..rest.iter().take(MAX_LENGTH).take_while(|inst| can_be_copied(inst)).count()];
         let cursors =
             if is_candidate(function, inst) { choose(function, straight, &mut sums) } else { Vec::new() };
         let members = cursors.iter().flat_map(|cursor| &cursor.cluster.members);
@@ -50,12 +50,13 @@ pub(super) fn run(function: &mut Function, options: Options) {
     function.body = body;
 }
 
-fn is_straight(inst: &Inst) -> bool {
+fn can_be_copied(inst: &Inst) -> bool {
     inst.edges.is_empty() && inst.falls_through() && !inst.ends_straight_code() && inst.opened().is_none()
 }
 
 fn is_candidate(function: &Function, inst: &Inst) -> bool {
-    inst.access().is_some_and(|access| !access.is_rare) && function.ty(inst.args[0]) == Ty::I32
+    inst.access().is_some_and(|access| !access.is_rare && (access.is_aligned() || !inst.is_store()))
+        && function.ty(inst.args[0]) == Ty::I32
 }
 
 /// The cursors of `code` that pay, if the access at its start is in one.
@@ -71,7 +72,6 @@ fn choose(function: &Function, code: &[Inst], sums: &mut Sums) -> Vec<Cursor> {
             is_conditional: false,
         };
         let mut cursors = cursors::gather(code, accesses.map(foreseen), true);
-        cursors::keep_what_views_reach(&mut cursors);
         cursors.retain(|cursor| words(cursor) >= MIN_WORDS);
         cursors
     };

@@ -40,7 +40,9 @@ impl Facts for Known {
     }
 
     fn learn(&mut self, value: Value, fact: Fact) {
-        self.0.extend((fact != UNKNOWN).then_some((value, fact)));
+        if fact != UNKNOWN {
+            self.0.insert(value, fact);
+        }
     }
 
     fn forget_all(&mut self) {

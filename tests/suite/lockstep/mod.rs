@@ -120,3 +120,28 @@ fn a_function_with_too_many_branches_stays_out_of_lockstep() {
         assert_eq!(unstable::program(&module).suits_lockstep(0), suits);
     }
 }
+
+/// PoCL's handler for SIGFPE would hide it if a lane that waits divided the least number by -1.
+#[test]
+fn lanes_that_wait_do_not_divide() {
+    let dir = tempfile::tempdir().unwrap();
+    let guest = r#"(module (import "gpuwasm" "index" (func $index (result i32))) (memory 1)
+        (func $divide (param $a i32) (param $times i32) (result i32) (local $divisor i32)
+          (loop
+            (local.set $divisor (i32.sub (local.get $divisor) (i32.const 1)))
+            (if (i32.ne (local.get $a) (i32.const 0x80000000))
+              (then (local.set $a (i32.div_s (local.get $a) (local.get $divisor)))))
+            (br_if 0 (local.tee $times (i32.sub (local.get $times) (i32.const 1)))))
+          (local.get $a))
+        (func (export "f") (result i32) (call $divide (i32.shl (call $index) (i32.const 30)) (i32.const 2))))"#;
+    let path = dir.path().join("divide.wat");
+    std::fs::write(&path, guest).unwrap();
+    let stdout = |config: Config| {
+        let mut command = gpuwasm("run --invoke f --lanes 16");
+        let output =
+            command.args(config.flags()).arg(&path).env("POCL_SIGFPE_HANDLER", "0").output().unwrap();
+        assert!(output.status.success(), "{output:?}");
+        output.stdout
+    };
+    assert_eq!(stdout(LOCKSTEP), stdout(SIM));
+}

@@ -30,7 +30,7 @@ impl Lockstep<'_> {
     fn c_call(&self, inst: &Inst, call: &Call, callee: u32, inline: bool) -> String {
         let args = more(call.split(&inst.args).0.iter().map(|&arg| self.c.vector(arg)));
         let fence =
-            match self.functions.iter().any(|function| function.index == callee && function.is_straight()) {
+            match self.functions.iter().any(|function| function.index == callee && function.cannot_pause()) {
                 true => "NO_FENCE".into(),
                 false => format!("fence < {} ? 0 : NO_FENCE", 2 * (inst.pc + 1)),
             };

@@ -44,7 +44,7 @@ pub(super) fn write<'a>(c: Writer<'a>, functions: &'a [Function]) {
     writer.c.open_function(PARAMETERS);
     writer.declare_joins();
     writer.c.resume_jumps(None, arrival);
-    writer.c.check_entry((!function.is_straight()).then_some("fuel < 0 || !fence"));
+    writer.c.check_entry((!function.cannot_pause()).then_some("fuel < 0 || !fence"));
     (0..function.body.len()).for_each(|position| writer.instruction(position));
     writer.save_waiting_lanes();
     writer.c.close_function(PARAMETERS);

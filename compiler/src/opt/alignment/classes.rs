@@ -75,9 +75,8 @@ impl Classes {
                     match inst.kind {
                         _ if function.is_varying(param) => {}
                         Kind::Loop => classes.0[param] = if keeps_class(param) { class } else { own },
-                        Kind::Repeat => {
-                            wrong.extend((![class, own].contains(&classes.of(param))).then_some(param))
-                        }
+                        Kind::Repeat if ![class, own].contains(&classes.of(param)) => wrong.push(param),
+                        Kind::Repeat => {}
                         _ if passed.insert(param) => classes.0[param] = class,
                         _ if classes.of(param) != class => classes.0[param] = own,
                         _ => {}

@@ -9,14 +9,12 @@ mod classes;
 
 use super::facts::{Facts, Joins};
 use super::ssa::{Function, Inst, Kind, Operand, Test, Value};
-use super::{Lanes, Options, SAVES_PER_CHECK, Stores};
+use super::{Lanes, MAX_SAVES_OF_GUESSES, Options, SAVES_PER_CHECK, Stores};
 use classes::{Class, Classes};
 use std::collections::HashMap;
 
 /// How many accesses one counts as for each loop around it.
 const WEIGHT_OF_A_LOOP: usize = 4;
-/// The most slots that the guards of a function's guesses may save together.
-const MAX_SAVES: usize = 20_000;
 
 struct Residues {
     classes: Classes,
@@ -93,7 +91,7 @@ pub(super) fn run(function: &mut Function, options: Options) {
                 // A paged store has a guard anyway.
                 let cost =
                     if inst.is_store() && options.stores == Stores::Paged { 0 } else { state.slots.len() };
-                if cost <= SAVES_PER_CHECK * later && saves + cost <= MAX_SAVES {
+                if cost <= SAVES_PER_CHECK * later && saves + cost <= MAX_SAVES_OF_GUESSES {
                     saves += cost;
                     guards.push((
                         position,

@@ -49,7 +49,7 @@ pub(crate) enum Route {
 pub(crate) enum Inlining {
     #[default]
     Nowhere,
-    /// In some of them.
+    /// In at least one of its callers.
     InCallers,
     /// Only the dispatcher enters it.
     InKernel,

@@ -38,7 +38,9 @@ impl Iteration {
             if let Kind::End(label) = inst.kind {
                 jumped_to.remove(&label);
                 for &param in &function.labels[label].params {
-                    passed.remove(&param).flatten().into_iter().for_each(|sum| sums.set(param, sum));
+                    if let Some(Some(sum)) = passed.remove(&param) {
+                        sums.set(param, sum);
+                    }
                 }
             }
             is_conditional.push(!jumped_to.is_empty() || !goes_on_after[position]);

@@ -12,8 +12,8 @@ mod rewrite;
 
 use super::cursors::{self, Cursor, Foreseen};
 use super::linear::Sums;
-use super::ssa::{Function, Inst, Kind, Miss};
-use super::{Lanes, Options, Stores};
+use super::ssa::{Function, Inst, Kind, Miss, exits_of};
+use super::{Lanes, MAX_FUEL_WITHOUT_PAUSE, Options, Stores};
 use count::Count;
 use gpuwasm_cl::abi::BLOCK_BYTES;
 use iteration::{Iteration, LoopTest};
@@ -23,6 +23,8 @@ const MAX_ITERATIONS: u32 = 256;
 const MAX_ROUND: usize = 8192;
 /// Marks are made ahead only if that leaves a round this many iterations, or all that it would have had.
 const MIN_MARKED_ITERATIONS: u32 = 16;
+/// So much fuel counts as an instruction, for code that has far more of the one than of the other.
+const FUEL_PER_INSTRUCTION: usize = 4;
 const MAX_BODY: usize = MAX_ROUND / 4;
 
 enum Rounds {
@@ -36,7 +38,7 @@ struct CountedLoop {
     iteration: Iteration,
     rounds: Rounds,
     cursors: Vec<Cursor>,
-    /// Lockstep has none.
+    /// Whether cursors may become views, which lockstep has no use for.
     has_views: bool,
     is_paged: bool,
     miss: Miss,
@@ -47,11 +49,12 @@ pub(super) fn run(function: &mut Function, options: Options) {
         return;
     };
     let (mut sums, mut body, mut position) = (Sums::default(), Vec::new(), 0);
+    let mut spare_fuel = MAX_FUEL_WITHOUT_PAUSE;
     while let Some(inst) = function.body.get(position) {
         sums.apply(inst);
         if matches!(inst.kind, Kind::Loop)
             && let Some(counted) =
-                CountedLoop::new(function, function.loop_at(position), &sums, options, miss)
+                CountedLoop::new(function, function.loop_at(position), &sums, options, miss, &mut spare_fuel)
         {
             let code = function.loop_at(position).to_vec();
             position += code.len();
@@ -65,11 +68,23 @@ pub(super) fn run(function: &mut Function, options: Options) {
 }
 
 impl CountedLoop {
-    /// `ahead` has the sums of the code before the loop.
-    fn new(function: &Function, code: &[Inst], ahead: &Sums, options: Options, miss: Miss) -> Option<Self> {
+    /// `ahead` has the sums of the code before the loop. A loop with one round takes its fuel off `spare_fuel`.
+    fn new(
+        function: &Function,
+        code: &[Inst],
+        ahead: &Sums,
+        options: Options,
+        miss: Miss,
+        spare_fuel: &mut u64,
+    ) -> Option<Self> {
         let (entry, header) = (&code[0].edges[0], &function.labels[code[0].label()]);
-        let size =
-            Some(code.len().max((header.end_pc - code[0].pc) as usize)).filter(|&size| size <= MAX_BODY)?;
+        let charges = code.iter().flat_map(|inst| &inst.edges).map(|edge| edge.charge.max(0) as usize);
+        let fuel =
+            charges.sum::<usize>() - exits_of(code).map(|edge| edge.charge.max(0) as usize).sum::<usize>();
+        let size = code.len().max((header.end_pc - code[0].pc) as usize).max(fuel / FUEL_PER_INSTRUCTION);
+        if size > MAX_BODY {
+            return None;
+        }
         let iteration = Iteration::new(function, code)?;
         let (test, count) = iteration.counting_test()?;
         let max_iterations = MAX_ITERATIONS.min((MAX_ROUND / size) as u32);
@@ -79,7 +94,12 @@ impl CountedLoop {
         };
         let must_resume = matches!(code[1].kind, Kind::Resume { is_returned_to: true, .. });
         let mut rounds = match count.last_iteration(on_entry) {
-            Some(last) if last <= max_iterations && !must_resume => Rounds::One(last),
+            Some(last)
+                if last <= max_iterations && !must_resume && fuel as u64 * u64::from(last) <= *spare_fuel =>
+            {
+                *spare_fuel -= fuel as u64 * u64::from(last);
+                Rounds::One(last)
+            }
             _ => Rounds::Many { test, count, max_iterations },
         };
         let is_paged = options.stores == Stores::Paged;

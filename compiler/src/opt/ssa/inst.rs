@@ -101,7 +101,7 @@ pub(crate) struct Access {
     pub marks: bool,
     /// Whether the guest hints that its first byte starts a word.
     pub is_hinted: bool,
-    /// Whether it is in the general copy of a loop, which seldom runs.
+    /// Whether it is in the copy of a paged loop that runs where its views do not fit.
     pub is_rare: bool,
     /// The address of its first byte modulo 4, if that is known.
     pub residue: Option<u8>,
@@ -111,6 +111,12 @@ impl Access {
     /// The bytes that must be in bounds, counted from its address or window.
     pub fn bytes(&self) -> Range<u64> {
         self.offset..self.offset + u64::from(self.op.access_bytes())
+    }
+
+    /// Whether it is known to lie within a word, or to fill whole ones.
+    pub fn is_aligned(&self) -> bool {
+        let unit = self.op.access_bytes().min(4);
+        unit == 1 || self.residue.is_some_and(|residue| residue % unit == 0)
     }
 
     /// That of its address or window.

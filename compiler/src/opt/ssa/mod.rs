@@ -253,13 +253,13 @@ impl Function {
         self.body.iter().filter_map(|inst| Some((inst, inst.call()?)))
     }
 
-    /// It may have none only because it never returns.
+    /// Whether it ever returns with a result.
     pub fn has_result(&self) -> bool {
         !self.labels[self.exit].params.is_empty()
     }
 
     /// Whether a call to it ends soon, with no place to stop on the way.
-    pub fn is_straight(&self) -> bool {
+    pub fn cannot_pause(&self) -> bool {
         !self.body.iter().any(|inst| matches!(inst.kind, Kind::Loop | Kind::Call(_)))
     }
 

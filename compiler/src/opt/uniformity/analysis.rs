@@ -2,7 +2,7 @@
 //!
 //! Values only become less uniform and edges only become masked, so the passes come to an end.
 
-use super::guesses::{Guess, Guesses};
+use super::guesses::{Guesses, UniformGuess};
 use super::waiting::Waiting;
 use crate::opt::Options;
 use crate::opt::ssa::{Function, Inst, Kind, Operand, Ty, Value};
@@ -43,7 +43,7 @@ impl<'a> Analysis<'a> {
     }
 
     /// What a value counts as once a guess about it has been tested.
-    pub fn after(&self, guess: Guess, level: Uniformity) -> Uniformity {
+    pub fn after(&self, guess: UniformGuess, level: Uniformity) -> Uniformity {
         match level {
             Uniformity::Plausible if self.options.was_wrong(guess.miss) => Uniformity::Varying,
             Uniformity::Plausible if guess.is_wanted => Uniformity::Uniform,
@@ -54,7 +54,10 @@ impl<'a> Analysis<'a> {
     fn at_definition(&self, function: &Function, value: Value, may_guess: bool) -> Uniformity {
         let guess = self.guesses.at_definitions.get(&value);
         guess.map_or(unknown(function, value), |&guess| {
-            self.after(Guess { is_wanted: guess.is_wanted && may_guess, ..guess }, Uniformity::Plausible)
+            self.after(
+                UniformGuess { is_wanted: guess.is_wanted && may_guess, ..guess },
+                Uniformity::Plausible,
+            )
         })
     }
 
@@ -83,7 +86,9 @@ impl<'a> Analysis<'a> {
                 _ => self.follow_edges(function, inst),
             }
             if matches!(inst.kind, Kind::Repeat) {
-                outside.pop().into_iter().flatten().for_each(|(value, level)| self.levels[value] = level);
+                for (value, level) in outside.pop().expect("the loop was entered") {
+                    self.levels[value] = level;
+                }
             }
             inst.results
                 .iter()

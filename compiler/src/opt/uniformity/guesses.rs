@@ -1,12 +1,13 @@
 //! Which values are worth guessing to be uniform: those that an address is a plain sum or multiple of. What goes
 //! through a mask or a right shift is more likely an index into a table.
 
+use crate::opt::MAX_SAVES_OF_GUESSES;
 use crate::opt::ssa::{Function, Inst, Kind, Label, Miss, Operand, Ty, Value};
 use gpuwasm_cl::Op;
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 
 #[derive(Clone, Copy)]
-pub(super) struct Guess {
+pub(super) struct UniformGuess {
     pub miss: Miss,
     pub is_wanted: bool,
 }
@@ -14,9 +15,9 @@ pub(super) struct Guess {
 #[derive(Default)]
 pub(super) struct Guesses {
     /// For parameters, and for what loads and globals give.
-    pub at_definitions: HashMap<Value, Guess>,
+    pub at_definitions: HashMap<Value, UniformGuess>,
     /// For what is live at each loop's header.
-    pub at_headers: HashMap<Label, Vec<(Value, Guess)>>,
+    pub at_headers: BTreeMap<Label, Vec<(Value, UniformGuess)>>,
 }
 
 /// The function, or a loop in it.
@@ -49,8 +50,8 @@ impl Scope {
         operand.value().is_some_and(|value| self.changing.contains(&value))
     }
 
-    fn guess(&self, value: Value, slot: u16) -> (Value, Guess) {
-        (value, Guess { miss: Miss { pc: self.pc, slot }, is_wanted: self.wanted.contains(&value) })
+    fn guess(&self, value: Value, slot: u16) -> (Value, UniformGuess) {
+        (value, UniformGuess { miss: Miss { pc: self.pc, slot }, is_wanted: self.wanted.contains(&value) })
     }
 }
 
@@ -89,7 +90,31 @@ impl Guesses {
                 _ => {}
             }
         }
+        guesses.keep_affordable(function);
         guesses
+    }
+
+    /// Each guard saves all that is live, so those that come after the budget is spent are not wanted.
+    fn keep_affordable(&mut self, function: &Function) {
+        let mut room = MAX_SAVES_OF_GUESSES;
+        let mut pay = |guess: &mut UniformGuess, saves: usize| {
+            guess.is_wanted &= saves <= room;
+            room -= if guess.is_wanted { saves } else { 0 };
+        };
+        let at_top = function.params.iter().map(|param| (param, function.params.len()));
+        let at_reads = function
+            .body
+            .iter()
+            .filter_map(|inst| Some((inst.results.first()?, inst.state.as_ref()?.slots.len())));
+        for (value, saves) in at_top.chain(at_reads) {
+            if let Some(guess) = self.at_definitions.get_mut(value) {
+                pay(guess, saves);
+            }
+        }
+        for (&label, guesses) in &mut self.at_headers {
+            let saves = function.labels[label].state.as_ref().map_or(0, |state| state.slots.len());
+            guesses.iter_mut().for_each(|(_, guess)| pay(guess, saves));
+        }
     }
 }
 

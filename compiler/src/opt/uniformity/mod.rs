@@ -71,7 +71,9 @@ fn guard_headers(function: &mut Function, analysis: &Analysis) -> Vec<(usize, In
             Kind::End(label) => label,
             Kind::Loop => inst.label(),
             Kind::Repeat => {
-                added.pop().into_iter().flatten().for_each(|value| _ = scalars.remove(&value));
+                for value in added.pop().expect("the loop was entered") {
+                    scalars.remove(&value);
+                }
                 continue;
             }
             _ => continue,
@@ -80,7 +82,9 @@ fn guard_headers(function: &mut Function, analysis: &Analysis) -> Vec<(usize, In
             let mut state = function.state_on(&inst.edges[0]).expect("a loop has a state");
             substitute(state.operands_mut(), &scalars);
             let mut guessed = Vec::new();
-            for &(value, guess) in &analysis.guesses.at_headers[&label] {
+            for &(value, guess) in
+                analysis.guesses.at_headers[&label].iter().filter(|(_, guess)| guess.is_wanted)
+            {
                 let number = function.labels[label].params.iter().position(|&param| param == value);
                 let vector = number.map_or(value.into(), |number| inst.edges[0].args[number]);
                 let holds = analysis.after(guess, analysis.of(value)) == Uniformity::Uniform;

@@ -7,16 +7,15 @@ use crate::opt::ssa::{Function, Inst, Kind, Label};
 pub(crate) struct Waiting(Vec<(Label, bool)>);
 
 impl Waiting {
-    /// Moves past the instruction at `position`. For an `End`, says whether lanes may have waited there.
-    pub fn pass(&mut self, function: &Function, position: usize) -> bool {
+    /// Moves past the instruction at `position`.
+    pub fn pass(&mut self, function: &Function, position: usize) {
         match function.body[position].kind {
             Kind::Block(label) => self.0.push((label, false)),
-            Kind::End(_) => return self.0.pop().is_some_and(|(_, has_waiters)| has_waiters),
+            Kind::End(_) => _ = self.0.pop(),
             // Lanes that left in an earlier iteration wait during all of this one.
             Kind::Loop => function.loop_at(position).iter().for_each(|inst| self.add(inst)),
             _ => self.add(&function.body[position]),
         }
-        false
     }
 
     fn add(&mut self, inst: &Inst) {

@@ -4,13 +4,14 @@ mod control;
 
 use super::liveness::Liveness;
 use super::{Access, Call, Callee, FrameState, Function, Inst, Kind, Label, Operand, Ty, Value};
-use crate::opt::{Lanes, MAX_HOT_FUNCTION_SIZE, Options, Stores};
+use crate::opt::{Lanes, MAX_FUEL_WITHOUT_PAUSE, MAX_HOT_FUNCTION_SIZE, Options, Stores};
 use crate::{bytecode, ir};
 use control::{Labels, OpenLoop};
 use gpuwasm_cl::{Class, Type};
 use typed_index_collections::TiVec;
 
-/// The most slots in all of a function's states and edges, and the most that its source may save or pass on.
+/// The most slots in all of a function's states and edges, and the most that its source may save or pass on
+/// before any pass adds guards.
 /// Past these, the work of compiling it would grow faster than the function does.
 const MAX_SLOTS: usize = 1 << 22;
 const MAX_SAVES: usize = 200_000;
@@ -50,6 +51,9 @@ impl Function {
             return None;
         }
         let (ir, entry) = (program.lower(index)?, program.entry(index));
+        if ir.fuel > MAX_FUEL_WITHOUT_PAUSE {
+            return None;
+        }
         let liveness = Liveness::new(&ir)?;
         let function = Self {
             index,
@@ -82,14 +86,15 @@ impl Function {
             state: None,
             slots: 0,
         };
-        builder.finish().filter(|function| function.saves(stores) <= MAX_SAVES)
+        builder.finish().filter(|function| function.saves(stores, lanes) <= MAX_SAVES)
     }
 
-    fn saves(&self, stores: Stores) -> usize {
+    fn saves(&self, stores: Stores, lanes: Lanes) -> usize {
         let of = |state: &Option<FrameState>| state.as_ref().map_or(0, |state| state.slots.len());
         let saves = self.body.iter().map(|inst| match inst.kind {
             Kind::Call(_) | Kind::Bulk(_) => of(&inst.state),
             Kind::Store(_) if stores == Stores::Paged => of(&inst.state),
+            Kind::End(label) if lanes == Lanes::InLockstep => of(&self.labels[label].state),
             Kind::Loop => of(&self.labels[inst.label()].state),
             _ => inst.edges.iter().map(|edge| edge.args.len()).sum(),
         });
