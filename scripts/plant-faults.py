@@ -32,8 +32,8 @@ FAULTS = [
           "BEYOND_HEAP(base, AT(offset, bytes))", "BEYOND_HEAP(base, AT(offset, bytes) - 1)"),
     Fault("window's bound", "isolation::tenants::COMPILED", "compiler/src/emit/guards.rs",
           'format!("BEYOND_HEAP({window}, {bytes}ul)")', 'format!("BEYOND_HEAP({window}, {bytes}ul - 1)")'),
-    Fault("window's last block", "guards::neighbouring_stores_mark_all_that_they_write", "cl/kernel/compiled.cl",
-          "stride || bytes > SPILL_BYTES", "stride"),
+    Fault("window's last block", "guards::neighbouring_stores_mark_all_that_they_write",
+          "cl/kernel/compiled.cl", "stride || bytes > SPILL_BYTES", "stride"),
     Fault("proven bound", "bounds::one_byte_further_traps", "compiler/src/opt/proven.rs",
           "fact.room.max(reach)", "fact.room.max(reach + 1)"),
     Fault("NaN taken as unseen", "floats::a_nan_is_canonical_wherever_it_is_seen", "compiler/src/opt/nans.rs",
@@ -146,7 +146,11 @@ def copy_tree() -> None:
         unwanted = shutil.ignore_patterns("incremental", "examples", "*gpuwasm*", "suite-*")
         shutil.copytree(ROOT / "target/debug", COPY / "target/debug", ignore=unwanted)
     listing = ["git", "ls-files", "--cached", "--others", "--exclude-standard"]
-    for file in subprocess.check_output(listing, cwd=ROOT, text=True).splitlines():
+    files = subprocess.check_output(listing, cwd=ROOT, text=True).splitlines()
+    # A module that has become a folder would else be there twice.
+    for source in {*COPY.glob("*/src/**/*.rs")} - {COPY / file for file in files}:
+        source.unlink()
+    for file in files:
         content, copy = edited[file].encode() if file in edited else (ROOT / file).read_bytes(), COPY / file
         if not copy.exists() or copy.read_bytes() != content:
             copy.parent.mkdir(parents=True, exist_ok=True)
