@@ -1,4 +1,4 @@
-# `make run` and `make test` install what they need. docs/testing.md lists the main targets.
+# `make test` installs what it needs. docs/testing.md lists the main targets.
 
 WASI_CC ?= clang --target=wasm32-wasi
 DRIVERS := $(CURDIR)/target/drivers
@@ -21,6 +21,9 @@ BENCHED := zlib bzip2 lua sqlite cmark
 built = $(1:%=target/corpus/%/case.json)
 # For the benchmark's peer: the same sources, built with -msimd128.
 WITH_SIMD := $(addprefix target/simd/,$(BENCHED) $(notdir $(SAMPLES:.wasm=)))
+# The same guests for the ahead-of-time peer.
+WITH_WASM2C := $(patsubst %,target/wasm2c/%/guest.so,$(BENCHED) pbkdf2 montecarlo nbody edges align mandelbrot sort tree json queens)
+WABT := $(TOOLCHAINS)/wabt
 
 # Tests that have a target of their own, which fetches what they need.
 APART := $(addprefix --skip ,gpu_builds corpus:: guests:: emulated:: by_hand hot_set blocks_and_rows)
@@ -33,7 +36,8 @@ SEEDS ?= SIM=0..40000 SIM_PAGED=40000..50000 SIM_INTERLEAVED=50000..60000 INTERP
 	SIM=1000000..1004000 INTERPRETED=1004000..1008000 INTERPRETED_PAGED_WARPS=1008000..1010000 \
 	COMPILED=200000..201500 LOCKSTEP=210000..210800 COMPILED_WARPS=220000..220100 COMPILED_PAGED_WARPS=230000..230100 \
 	COMPILED=1100000..1100060 LOCKSTEP=1110000..1110020 \
-	COMPILED_WARPS=2100000..2100500 COMPILED_PAGED_WARPS=2110000..2110100 LOCKSTEP=2120000..2120100
+	COMPILED_WARPS=2100000..2100500 COMPILED_PAGED_WARPS=2110000..2110100 LOCKSTEP=2120000..2120100 \
+	CPU=300000..303000 CPU_LOCKSTEP=310000..310800 CPU=1200000..1200100 CPU_LOCKSTEP=2200000..2200100
 ROUNDS ?= 30
 
 .PHONY: run check test test-build test-units test-full test-slow test-emulated test-corpus test-guests
@@ -42,9 +46,7 @@ ROUNDS ?= 30
 .PHONY: differential differential-wasmtime fuzz plant-faults
 .PHONY: bench gpu-bundle lint golden samples corpus corpus-quick corpus-bench tools
 
-# Without a driver this still runs, on the simulator.
 run:
-	-@scripts/install-tools.sh driver
 	cargo run --release --locked --quiet -- run wasm-samples/hello.wat --lanes 16
 
 check: lint-workspace lint-python test-units samples
@@ -164,6 +166,7 @@ target/released/time-jobs: bench/src/bin/time-jobs.rs
 	cp $(addprefix $(@D)/tree/target/release/,gpuwasm time-jobs) $(@D)
 
 bench: target/released/time-jobs $(H100)/libcuda.so bench-build samples corpus-bench $(call built,esbuild) $(WITH_SIMD)
+bench: $(WITH_WASM2C) target/bench-guests/epidemic.wasm
 	RUST_LIB_BACKTRACE=0 target/release/gpuwasm-bench $(ONLY)
 	$(if $(ONLY),,$(MAKE) bench-python)
 
@@ -216,6 +219,11 @@ target/samples/%-g.wasm: wasm-samples/debugging/%.c
 	$(WASI_CC) -O2 -g -fdebug-compilation-dir=. -Wall -Wextra -Werror -c $< -o $(@:.wasm=.o)
 	$(WASI_CC) $(@:.wasm=.o) -o $@
 
+target/bench-guests/%.wasm: bench/guests/%.c | tools
+	@mkdir -p $(@D)
+	$(WASI_CC) -O2 -Wall -Wextra -Werror -c $< -o $(@:.wasm=.o)
+	$(WASI_CC) $(@:.wasm=.o) -o $@
+
 target/samples/hello-16MiB.wasm: target/samples/hello.wasm
 	$(WASI_CC) $(<:.wasm=.o) -Wl,--strip-debug,-z,stack-size=16777216 -o $@
 
@@ -255,3 +263,14 @@ target/simd/%: wasm-samples/%.c $(wildcard wasm-samples/*.h) | tools
 target/simd/%: target/corpus/%/case.json
 	SIMD=1 $(WITH_RUST) tests/corpus/build.sh program $* $@
 	@touch $@
+
+# With its fastest settings: guard pages, and on x86-64 a segment register for the memory's base.
+WASM2C_FLAGS := -O2 -march=native -ffp-contract=off -fno-math-errno -fno-strict-aliasing -w -DNDEBUG -DWASM_RT_ALLOW_SEGUE=1 \
+	-DWASM_RT_SKIP_SIGNAL_RECOVERY=1 -DWASM_RT_NONCONFORMING_UNCHECKED_STACK_EXHAUSTION=1
+MODULE = $(if $(filter $*,$(BENCHED)),target/corpus/$*/$*.wasm,target/samples/$*.wasm)
+
+target/wasm2c/%/guest.so: bench/wasm2c-host.c $$(if $$(filter $$*,$(BENCHED)),$(call built,%),target/samples/%.wasm) | $(WABT)/installed
+	@mkdir -p $(@D)
+	$(WABT)/bin/wasm2c $(MODULE) --module-name guest --output $(@D)/guest.c
+	clang $(WASM2C_FLAGS) -shared -fPIC -Wl,-Bsymbolic -I$(@D) -I$(WABT)/conda/include \
+		$< $(@D)/guest.c $(WABT)/conda/share/wabt/wasm2c/wasm-rt-impl.c -lm -o $@

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# toolchain.sh rust|go|zig|assemblyscript DIR: installs into DIR a compiler that can build guests.
+# toolchain.sh rust|go|zig|assemblyscript|wabt DIR: installs into DIR a compiler that can build guests, or wasm2c.
 # Its command is in DIR/bin.
 set -euo pipefail
 language=$1
@@ -51,6 +51,12 @@ build_rust_std() {
 install_go() {
   needs micromamba "which fetches Go"
   conda_package conda go-nocgo=1.26.3
+  ln -s conda/bin bin
+}
+
+install_wabt() {
+  needs micromamba "which fetches wasm2c"
+  conda_package conda wabt=1.0.40
   ln -s conda/bin bin
 }
 

@@ -3,7 +3,7 @@
 use crate::peer::Peer;
 use crate::throughput::ratio;
 use crate::workload::{TINY, Workload};
-use crate::{engine, gpuwasm, timed};
+use crate::{builder, engine, gpuwasm, timed};
 use anyhow::{Result, ensure};
 use gpuwasm::{Caller, Module, Tier, Value};
 use std::io::{BufWriter, Write};
@@ -29,7 +29,7 @@ pub fn report() -> Result<()> {
     let workload = Workload::new(TINY)?;
     let peer = Peer::new(&workload)?;
     let (pooled, processes) = (peer.rate()?, peer.process_rate()?);
-    let library = ratio(&peer, Tier::Auto, pooled)?.0;
+    let library = ratio(&peer, &builder(Tier::Auto), pooled)?.0;
     println!("Tiny jobs: pooled wasmtime {pooled:.0}/s, a wasmtime process for each {processes:.0}/s");
     println!("- the library: {library:.2}× pooled, {:.0}× a process for each", library * pooled / processes);
     for (title, first) in [("`gpuwasm batch`", 2), ("the same, first job slowest", SLOW_NUMBER)] {

@@ -2,12 +2,14 @@
 //! of their throughput. Run it from the repository's root, with `make bench`.
 //!
 //! Its arguments name samples or programs, or give the paths of other modules; `tables`, `uniform`,
-//! `programs`, `start-up`, `batches`, `hypercalls` and `h100` name parts of the whole, which is what it does with none.
+//! `programs`, `first-run`, `start-up`, `batches`, `hypercalls` and `h100` name parts of the whole, which is what it does with none.
 //! A guest such as `nbody:100` has jobs of that size. `--figures GUEST`, `--sweep GUEST`, `--prepare GUEST...`
 //! and `--warps [GUEST...]` are for GPUs, and each has its file in `gpu/`.
 
+mod ahead_of_time;
 mod batches;
 mod chart;
+mod first_run;
 mod gpu;
 mod h100;
 mod peer;
@@ -16,7 +18,7 @@ mod throughput;
 mod workload;
 
 use anyhow::Result;
-use gpuwasm::{Engine, Tier};
+use gpuwasm::{Engine, EngineBuilder, Tier};
 use std::process::Command;
 use std::time::Instant;
 use throughput::{mean, table};
@@ -45,10 +47,12 @@ fn beside_wasmtime(words: &[&str]) -> Result<()> {
     match words[..] {
         [] => {
             tables(cores)?;
+            first_run::report()?;
             start_up::report()?;
             batches::report()?;
             h100::report()
         }
+        ["first-run"] => first_run::report(),
         ["start-up"] => start_up::report(),
         ["batches"] => batches::report(),
         ["hypercalls"] => batches::hypercalls(),
@@ -69,7 +73,11 @@ fn tables(cores: usize) -> Result<()> {
 }
 
 fn engine(tier: Tier) -> Result<Engine> {
-    Engine::builder().tier(tier).cache_dir(CACHE).build()
+    builder(tier).build()
+}
+
+fn builder(tier: Tier) -> EngineBuilder {
+    Engine::builder().tier(tier).cache_dir(CACHE)
 }
 
 fn gpuwasm(command: &str) -> Command {

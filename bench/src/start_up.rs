@@ -18,7 +18,9 @@ pub fn report() -> Result<()> {
         command.env("GPUWASM_CACHE_DIR", cache.path()).env("POCL_CACHE_DIR", drivers_cache.path());
         first_output(command.args(["--tier", tier]), workload)
     };
-    println!("The same with an empty cache: {:.1} s", run("interpret", &hello)?);
+    let mut first = gpuwasm("run");
+    first.env("GPUWASM_CACHE_DIR", cache.path()).args(["--lanes", "16"]);
+    println!("The same with an empty cache: {:.0} ms", first_output(&mut first, &hello)? * 1e3);
     let kept = entries(cache.path())?;
     print!("A module that the cache has not seen, first output ÷ `--tier interpret`:");
     for name in PROGRAMS {

@@ -1,16 +1,40 @@
-/* Counts calls by site and callee, for the compiler to plan by.
+/* Counts calls by site and callee, and on a CPU notes some jumps, for the compiler to plan by.
  *
  * Only a few lanes of a launch do this, each in a hash table of its own in the log, so none waits for another.
  * A call is counted where its callee starts: in the interpreter, or as the dispatcher enters compiled code. A C call
  * within compiled code is not, and so costs nothing. */
 
-NOINLINE void start_counting_calls(Vm *vm) {
-  GLOBAL Slot *table = (GLOBAL Slot *)add_log_entry(vm, LOG_CALLS, CALL_COUNTERS * sizeof(CallCount));
-  if (!table) return;
-  ROLLED for (u32 i = 0; i < CALL_COUNTERS * sizeof(CallCount) / SLOT_BYTES; i++) table[i] = 0;
-  vm->call_counts = (GLOBAL CallCount *)table;
-  vm->lane->flags |= FLAG_COUNTED_CALLS;
+INLINE GLOBAL void *add_zeroed_entry(Vm *vm, u32 kind, u32 bytes) {
+  GLOBAL Slot *slots = (GLOBAL Slot *)add_log_entry(vm, kind, bytes);
+  ROLLED for (u32 i = 0; slots && i < bytes / SLOT_BYTES; i++) slots[i] = 0;
+  return slots;
 }
+
+/* If the log is full, the lane stops. */
+NOINLINE void start_counting_calls(Vm *vm) {
+#if NOTES_JUMPS
+  vm->jumps = (GLOBAL Jump *)add_zeroed_entry(vm, LOG_JUMPS, MAX_SAMPLES * JUMPS_PER_SAMPLE * sizeof(Jump));
+#endif
+  vm->call_counts = (GLOBAL CallCount *)add_zeroed_entry(vm, LOG_CALLS, CALL_COUNTERS * sizeof(CallCount));
+  if (vm->call_counts) vm->lane->flags |= FLAG_COUNTED_CALLS;
+}
+
+#if NOTES_JUMPS
+/* After each sample, the interpreter gets so little fuel that it stops at each jump. */
+#define JUMPS_DUE(vm) (vm)->jumps_due
+#define START_NOTING_JUMPS(vm) (vm)->jumps_due = (vm)->call_counts ? JUMPS_PER_SAMPLE : 0
+
+/* `origin` is 0 if the interpreter stopped before it came to a jump. */
+INLINE void note_jump(Vm *vm, u32 start) {
+  Jump jump = {start, vm->origin, vm->pc};
+  if (vm->origin) *vm->jumps++ = jump;
+  vm->jumps_due--;
+}
+#else
+#define JUMPS_DUE(vm) 0
+#define START_NOTING_JUMPS(vm)
+#define note_jump(vm, start) (void)0
+#endif
 
 #define COUNTS(counter) ((counter)->return_pc == return_pc && (counter)->entry == entry)
 

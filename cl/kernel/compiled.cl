@@ -12,7 +12,12 @@ typedef struct {
   s64 fuel;
 } Exit;
 #define LEFT ((s64)SIGN(64))
+#if LINKED
+/* This needs no register for the constant. */
+#define HAS_LEFT(exit) UNLIKELY(__builtin_sub_overflow((exit).fuel, 1, &(s64){0}))
+#else
 #define HAS_LEFT(exit) UNLIKELY((exit).fuel == LEFT)
+#endif
 
 INLINE Exit exit_with(u64 value, s64 fuel) {
   Exit exit = {value, fuel};
@@ -26,6 +31,7 @@ INLINE Exit exit_with(u64 value, s64 fuel) {
   Slots frame = &STATIC(sp); \
   u32 pc, trap_code; \
   u64 address; \
+  const Link *callee; \
   Exit exit;
 
 /* A lane comes to a loop's exit with its way on in the high bits of `pc`.
@@ -62,7 +68,16 @@ typedef f64 MAY_ALIAS f64_in_slot;
 /* Changes nothing, but the optimiser cannot tell. */
 #define RESTORE_FRAME { volatile u32 same = sp; sp = same; frame = &STATIC(sp); }
 
+/* Comes ahead of the saves of a lane that leaves. The optimiser would else work out their addresses ahead of every loop,
+ * and so on each call. */
+#if LINKED
+#define LEAVING { __asm__ volatile("" : "+r"(sp)); frame = &STATIC(sp); }
+#else
+#define LEAVING
+#endif
+
 #define FRAME_OVERFLOWS(slots) (sp + slots > vm->stack_slots)
+#define PAUSE_AT_TOP (fuel < 0 || HOST_STACK_OVERFLOWS(vm))
 #define USE_PLAIN_COPY(offset) vm->plain_copy_offset = offset;
 /* The host hears only where the lane is. See `dispatch.cl`. */
 #define NOTE_MISS(is_wrong, pc, slot) vm->plain_copy_offset |= (is_wrong) ? WRONG_GUESS : 0;
@@ -71,8 +86,30 @@ typedef f64 MAY_ALIAS f64_in_slot;
 #define FIND_CALLEE(site, table, signature, index) \
   if (UNLIKELY(!(pc = indirect_target(vm, table, signature, index)))) SIDE_EXIT_AT(site)
 
+#if LINKED
+/* Sets `callee` to the link of a table's element, and says whether a C call with this signature can be made to it. */
+#define FIND_LINK(table, wanted, index) \
+  !UNLIKELY((callee = vm->links + reference_at(vm, table, index))->signature != wanted)
+#define HAS_LINK(function) !UNLIKELY((callee = vm->links + function + 1)->signature == NOT_CALLABLE)
+#define LINKED_FUNCTION(parameters) ((Exit (*) parameters)callee->call)
+/* Has the dispatcher make a call whose arguments are in the frame. To the caller, it is as if the callee had left. */
+#define DISPATCH(entry, base, pending) dispatch_call(vm, fuel - pending, sp + base, entry); exit = exit_with(0, LEFT);
+
+NOINLINE void dispatch_call(Vm *vm, s64 fuel, u32 sp, u32 entry) { vm->pc = entry, vm->sp = sp, vm->fuel = fuel; }
+
+INLINE u32 reference_at(Vm *vm, u32 table_index, u32 index) {
+  TableRef table = table_at(vm, table_index);
+  return OUT_OF_BOUNDS(index, 1, table_size(vm, table)) ? 0 : table_get(vm, table, index);
+}
+#endif
+
 /* Whether to leave at the header of a loop: the turn is over, or lanes of the warp wait ahead of its `end`. */
+#if LINKED
+/* The `asm` keeps the optimiser from testing the fuel as it was before the last charge, which takes a second register. */
+#define PAUSE_BEFORE(end) UNLIKELY(({ __asm__("" : "+r"(fuel)); fuel < 0; }))
+#else
 #define PAUSE_BEFORE(end) UNLIKELY(ANY_ALONGSIDE(fuel < 0) || (WARP > 1 && fence < end))
+#endif
 
 /* Marks all that `bytes` from `start` pass over in a round. That must be no longer than a block. */
 #define MARK_RANGE(start, bytes, stride, iterations) \

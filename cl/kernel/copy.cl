@@ -11,7 +11,9 @@ INLINE GLOBAL u8 *in_space(Vm *vm, u32 space, u64 at) {
 /* A range of the heap must have been made writable. */
 NOINLINE void copy_in(Vm *vm, u32 space, u64 to, GLOBAL const u8 *from, u32 bytes) {
   u64 i = 0;
-#if FLAT
+#if FLAT && LINKED
+  __builtin_memcpy(in_space(vm, space, to), from, i = bytes);
+#elif FLAT
   for (GLOBAL u8 *start = in_space(vm, space, to); i + RUN <= bytes; i += RUN) copy_run(start + i, from + i);
 #endif
   if (WORDWISE(from, to)) {
@@ -22,7 +24,9 @@ NOINLINE void copy_in(Vm *vm, u32 space, u64 to, GLOBAL const u8 *from, u32 byte
 
 NOINLINE void copy_out(GLOBAL u8 *to, Vm *vm, u32 space, u64 from, u32 bytes) {
   u64 i = 0;
-#if FLAT
+#if FLAT && LINKED
+  __builtin_memcpy(to, in_space(vm, space, from), i = bytes);
+#elif FLAT
   for (GLOBAL u8 *start = in_space(vm, space, from); i + RUN <= bytes; i += RUN) copy_run(to + i, start + i);
 #endif
   if (WORDWISE(to, from)) {

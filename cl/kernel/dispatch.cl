@@ -37,14 +37,20 @@ INLINE s64 run_interpreted(Vm *vm, SliceCounters *counters, s64 fuel) {
   if (COMPILED && vm->plain_copy_offset & WRONG_GUESS && ++counters->wrong_guesses >= MIN_WRONG_GUESSES &&
       counters->wrong_guesses >= counters->fuel / FUEL_OF_A_WRONG_GUESS)
     vm->lane->miss = vm->pc;
-  s64 allowed = plain_copy_offset ? -((s64)1 << 40) : MIN(fuel, counters->until_sample);
+  const u32 noted_start = JUMPS_DUE(vm) && !plain_copy_offset ? vm->pc : 0;
+  if (noted_start) vm->origin = 0;
+  s64 allowed = plain_copy_offset || noted_start ? -((s64)1 << 40) : MIN(fuel, counters->until_sample);
   s64 spent = allowed - interpret(vm, vm->code + plain_copy_offset, allowed);
   vm->plain_copy_offset = 0;
   if (plain_copy_offset) return spent;
+  if (noted_start) note_jump(vm, noted_start);
   counters->interpreted += spent;
   counters->until_sample -= spent;
   if (counters->until_sample < 0) {
-    if (counters->samples < MAX_SAMPLES) vm->lane->samples[counters->samples++] = vm->origin;
+    if (counters->samples < MAX_SAMPLES && vm->origin) {
+      vm->lane->samples[counters->samples++] = vm->origin;
+      START_NOTING_JUMPS(vm);
+    }
     counters->until_sample = STATE(vm)->sample_period;
   }
   return spent;

@@ -3,6 +3,16 @@
 /* Goes to `top`, or to a label of the epilogue. The hot code defines it anew where something else comes first. */
 #define LEAVE(to) goto to
 
+#if !LINKED
+#define HOST_STACK_OVERFLOWS(vm) 0
+#endif
+
+#if LINKED
+#define IS_RESUMED UNLIKELY(resume)
+#else
+#define IS_RESUMED resume
+#endif
+
 #define SIDE_EXIT_AT(next) { pc = (next); LEAVE(side_exit); }
 #define CHECK(site, code) if (UNLIKELY(code)) TRAP_AT(site, code)
 

@@ -136,6 +136,14 @@ typedef UNIT(RunValue) Run;
 #endif
 #define MISALIGNED(at) (!FLAT && (at) % STRIDE)
 
+#if FLAT && LINKED
+
+/* On the host, the C library has the fastest. */
+INLINE void fill_range(Heap heap, u64 to, u8 value, u32 bytes) { __builtin_memset(heap.bytes + to, value, bytes); }
+INLINE void move_range(Heap heap, u64 to, u64 from, u32 bytes) { __builtin_memmove(heap.bytes + to, heap.bytes + from, bytes); }
+
+#else
+
 INLINE void fill_range(Heap heap, u64 to, u8 value, u32 bytes) {
   const u64 end = to + bytes, word = value * 0x0101010101010101ul;
   ROLLED for (; FLAT && to + RUN <= end; to += RUN) fill_run(heap.bytes + to, word);
@@ -161,3 +169,5 @@ INLINE void move_range(Heap heap, u64 to, u64 from, u32 bytes) {
     ROLLED for (; i > 0; i--) store8(heap, to + i - 1, load8(heap, from + i - 1));
   }
 }
+
+#endif

@@ -1,4 +1,4 @@
-/* What differs between the dialects: OpenCL C 1.2, CUDA, and host C for the simulator.
+/* What differs between the dialects: OpenCL C 1.2, CUDA, and host C.
  * No macro may be variadic: OpenCL C forbids that, and NVIDIA's driver holds to it.
  * A KERNEL's parameters are the macro BUFFERS. */
 
@@ -36,7 +36,7 @@
 
 #define GLOBAL
 /* The build defines SYMBOL, so that each layout's kernels get names of their own. */
-#define KERNEL(name) void SYMBOL(name)(BUFFERS, u32 work_item)
+#define KERNEL(name) void SYMBOL(name)(BUFFERS, const Link *links, u32 work_item)
 #define WORK_ITEM work_item
 
 #endif
@@ -80,7 +80,7 @@ typedef double f64;
 #else
 #define ROLLED
 #endif
-#if defined(__OPENCL_C_VERSION__) || defined(__CUDACC__)
+#if defined(__OPENCL_C_VERSION__) || defined(__CUDACC__) || defined(__clang__)
 #define UNROLLED _Pragma("unroll")
 #else
 #define UNROLLED

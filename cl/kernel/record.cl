@@ -6,7 +6,13 @@
   GLOBAL u8 *mailbox, GLOBAL const u8 *inputs, GLOBAL const u8 *module, GLOBAL const u8 *code, GLOBAL u8 *heaps, \
   GLOBAL u8 *stacks, GLOBAL u8 *tables, GLOBAL u8 *maps, GLOBAL u8 *pool, GLOBAL u8 *states
 #define OPEN_LANE(vm, entry, lane_in_warp) \
-  open_lane(vm, mailbox, inputs, module, code, heaps, stacks, tables, maps, pool, states, entry, lane_in_warp)
+  (open_lane(vm, mailbox, inputs, module, code, heaps, stacks, tables, maps, pool, states, entry, lane_in_warp), \
+   LINK_LANE(vm))
+#if LINKED
+#define LINK_LANE(vm) link_lane(vm, links)
+#else
+#define LINK_LANE(vm) (void)0
+#endif
 #define WARP_ENTRY(number) ((GLOBAL const WarpEntry *)(mailbox + ((GLOBAL const Launch *)mailbox)->warps) + (number))
 
 INLINE void copy_record(GLOBAL void *to, GLOBAL const void *from, u32 bytes) {
@@ -62,6 +68,9 @@ INLINE void open_lane(Vm *vm, BUFFERS, GLOBAL const WarpEntry *entry, u32 lane_i
   vm->inputs = inputs;
   vm->lane = lane;
   vm->call_counts = 0;
+#if NOTES_JUMPS
+  vm->jumps_due = 0;
+#endif
   vm->stopped = !(entry->running >> lane_in_warp & 1);
   begin_launch(vm, entry);
   if (entry->commanded >> lane_in_warp & 1) apply_command(vm, entry, lane_in_warp);

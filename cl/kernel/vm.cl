@@ -3,6 +3,9 @@
  * A frame is a run of slots: parameters, whose place the results take; the link to the caller;
  * locals; operands. A callee's frame starts at its first argument, among the caller's operands. */
 
+/* See `call_counts.cl`. */
+#define NOTES_JUMPS (WARP == 1 && !LOCKSTEP)
+
 typedef struct {
   GLOBAL u8 *mailbox;
   GLOBAL const u8 *inputs;
@@ -12,6 +15,16 @@ typedef struct {
   GLOBAL const Instruction *code;
   /* Null unless the lane counts its calls. */
   GLOBAL CallCount *call_counts;
+#if NOTES_JUMPS
+  /* If it does: its next record of a jump, and how many it has yet to fill before its next sample. */
+  GLOBAL Jump *jumps;
+  u32 jumps_due;
+#endif
+#if LINKED
+  /* By reference. See `links.cl`. */
+  const Link *links;
+  u64 host_stack_limit;
+#endif
   Heap heap;
   Slots stack;
   Space tables;

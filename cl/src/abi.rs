@@ -94,6 +94,12 @@ constants! {
     LOG_CALLS = 4;
     /// The size of a lane's hash table of calls. It is a power of two.
     CALL_COUNTERS = 1024;
+    /// One of [`MAX_SAMPLES`] times [`JUMPS_PER_SAMPLE`] records of [`Jump`].
+    LOG_JUMPS = 5;
+    /// How many jumps a lane notes after each of its samples.
+    JUMPS_PER_SAMPLE = 128;
+    /// [`Link::signature`] of a function that only the dispatcher can call.
+    NOT_CALLABLE = u32::MAX;
     /// The log is handed out in units of this many bytes.
     LOG_UNIT_BYTES = 16;
 
@@ -396,6 +402,28 @@ records! {
         entry: u32,
         /// It is 0 in a record that is not in use.
         count: u32,
+    }
+
+    /// A jump, call or return that the interpreter has made, and the straight run of instructions that led to it.
+    Jump {
+        /// The first `pc` of that run. It is 0 in a record that is not in use.
+        start: u32,
+        /// The `pc` of the jump.
+        from: u32,
+        /// Where it led.
+        to: u32,
+    }
+
+    /// How to reach a function that the host's compiler has built. See `links.cl`.
+    Link {
+        /// The address of its C function.
+        call: u64,
+        /// The address of its part's `call_compiled`.
+        enter: u64,
+        /// Its index plus 1, as in a table. It is 0 in the record that ends a part's list.
+        reference: u32,
+        /// Its [`Function::signature`], or [`NOT_CALLABLE`].
+        signature: u32,
     }
 
     /// One copy to or from a lane.

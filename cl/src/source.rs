@@ -66,7 +66,7 @@ impl Target {
 /// A module's hot functions.
 #[derive(Clone, Debug)]
 pub struct CompiledCode {
-    /// Defines `call_compiled`, in terms of `compiled.cl`.
+    /// Defines `call_compiled`, in terms of `compiled.cl`. A part lists its functions too.
     pub source: String,
     /// By number, the opcodes that the module uses. The interpreter is built without the other
     /// operators, which would take most of a small kernel's build time.
@@ -85,6 +85,34 @@ pub enum Code<'a> {
     },
     /// One module.
     Compiled(&'a CompiledCode),
+    /// Any module, together with the parts that have been built for it. It is for host C alone.
+    BuiltIn,
+    /// Some of one module's functions, with no interpreter. See `links.cl`.
+    Part(&'a CompiledCode),
+}
+
+/// Which vectors a part's code has. A compiler is much quicker if it need not look for others.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Vectors {
+    /// None.
+    Absent,
+    /// The guest's own, of 128 bits.
+    Guest,
+    /// Those of lockstep.
+    Lockstep,
+}
+
+impl Vectors {
+    /// How a part's source begins.
+    fn line(self) -> String {
+        format!("/* Vectors: {self:?} */\n")
+    }
+
+    /// What the source of a part says of itself.
+    pub fn of(source: &str) -> Self {
+        let mut kinds = [Self::Guest, Self::Lockstep].into_iter();
+        kinds.find(|kind| source.starts_with(&kind.line())).unwrap_or(Self::Absent)
+    }
 }
 
 macro_rules! files {
@@ -93,8 +121,8 @@ macro_rules! files {
     };
 }
 
-/// One self-contained source with the kernels `data_init` and `wasm_entry`. It builds as
-/// OpenCL C 1.2, as CUDA and, where `target.warp` is 1, as host C.
+/// One self-contained source. Unless it is a part, it has the kernels `data_init` and `wasm_entry`. It builds as
+/// OpenCL C 1.2, as CUDA and, where a warp is one work-item, as host C.
 pub fn kernel_source(target: Target, code: Code) -> String {
     let mut source = String::new();
     write_source(&mut source, target, code).expect("writing to a string cannot fail");
@@ -113,41 +141,65 @@ pub fn prelude(target: Target) -> String {
 }
 
 fn write_source(out: &mut String, target: Target, code: Code) -> Result {
-    let (compiled, vector_ops) = match code {
-        Code::Interpreter { vectors } => (None, if vectors { VectorOp::ALL } else { &[] }),
-        Code::Compiled(compiled) => (Some(compiled), &compiled.vector_ops[..]),
+    let (hot, vector_ops) = match code {
+        Code::Interpreter { vectors: false } => (None, &[][..]),
+        Code::Interpreter { vectors: true } | Code::BuiltIn => (None, VectorOp::ALL),
+        Code::Compiled(hot) | Code::Part(hot) => (Some(hot), &hot.vector_ops[..]),
     };
-    writeln!(out, "#define COMPILED {}", u8::from(compiled.is_some()))?;
+    let (is_linked, is_part) = (matches!(code, Code::BuiltIn | Code::Part(_)), matches!(code, Code::Part(_)));
+    if is_part {
+        let scalar = if vector_ops.is_empty() { Vectors::Absent } else { Vectors::Guest };
+        out.push_str(&if target.lockstep { Vectors::Lockstep } else { scalar }.line());
+    }
+    writeln!(out, "#define COMPILED {}", u8::from(hot.is_some() || is_linked))?;
+    writeln!(out, "#define LINKED {}", u8::from(is_linked))?;
     out.push_str(&prelude(target));
     out.push_str("\n/* ---- shared with the host ---- */\n\n");
     header::definitions(out)?;
-    header::operator_cases(out, |number| compiled.is_none_or(|code| code.opcodes[number]))?;
-    header::vector_cases(out, vector_ops)?;
     out.push_str(files!("votes.cl", "scalars.cl", "numeric.cl"));
     if !vector_ops.is_empty() {
         out.push_str(files!("v128.cl", "vector.cl"));
     }
-    out.push_str(files!("layout.cl", "memory.cl", "vm.cl", "copy.cl", "pages.cl", "bulk.cl", "exception.cl"));
-    out.push_str(files!("log.cl", "call_counts.cl", "request.cl", "replay.cl", "trace.cl", "interpreter.cl"));
+    out.push_str(files!("layout.cl", "memory.cl", "vm.cl"));
+    if is_linked {
+        out.push_str(files!("links.cl"));
+    }
+    if !is_part {
+        header::operator_cases(out, |number| hot.is_none_or(|hot| hot.opcodes[number]))?;
+        header::vector_cases(out, vector_ops)?;
+        out.push_str(files!("copy.cl", "pages.cl", "bulk.cl", "exception.cl", "log.cl", "call_counts.cl"));
+        out.push_str(files!("request.cl", "replay.cl", "trace.cl", "interpreter.cl"));
+    }
     if target.lockstep {
-        out.push_str(files!("lockstep/masks.cl", "numeric.cl", "lockstep/rows.cl", "lockstep/warp.cl"));
-        if compiled.is_some() && !vector_ops.is_empty() {
+        out.push_str(files!("lockstep/warp.cl"));
+    }
+    match hot {
+        Some(hot) => write_hot_code(out, target, hot),
+        None if is_linked => out.push_str(files!("enter_part.cl")),
+        None => {}
+    }
+    if !is_part {
+        out.push_str(files!("order.cl", "turns.cl", "dispatch.cl", "transfer.cl", "record.cl"));
+        out.push_str(match target.lockstep {
+            true => files!("lockstep/dispatch.cl", "lockstep/kernels.cl"),
+            false => files!("kernels.cl"),
+        });
+    }
+    Ok(())
+}
+
+fn write_hot_code(out: &mut String, target: Target, hot: &CompiledCode) {
+    if target.lockstep {
+        out.push_str(files!("lockstep/masks.cl", "numeric.cl", "lockstep/rows.cl", "lockstep/exits.cl"));
+        if !hot.vector_ops.is_empty() {
             out.push_str(files!("lockstep/v128.cl", "vector.cl"));
         }
     }
-    if let Some(code) = compiled {
-        out.push_str(files!("guards.cl"));
-        out.push_str(if target.lockstep { files!("lockstep/compiled.cl") } else { files!("compiled.cl") });
-        if target.work_items_per_warp() > 1 {
-            out.push_str(files!("views.cl"));
-        }
-        out.push_str("\n/* ---- hot functions ---- */\n");
-        out.push_str(&code.source);
+    out.push_str(files!("guards.cl"));
+    out.push_str(if target.lockstep { files!("lockstep/compiled.cl") } else { files!("compiled.cl") });
+    if target.work_items_per_warp() > 1 {
+        out.push_str(files!("views.cl"));
     }
-    out.push_str(files!("order.cl", "turns.cl", "dispatch.cl", "transfer.cl", "record.cl"));
-    out.push_str(match target.lockstep {
-        true => files!("lockstep/dispatch.cl", "lockstep/kernels.cl"),
-        false => files!("kernels.cl"),
-    });
-    Ok(())
+    out.push_str("\n/* ---- hot functions ---- */\n");
+    out.push_str(&hot.source);
 }

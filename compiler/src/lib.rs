@@ -23,12 +23,12 @@ mod types;
 mod validate;
 
 pub use debug::{Local, Slack};
-pub use emit::{HotCode, MAX_LOCKSTEP_SIZE};
+pub use emit::{HotCode, MAX_LOCKSTEP_SIZE, Part};
 pub use limits::{MAX_MODULE_BYTES, check_module_bytes};
 pub use link::{Import, ImportKind, Linked};
 pub use module::Export;
-pub use opt::calls::{CallRates, RATE_FUEL};
-pub use opt::{MAX_HOT_FUNCTION_SIZE, Misses, Stores};
-pub use program::{Program, Site, Sites};
+pub use opt::calls::{CallRates, RATE_FUEL, is_worth_copying};
+pub use opt::{BranchCounts, MAX_HOT_FUNCTION_SIZE, Misses, Stores};
+pub use program::{Branching, Program, Site, Sites};
 pub use survey::survey;
 pub use types::{Limits, Signature, ValueType, slots};

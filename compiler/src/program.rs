@@ -8,7 +8,7 @@ use crate::module::{Body, Module};
 use crate::{Export, Import, Limits, Linked, Signature, lower, validate};
 use anyhow::{Result, ensure};
 use gpuwasm_cl::abi::{Instruction, PC_BITS, SLOT_BYTES, SPACE_STACK};
-use gpuwasm_cl::{Control, Opcode, TrapCode, VectorOp};
+use gpuwasm_cl::{Control, Form, Opcode, TrapCode, VectorOp};
 use std::ops::Range;
 
 /// A valid, linked module with its bytecode and data.
@@ -34,6 +34,18 @@ pub struct Site {
     pub offset: u32,
     /// Fuel that a lane which traps here has used and not been charged.
     pub pending: u32,
+}
+
+/// How an instruction chooses among several ways on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Branching {
+    /// It jumps or does not.
+    Conditional,
+    /// It takes one of the jumps that follow it.
+    Table {
+        /// How many those are.
+        entries: u32,
+    },
 }
 
 /// A function's sites, each with its first `pc`.
@@ -198,6 +210,17 @@ impl Program {
         let call = Opcode::Control(Control::Call).number();
         let calls = self.function_code(function).iter().filter(move |instruction| instruction.op == call);
         calls.filter_map(|instruction| self.function_at(instruction.x))
+    }
+
+    /// `None` if the instruction at `pc` has no choice.
+    pub fn branching_at(&self, pc: u32) -> Option<Branching> {
+        let instruction = self.code.get(pc as usize)?;
+        match Opcode::all()[usize::from(instruction.op)] {
+            Opcode::Operator(_, Form::Branch | Form::BranchImmediate | Form::BranchUnless)
+            | Opcode::Control(Control::BrIfGlobal) => Some(Branching::Conditional),
+            Opcode::Control(Control::BrTable) => Some(Branching::Table { entries: instruction.x + 1 }),
+            _ => None,
+        }
     }
 
     /// Each element of a table that never changes, as its index and function.

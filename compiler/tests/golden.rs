@@ -2,7 +2,20 @@
 //! `make golden` rewrites the files.
 
 use gpuwasm_cl::hypercall::Wasi;
-use gpuwasm_compiler::{Linked, Program, Stores};
+use gpuwasm_compiler::{Linked, Part, Program, Stores};
+
+/// Every branch was taken three times in four.
+fn in_two_parts(program: &Program) -> String {
+    let (mut code, mut source) = (program.code().to_vec(), String::new());
+    for parity in 0..2 {
+        let functions = (0..program.function_count()).filter(|function| function % 2 == parity).collect();
+        let branches = (0..program.code().len() as u32).map(|pc| (pc, [300, 100])).collect();
+        let hot =
+            program.compile_part(&Part { functions, branches, ..Part::default() }, code, Stores::Unmarked);
+        (code, source) = (hot.code, source + &hot.compiled.source);
+    }
+    source
+}
 
 fn check(name: &str, forms: &str) {
     let wasm = wat::parse_file(format!("{}/tests/golden/{name}.wat", env!("CARGO_MANIFEST_DIR"))).unwrap();
@@ -20,6 +33,7 @@ fn check(name: &str, forms: &str) {
                 "warps.cl" => for_warps(Stores::Marked),
                 "paged.cl" => for_warps(Stores::Paged),
                 "lockstep.cl" => program.compile_lockstep(all.clone(), &calls, &misses).compiled.source,
+                "parts.c" => in_two_parts(&program),
                 _ => panic!("{form} is no form"),
             };
             insta::assert_snapshot!(format!("{}.{form}", name.trim_start_matches("passes/")), text);
@@ -34,7 +48,7 @@ fn loops() {
 
 #[test]
 fn calls() {
-    check("calls", "ir bytecode cl");
+    check("calls", "ir bytecode cl parts.c");
 }
 
 #[test]

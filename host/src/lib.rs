@@ -73,7 +73,7 @@ pub use device::nvrtc::set_python_path;
 pub use device::{devices, driver_advice};
 pub use model::{
     Access, DeviceChoice, DeviceInfo, DeviceKind, DeviceList, FileAccess, FileUse, Frame, HotFunction,
-    Hypercalls, Job, Layout, Outcome, Profile, SharedInput, Stats, Status, Tier, Trap, Value,
+    Hypercalls, Job, Layout, Outcome, Profile, SharedInput, Stats, Status, Tier, TierStatus, Trap, Value,
 };
 pub use spec::{Address, Caller, IntoHostFunction};
 pub use tiering::serve_build;

@@ -54,7 +54,7 @@ class Engine:
     """An open device, which modules and threads may share.
 
     Args:
-        device: `auto`, `opencl[:N]`, `cuda[:N]`, `sim`, `gpus`, or a list such as `cuda:0,cuda:1`.
+        device: `auto`, `opencl[:N]`, `cuda[:N]`, `cpu`, `sim`, `gpus`, or a list such as `cuda:0,cuda:1`.
             The default is `GPUWASM_DEVICE`, else `auto`.
         tier: `auto` interprets while hot code compiles, and `compile` waits for the compiler.
         threads: Host threads. 0 means `GPUWASM_THREADS`, else `OMP_NUM_THREADS`, else the core count.

@@ -79,8 +79,11 @@ else:
 def test_the_simulator_is_not_picked_silently(tmp_path):
     (tmp_path / "none.icd").write_text("libmissing.so\n")
     bare = dict(os.environ, GPUWASM_DEVICE="", OCL_ICD_VENDORS=str(tmp_path), CUDA_VISIBLE_DEVICES="")
-    finished = python("-c", "import gpuwasm; print(gpuwasm.Engine().device.id)", env=bare)
-    assert finished.stdout == "sim\n" and "RuntimeWarning: no usable OpenCL" in finished.stderr
+    script = "import gpuwasm; print(gpuwasm.Engine().device.id)"
+    with_compiler = python("-c", script, env=bare)
+    assert (with_compiler.stdout, with_compiler.stderr) == ("cpu\n", "")
+    finished = python("-c", script, env=bare | {"GPUWASM_CC": str(tmp_path / "missing")})
+    assert finished.stdout == "sim\n" and "RuntimeWarning: hot code stays interpreted" in finished.stderr
 
 
 def test_nvrtc_is_found_among_this_pythons_packages_or_a_warning_says_so(tmp_path):
@@ -94,7 +97,7 @@ def test_nvrtc_is_found_among_this_pythons_packages_or_a_warning_says_so(tmp_pat
     found = python("-c", script, str(packages), env=os.environ | driver_only | unset)
     assert (found.stdout, found.stderr) == ("cuda:0\n", "")
     missing = python("-c", script, env=os.environ | driver_only | unset)
-    assert missing.stdout == "opencl:0\n"
+    assert missing.stdout == "cpu\n"
     assert "RuntimeWarning: jobs run on the CPU" in missing.stderr and "pip install" in missing.stderr
 
 

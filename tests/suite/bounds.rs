@@ -68,7 +68,7 @@ fn a_check_is_left_out_up_to_the_last_safe_offset() {
 }
 
 /// One job at a time, since lockstep leaves pointers that differ to the interpreter.
-fn traps_as_on_the_simulator(config: Config) {
+fn one_byte_further_traps(config: Config) {
     let source = module(&unsafe_cases());
     let modules = [SIM.module(&source), config.module(&source)];
     for (number, (body, _)) in BODIES.iter().enumerate() {
@@ -87,13 +87,4 @@ fn traps_as_on_the_simulator(config: Config) {
     }
 }
 
-#[test]
-fn one_byte_further_traps() {
-    traps_as_on_the_simulator(COMPILED);
-}
-
-#[test]
-#[ignore = "slow"]
-fn one_byte_further_traps_in_lockstep() {
-    traps_as_on_the_simulator(LOCKSTEP);
-}
+test_in!(one_byte_further_traps: COMPILED, CPU, #[ignore = "slow"] LOCKSTEP, #[ignore = "slow"] CPU_LOCKSTEP);

@@ -26,11 +26,13 @@ fn check(config: Config, name: &str, lanes: usize) -> Stats {
 }
 
 test_in!(plain: SIM, SIM_INTERLEAVED, SIM_PAGED, INTERPRETED, INTERPRETED_WARPS, INTERPRETED_PAGED_WARPS, COMPILED,
+    CPU, CPU_INTERLEAVED, CPU_PAGED, CPU_LOCKSTEP,
     #[ignore = "slow"] COMPILED_WARPS, #[ignore = "slow"] COMPILED_PAGED_WARPS, #[ignore = "slow"] LOCKSTEP);
 
 macro_rules! test_with_conditions {
     ($($check:ident),*) => {$(
-        test_in!($check: SIM, INTERPRETED, COMPILED, #[ignore = "slow"] SIM_INTERLEAVED, #[ignore = "slow"] SIM_PAGED,
+        test_in!($check: SIM, INTERPRETED, COMPILED, CPU, CPU_LOCKSTEP,
+            #[ignore = "slow"] SIM_INTERLEAVED, #[ignore = "slow"] SIM_PAGED,
             #[ignore = "slow"] INTERPRETED_WARPS, #[ignore = "slow"] INTERPRETED_PAGED_WARPS,
             #[ignore = "slow"] COMPILED_WARPS, #[ignore = "slow"] COMPILED_PAGED_WARPS, #[ignore = "slow"] LOCKSTEP);
     )*};

@@ -275,12 +275,9 @@ fn a_driver_with_no_icd_file_is_found() {
 #[test]
 fn with_no_driver() {
     let empty = tempfile::tempdir().unwrap();
-    let command = |words| gpuwasm(words).env("OCL_ICD_VENDORS", empty.path()).finish();
-    let fallback = command("run wasm-samples/hello.wat --tier compile");
-    assert_eq!(
-        (fallback.code, fallback.stdout.as_str(), fallback.stderr.lines().count()),
-        (0, "Hello from job 0\n", 1)
-    );
+    let command =
+        |words| gpuwasm(words).env_remove("GPUWASM_DEVICE").env("OCL_ICD_VENDORS", empty.path()).finish();
+    assert_eq!(command("run wasm-samples/hello.wat --tier compile").parts(), (0, "Hello from job 0\n", ""));
     assert!(command("devices").stdout.contains("No OpenCL device was found"));
     assert_eq!(command("run wasm-samples/hello.wat --device opencl").code, 125);
     assert_eq!(

@@ -36,13 +36,15 @@ fn check_interpreted(name: &str, configs: &[Config]) {
 }
 
 fn check_compiled(name: &str) {
-    let module = module(name, COMPILED);
-    // A large module has no hot set until it has run.
-    if module.compile().unwrap() == 0 {
-        check(name, &module, COMPILED);
-        module.compile().unwrap();
+    for config in [COMPILED, CPU] {
+        let module = module(name, config);
+        // A large module has no hot set until it has run.
+        if module.compile().unwrap() == 0 {
+            check(name, &module, config);
+            module.compile().unwrap();
+        }
+        config.assert_tier(&check(name, &module, config));
     }
-    COMPILED.assert_tier(&check(name, &module, COMPILED));
 }
 
 /// `auto` interprets while it builds a kernel, and later starts from one that is cached.

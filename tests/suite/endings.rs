@@ -174,7 +174,7 @@ fn a_merged_bounds_check_moves_no_trap() {
         outcome.trap.as_ref().map_or_else(|| Ok(outcome.values[0]), |trap| Err(trap.address.unwrap()))
     });
     assert_eq!(seen.collect::<Vec<_>>(), expected.map(|(.., result)| result.map(Value::I32)));
-    for config in [COMPILED, COMPILED_WARPS, COMPILED_PAGED_WARPS] {
+    for config in [COMPILED, COMPILED_WARPS, COMPILED_PAGED_WARPS, CPU] {
         let module = config.module(guest("troubles"));
         assert!(
             run(module.batch().invoke(EXPORT), jobs.clone())

@@ -1,13 +1,15 @@
-//! Tests of the whole product, on a real OpenCL device and on the simulator.
+//! Tests of the whole product, on a real OpenCL device, on `cpu` and on the simulator.
 //!
 //! Those marked `#[ignore]` are slow, and run under `make test-full`.
 
 mod bad_input;
 mod batch;
 mod bounds;
+mod budget;
 mod cases;
 mod cli;
 mod corpus;
+mod cpu;
 mod debugging;
 mod emulated;
 mod endings;

@@ -52,7 +52,7 @@ fn stop_everywhere(name: &str, configs: &[Config], sixth: &str) {
 fn in_a_real_program() {
     let jobs: Vec<_> = indexed(3).map(|job| job.args(["3"])).collect();
     let expected = essences(SIM.module(sample("json")).batch(), &jobs).0;
-    for config in [INTERPRETED, INTERPRETED_WARPS, COMPILED] {
+    for config in [INTERPRETED, INTERPRETED_WARPS, COMPILED, CPU] {
         let module = config.module(sample("json"));
         assert_eq!(essences(unstable::slice(module.batch(), 1), &jobs).0, expected, "{config:?}");
         let alternating = unstable::alternate_tiers(unstable::slice(module.batch(), 40));

@@ -46,7 +46,7 @@ fn check(config: Config, module: &Module, &(name, size, first, last): &Sample) {
 }
 
 test_in!(whole: SIM_INTERLEAVED, INTERPRETED, INTERPRETED_WARPS, #[ignore = "slow"] INTERPRETED_PAGED_WARPS,
-    #[ignore = "large builds"] COMPILED, #[ignore = "large builds"] COMPILED_WARPS);
+    #[ignore = "large builds"] CPU, #[ignore = "large builds"] COMPILED, #[ignore = "large builds"] COMPILED_WARPS);
 
 /// In a compiled tier, all of each sample is compiled.
 fn whole(config: Config) {

@@ -22,9 +22,13 @@ pub const SIM_PAGED: Config = Config(DeviceChoice::Sim, Tier::Interpret, Layout:
 pub const INTERPRETED_PAGED_WARPS: Config = Config(OPENCL, Tier::Interpret, Layout::Paged);
 pub const COMPILED_PAGED_WARPS: Config = Config(OPENCL, Tier::Compile, Layout::Paged);
 pub const LOCKSTEP: Config = Config(OPENCL, Tier::Compile, Layout::Lockstep);
+pub const CPU: Config = Config(DeviceChoice::Cpu, Tier::Compile, Layout::Contiguous);
+pub const CPU_INTERLEAVED: Config = Config(DeviceChoice::Cpu, Tier::Compile, Layout::Interleaved);
+pub const CPU_PAGED: Config = Config(DeviceChoice::Cpu, Tier::Compile, Layout::Paged);
+pub const CPU_LOCKSTEP: Config = Config(DeviceChoice::Cpu, Tier::Compile, Layout::Lockstep);
 pub const INTERPRETERS: [Config; 6] =
     [SIM, SIM_INTERLEAVED, SIM_PAGED, INTERPRETED, INTERPRETED_WARPS, INTERPRETED_PAGED_WARPS];
-pub const ALL: [Config; 10] = [
+pub const ALL: [Config; 13] = [
     SIM,
     SIM_INTERLEAVED,
     SIM_PAGED,
@@ -35,12 +39,15 @@ pub const ALL: [Config; 10] = [
     COMPILED_WARPS,
     COMPILED_PAGED_WARPS,
     LOCKSTEP,
+    CPU,
+    CPU_PAGED,
+    CPU_LOCKSTEP,
 ];
 /// Those that a GPU runs.
 pub const WARPS: [Config; 4] =
     [INTERPRETED_WARPS, INTERPRETED_PAGED_WARPS, COMPILED_WARPS, COMPILED_PAGED_WARPS];
-pub const FLAT: [Config; 6] =
-    [SIM, SIM_INTERLEAVED, INTERPRETED, INTERPRETED_WARPS, COMPILED, COMPILED_WARPS];
+pub const FLAT: [Config; 8] =
+    [SIM, SIM_INTERLEAVED, INTERPRETED, INTERPRETED_WARPS, COMPILED, COMPILED_WARPS, CPU, CPU_INTERLEAVED];
 
 /// Makes a module of tests that call the function of its name, each with one configuration.
 macro_rules! test_in {
@@ -221,11 +228,14 @@ pub static BINARY: LazyLock<PathBuf> = LazyLock::new(|| {
     std::env::current_exe().unwrap().ancestors().nth(2).unwrap().join("gpuwasm")
 });
 
-/// The binary, with these words, in the repository's root and with the tests' cache.
+/// The binary, with these words, in the repository's root and with the tests' cache and OpenCL device.
 pub fn gpuwasm(words: &str) -> Command {
     let mut command = Command::new(&*BINARY);
     command.args(words.split_whitespace()).current_dir(root()).env("GPUWASM_CACHE_DIR", cache_dir());
-    command.env_remove("GPUWASM_DEVICE").env_remove("GPUWASM_LOG");
+    command
+        .env("GPUWASM_DEVICE", COMPILED.device().to_string())
+        .env_remove("GPUWASM_LOG")
+        .env_remove("GPUWASM_CC");
     command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
     command
 }
@@ -245,11 +255,22 @@ pub fn under(starter: &[&str], command: &Command) -> Command {
     outer
 }
 
-#[derive(Debug, PartialEq)]
+#[derive(Debug)]
 pub struct Finished {
     pub code: i32,
     pub stdout: String,
+    /// Without the line that says so, since whether a run leaves a build behind depends on earlier ones.
     pub stderr: String,
+    pub leaves_build: bool,
+}
+
+const LEAVES_BUILD: &str =
+    "gpuwasm: hot code is still being compiled, in the background; a later run will start with it\n";
+
+impl PartialEq for Finished {
+    fn eq(&self, other: &Self) -> bool {
+        self.parts() == other.parts()
+    }
 }
 
 impl Finished {
@@ -275,10 +296,12 @@ impl Finish for Command {
             scope.spawn(move || _ = pipe.write_all(stdin));
             child.wait_with_output().unwrap()
         });
-        let (stdout, stderr) = (text(&output.stdout).into(), text(&output.stderr).into());
+        let (stdout, stderr) =
+            (text(&output.stdout).into(), text(&output.stderr).replacen(LEAVES_BUILD, "", 1));
         Finished {
             code: output.status.code().unwrap_or_else(|| panic!("{}: {stderr}", output.status)),
             stdout,
+            leaves_build: stderr.len() < output.stderr.len(),
             stderr,
         }
     }

@@ -23,9 +23,13 @@ fn entries(dir: &Path, wanted: impl Fn(&str) -> bool) -> Vec<PathBuf> {
 }
 
 #[test]
-fn the_second_run_starts_compiled() {
+fn a_later_run_starts_compiled() {
     let dir = tempfile::tempdir().unwrap();
-    assert!(compiled_share(dir.path(), FIB) < 1.0);
+    let starts_build = |_| {
+        assert_eq!(compiled_share(dir.path(), FIB), 0.0);
+        !entries(dir.path(), |name| name.ends_with(".cl")).is_empty()
+    };
+    assert!((0..500).any(starts_build));
     // The helper outlives the run, and holds its source locked until it is done.
     for source in entries(dir.path(), |name| name.ends_with(".cl")) {
         _ = std::fs::File::open(source).map(|file| file.lock());
@@ -252,4 +256,4 @@ fn planned_calls_change_no_result(config: Config) {
         assert!(stats.compiled_share > 0.0);
     }
 }
-test_in!(planned_calls_change_no_result: COMPILED, COMPILED_WARPS, LOCKSTEP);
+test_in!(planned_calls_change_no_result: COMPILED, COMPILED_WARPS, LOCKSTEP, CPU, CPU_LOCKSTEP);

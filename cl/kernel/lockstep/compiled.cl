@@ -23,7 +23,7 @@ INLINE Exit exit_with(u64_v value, s64 fuel, Mask mask) {
   const Space heap = warp->heap; \
   const u64 heap_bytes = warp->heap_bytes; \
   const Mask entered = mask; \
-  GLOBAL SlotRow *const frame = warp->stack + sp; \
+  GLOBAL SlotRow *const frame = SLOT_ROWS(warp) + sp; \
   u32 pc = 0, why = 0; \
   u64 address = 0; \
   Mask taken; \
@@ -31,7 +31,7 @@ INLINE Exit exit_with(u64_v value, s64 fuel, Mask mask) {
 
 #define EPILOGUE side_exit: retire(warp, mask, sp, pc, fuel, why, address); return exit_with(0, 0, 0);
 
-#define STATIC(slot) warp->stack[slot]
+#define STATIC(slot) SLOT_ROWS(warp)[slot]
 #define SET_STATIC(slot, bits) STATIC(slot) = BLEND(i64, mask, bits, STATIC(slot));
 
 /* A value is a vector, whose type ends in `_v`, or a scalar that is *uniform*: equal in all running lanes. */
@@ -39,12 +39,13 @@ INLINE Exit exit_with(u64_v value, s64 fuel, Mask mask) {
 #define RESTORE(T, slot, value) value = restore_##T(frame + slot, mask);
 #define IN_FRAME(T, slot) restore_##T(frame + slot, mask)
 #define RESTORE_FRAME
+#define LEAVING
 /* The lanes that disagree with the first stay with the dispatcher. */
 #define AGREE(T, slot, site) mask = agreeing(warp, mask, frame, slot, T##_bits(T##_from(~0ul)), site);
 #define ARRIVE(position) if (mask != entered) fence = MIN(fence, position + 1);
 #define DIFFERS(vector) UNLIKELY(differing(mask, vector))
 
-#define FRAME_OVERFLOWS(slots) (sp + slots > warp->stack_slots)
+#define FRAME_OVERFLOWS(slots) (sp + slots > warp->stack_slots || HOST_STACK_OVERFLOWS(warp->lanes))
 #define USE_PLAIN_COPY(offset) why = TO_PLAIN_COPY | offset;
 #define NOTE_MISS(is_wrong, pc, slot) note_miss(warp, is_wrong, pc, slot);
 #define TRAP_AT(site, code) { why = (code); SIDE_EXIT_AT(site) }
@@ -74,6 +75,6 @@ INLINE Exit exit_with(u64_v value, s64 fuel, Mask mask) {
 
 /* Ends a call that the dispatcher made. */
 INLINE void finish_call(Warp *warp, u32 sp, u32 link_slot, u32 has_result, Exit exit) {
-  if (has_result) save_i64_v(warp->stack + sp, exit.mask, exit.value);
+  if (has_result) save_i64_v(SLOT_ROWS(warp) + sp, exit.mask, exit.value);
   retire(warp, exit.mask, sp, RETURNING | link_slot, exit.fuel, 0, 0);
 }

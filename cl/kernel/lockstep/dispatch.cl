@@ -29,7 +29,7 @@ NOINLINE u32 take_turn_together(Warp *warp, SliceCounters *counters, Mask ready,
 
   const s64 fuel = slice / LOCKSTEP_WEIGHT;
   warp->heap_bytes = first->heap_bytes;
-  warp->credit = 0;
+  for (u32 lane = 0; lane < LOCKSTEP; lane++) warp->credit[lane] = 0;
   warp->parked = 0;
   call_compiled(warp, mask, fuel, first->sp, ip->x, ip->y, fence);
   const u32 work = (u32)MAX(fuel - warp->fuel, 1) * LOCKSTEP_WEIGHT;

@@ -28,12 +28,17 @@ NOINLINE void restore_together(Warp *warp) {
       vm->lane->transfers_done++;
       vm->unfuelled_work += range->bytes * WORK_PER_BYTE;
     }
+    u32 kept[LOCKSTEP];
+    for (u32 lane = 0; lane < LOCKSTEP; lane++) kept[lane] = (mask >> lane & 1) - 1;
     for (u64 done = 0; mask && done < range->bytes; done += BLOCK_BYTES) {
       const u64 at = range->address + done;
       GLOBAL const u32 *words = MODULE_DATA(warp->lanes, u32, initial_content(warp->lanes, SPACE_HEAP, at));
-      GLOBAL Row *rows = &ROW(warp->heap, at);
-      if (mask == ALL_LANES) for (u32 i = 0; i < BLOCK_BYTES / 4; i++) rows[i] = words[i];
-      else for (u32 i = 0; i < BLOCK_BYTES / 4; i++) rows[i] = BLEND(i32, mask, words[i], rows[i]);
+      GLOBAL Word *row = (GLOBAL Word *)(warp->heap + at * LOCKSTEP);
+      for (u32 i = 0; i < BLOCK_BYTES / 4; i++, row += LOCKSTEP) {
+        const u32 word = words[i];
+        if (mask == ALL_LANES) for (u32 lane = 0; lane < LOCKSTEP; lane++) row[lane] = word;
+        else for (u32 lane = 0; lane < LOCKSTEP; lane++) row[lane] = (row[lane] & kept[lane]) | (word & ~kept[lane]);
+      }
     }
   }
 }
@@ -44,7 +49,7 @@ KERNEL(wasm_entry) {
   GLOBAL const WarpEntry *entry = WARP_ENTRY(WORK_ITEM);
   FOR_LANES(lane, ALL_LANES) OPEN_LANE(warp.lanes + lane, entry, lane);
   warp.heap = warp.lanes->heap.bytes;
-  warp.stack = (GLOBAL SlotRow *)warp.lanes->stack;
+  warp.stack = warp.lanes->stack;
   warp.stack_slots = warp.lanes->stack_slots;
   warp.misses = 0;
   restore_together(&warp);

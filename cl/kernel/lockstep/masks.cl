@@ -2,7 +2,7 @@
  * others hold anything. A type's or an operator's name ends in `_v` for these. */
 
 #define VECTOR_OF(T) typedef T T##_v __attribute__((ext_vector_type(LOCKSTEP)));
-VECTOR_OF(u8) VECTOR_OF(u16) VECTOR_OF(u32) VECTOR_OF(u64)
+VECTOR_OF(u8) VECTOR_OF(u16) VECTOR_OF(u64)
 VECTOR_OF(s8) VECTOR_OF(s16) VECTOR_OF(s32) VECTOR_OF(s64)
 VECTOR_OF(i32) VECTOR_OF(i64) VECTOR_OF(f32) VECTOR_OF(f64)
 VECTOR_OF(exact_f32) VECTOR_OF(exact_f64)
@@ -11,6 +11,11 @@ typedef s32_v i32_test, f32_test;
 typedef s64_v i64_test, f64_test;
 
 #define CONVERT(T, vector) __builtin_convertvector(vector, T##_v)
+#ifdef __OPENCL_C_VERSION__
+#define BITS_AS(T, vector) __builtin_astype(vector, T)
+#else
+#define BITS_AS(T, vector) ((T)(vector))
+#endif
 #define SPLAT(T, value) ((T##_v)(value))
 
 /* Has `numeric.cl` and `vector.cl` define their operators for vectors. */
@@ -31,13 +36,6 @@ typedef s64_v i64_test, f64_test;
   }
 #define PICK(T, test, a, b) (__builtin_convertvector(test, T##_test) ? SPLAT(T, a) : SPLAT(T, b))
 
-/* A bit for each lane. */
-typedef u16 Mask;
-#define ALL_LANES ((Mask)((1 << LOCKSTEP) - 1))
-#define FIRST_LANE(mask) __builtin_ctz(mask)
-#define FOR_LANES(lane, mask) \
-  _Pragma("unroll 1") for (u32 rest = mask, lane; rest && (lane = FIRST_LANE(rest), 1); rest &= rest - 1)
-
 #if LOCKSTEP == 16
 #define EACH_INDEX(f) f(0), f(1), f(2), f(3), f(4), f(5), f(6), f(7), f(8), f(9), f(10), f(11), f(12), f(13), f(14), f(15)
 #else
@@ -48,7 +46,7 @@ typedef u16 Mask;
 
 /* OpenCL can neither gather nor turn a test into bits, so x86's own forms are used where they are. */
 typedef s32 Native __attribute__((vector_size(4 * LOCKSTEP)));
-#define NATIVE(vector) __builtin_astype(vector, Native)
+#define NATIVE(vector) BITS_AS(Native, vector)
 #define HAS_AVX512 0
 #define HAS_AVX2 0
 #if LOCKSTEP == 16 && defined(__AVX512DQ__)
@@ -63,7 +61,7 @@ INLINE Mask mask_of(s32_v test) {
 #if HAS_AVX512
   return __builtin_ia32_cvtd2mask512(NATIVE(test));
 #elif HAS_AVX2
-  return __builtin_ia32_movmskps256(__builtin_astype(test, f32_v));
+  return __builtin_ia32_movmskps256(BITS_AS(f32_v, test));
 #else
   u32 mask = 0;
   UNROLLED for (u32 lane = 0; lane < LOCKSTEP; lane++) mask |= test[lane] & 1 << lane;
@@ -73,7 +71,7 @@ INLINE Mask mask_of(s32_v test) {
 
 INLINE s32_v test_of(Mask mask) {
 #if HAS_AVX512
-  return __builtin_astype(__builtin_ia32_cvtmask2d512(mask), s32_v);
+  return BITS_AS(s32_v, __builtin_ia32_cvtmask2d512(mask));
 #else
   return (SPLAT(u32, mask) & SPLAT(u32, 1) << LANE_INDICES) != 0;
 #endif
@@ -82,10 +80,10 @@ INLINE s32_v test_of(Mask mask) {
 /* The words at these indices, for the lanes of `mask` alone. */
 INLINE u32_v gather(GLOBAL const u32 *words, u32_v indices, Mask mask) {
 #if HAS_AVX512
-  return __builtin_astype(__builtin_ia32_gathersiv16si(NATIVE(SPLAT(u32, 0)), (const void *)(u64)words, NATIVE(indices), mask, 4), u32_v);
+  return BITS_AS(u32_v, __builtin_ia32_gathersiv16si(NATIVE(SPLAT(u32, 0)), (const void *)(u64)words, NATIVE(indices), mask, 4));
 #elif HAS_AVX2
   Native found = __builtin_ia32_gatherd_d256(NATIVE(SPLAT(u32, 0)), (const int *)(u64)words, NATIVE(indices), NATIVE(test_of(mask)), 4);
-  return __builtin_astype(found, u32_v);
+  return BITS_AS(u32_v, found);
 #else
   u32_v found = 0;
   FOR_LANES(lane, mask) found[lane] = words[indices[lane]];
@@ -95,15 +93,19 @@ INLINE u32_v gather(GLOBAL const u32 *words, u32_v indices, Mask mask) {
 
 #define BLEND(T, mask, a, b) PICK(T, test_of(mask), a, b)
 
+typedef u32 EightWords __attribute__((ext_vector_type(8)));
+typedef u32 FourWords __attribute__((ext_vector_type(4)));
+typedef u32 TwoWords __attribute__((ext_vector_type(2)));
+
 INLINE u32 least(Mask mask, u32_v values) {
   const u32_v counted = BLEND(i32, mask, values, ~0u);
 #if LOCKSTEP == 16
-  const uint8 eight = MIN(counted.lo, counted.hi);
+  const EightWords eight = MIN(counted.lo, counted.hi);
 #else
-  const uint8 eight = counted;
+  const EightWords eight = counted;
 #endif
-  const uint4 four = MIN(eight.lo, eight.hi);
-  const uint2 two = MIN(four.lo, four.hi);
+  const FourWords four = MIN(eight.lo, eight.hi);
+  const TwoWords two = MIN(four.lo, four.hi);
   return MIN(two.x, two.y);
 }
 

@@ -5,6 +5,7 @@
 
 typedef u32_v MAY_ALIAS Row;
 typedef u64_v MAY_ALIAS SlotRow;
+#define SLOT_ROWS(warp) ((GLOBAL SlotRow *)(warp)->stack)
 #define ROW(heap, at) (*(GLOBAL Row *)((heap) + ((u64)(at) & ~3ul) * LOCKSTEP))
 
 typedef u32 Halves __attribute__((ext_vector_type(2 * LOCKSTEP)));
@@ -12,10 +13,10 @@ typedef u32 Halves __attribute__((ext_vector_type(2 * LOCKSTEP)));
 #define LOWER_HALF(lane) 2 * lane
 #define UPPER_HALF(lane) 2 * lane + 1
 INLINE u64_v join_words(u32_v lower, u32_v higher) {
-  return __builtin_astype(__builtin_shufflevector(lower, higher, EACH_INDEX(BOTH_HALVES)), u64_v);
+  return BITS_AS(u64_v, __builtin_shufflevector(lower, higher, EACH_INDEX(BOTH_HALVES)));
 }
 #define HALF_OF(which, value) \
-  __builtin_shufflevector(__builtin_astype(value, Halves), __builtin_astype(value, Halves), EACH_INDEX(which))
+  __builtin_shufflevector(BITS_AS(Halves, value), BITS_AS(Halves, value), EACH_INDEX(which))
 
 /* Nonzero unless an access fills whole words, or lies within one. */
 #define STRADDLES(at, bytes) ((at) & ((bytes) > 2 ? 3u : (bytes) - 1u))
@@ -78,7 +79,7 @@ NOINLINE u32_v any_load32(Space heap, Mask mask, u32_v at, u32 bytes) {
 NOINLINE void any_store32(Space heap, Mask mask, u32_v at, u32 bytes, u32_v value) {
   if (!differing(mask, at)) {
     u64 first = at[FIRST_LANE(mask)];
-    _Pragma("unroll 1") for (u32 i = 0; i < bytes; i++) row_store32(heap, mask, first + i, 1, value >> 8 * i);
+    NOT_UNROLLED for (u32 i = 0; i < bytes; i++) row_store32(heap, mask, first + i, 1, value >> 8 * i);
     return;
   }
   union { u32_v whole; u32 lanes[LOCKSTEP]; } places = {at}, values = {value};

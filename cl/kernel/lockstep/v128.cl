@@ -25,8 +25,8 @@ INLINE v128_v v128_of_v(u64_v low, u64_v high) {
 #define v128_v_half get_u64
 
 #define SAME_BITS(T, U) \
-  INLINE T##_v get_##T(v128_v v, u32 i) { return __builtin_astype(get_##U(v, i), T##_v); } \
-  INLINE void set_##T(v128_v *v, u32 i, T##_v value) { set_##U(v, i, __builtin_astype(value, U##_v)); }
+  INLINE T##_v get_##T(v128_v v, u32 i) { return BITS_AS(T##_v, get_##U(v, i)); } \
+  INLINE void set_##T(v128_v *v, u32 i, T##_v value) { set_##U(v, i, BITS_AS(U##_v, value)); }
 SAME_BITS(s32, u32) SAME_BITS(f32, u32) SAME_BITS(s64, u64) SAME_BITS(f64, u64)
 
 /* These are read as `int`s, as C would. They must be set in rising order. */

@@ -189,11 +189,12 @@ impl<'a> Writer<'a> {
 
     /// What a caller keeps in its frame, which lies below the callee's `base`.
     pub fn saves_below(&self, call: &Inst, base: u16) -> String {
-        self.saves(call.state.iter().flat_map(|state| &state.slots).copied().filter(|&(slot, _)| slot < base))
+        let slots = call.state.iter().flat_map(|state| &state.slots).copied();
+        self.saves(slots.filter(|&(slot, _)| slot < base))
     }
 
     pub fn side_exit(&self, state: &FrameState) -> String {
-        format!("{}SIDE_EXIT_AT({})", self.saves(state.slots.iter().copied()), state.pc)
+        format!("LEAVING {}SIDE_EXIT_AT({})", self.saves(state.slots.iter().copied()), state.pc)
     }
 
     /// Has the interpreter take the lane's next steps, even where it could come back at once.
@@ -219,7 +220,7 @@ impl<'a> Writer<'a> {
         if jumps.is_empty() {
             return;
         }
-        self.line("if (resume) switch (resume) {");
+        self.line("if (IS_RESUMED) switch (resume) {");
         for jump in jumps {
             let arrives = jump.arrives.map(|point| {
                 format!(

@@ -14,10 +14,12 @@ macro_rules! line {
 mod c;
 mod guards;
 mod lockstep;
+mod part;
 mod resume;
 mod scalar;
 
 pub use lockstep::MAX_LOCKSTEP_SIZE;
+pub use part::Part;
 
 use crate::Program;
 use crate::bytecode::{control, with_32};
@@ -49,11 +51,7 @@ impl Program {
         calls: &CallRates,
         stores: Stores,
     ) -> HotCode {
-        emit(
-            functions.into_iter(),
-            calls,
-            Options { program: self, lanes: Lanes::OneByOne, stores, misses: &Misses::new(), busiest: &[] },
-        )
+        whole(functions, calls, Options::new(self, Lanes::OneByOne, stores, &Misses::new()))
     }
 
     /// The same for a GPU's warps, where guesses pay. A function that has one of the `misses` makes none.
@@ -66,11 +64,7 @@ impl Program {
         misses: &Misses,
         busiest: &[u32],
     ) -> HotCode {
-        emit(
-            functions.into_iter(),
-            calls,
-            Options { program: self, lanes: Lanes::InWarps, stores, misses, busiest },
-        )
+        whole(functions, calls, Options { busiest, ..Options::new(self, Lanes::InWarps, stores, misses) })
     }
 
     /// The same for lockstep, without the guesses that are among the `misses`.
@@ -80,27 +74,28 @@ impl Program {
         calls: &CallRates,
         misses: &Misses,
     ) -> HotCode {
-        let suited = functions.into_iter().filter(|&index| self.suits_lockstep(index));
-        emit(
-            suited,
-            calls,
-            Options {
-                program: self,
-                lanes: Lanes::InLockstep,
-                stores: Stores::Unmarked,
-                misses,
-                busiest: &[],
-            },
-        )
+        whole(functions, calls, Options::new(self, Lanes::InLockstep, Stores::Unmarked, misses))
     }
 }
 
-fn emit(functions: impl Iterator<Item = u32>, calls: &CallRates, options: Options) -> HotCode {
-    let (program, functions) = (options.program, opt::optimise(functions, calls, options));
-    let is_lockstep = options.lanes == Lanes::InLockstep;
+fn whole(functions: impl IntoIterator<Item = u32>, calls: &CallRates, options: Options) -> HotCode {
+    emit(functions.into_iter(), calls, options, options.program.code().to_vec())
+}
+
+/// Adds the functions' entrances and plain copies to `code`.
+fn emit(
+    functions: impl Iterator<Item = u32>,
+    calls: &CallRates,
+    options: Options,
+    mut code: Vec<Instruction>,
+) -> HotCode {
+    let (program, is_lockstep) = (options.program, options.lanes == Lanes::InLockstep);
+    let suited = functions.filter(|&index| !is_lockstep || program.suits_lockstep(index));
+    let functions = opt::optimise(suited, calls, options);
     let mut source = format!("#define INITIAL_BYTES {}ul\n", program.initial_bytes()[SPACE_HEAP as usize]);
-    let mut code = program.code().to_vec();
-    for (number, function) in (0..).zip(&functions) {
+    // Each function that the dispatcher can enter, with its number in `call_compiled`.
+    let mut entered = Vec::new();
+    for function in &functions {
         let resume = ResumePaths::new(function);
         let writer = Writer::new(&mut source, function, &resume, code.len() as u32 - function.entry);
         if is_lockstep {
@@ -109,15 +104,21 @@ fn emit(functions: impl Iterator<Item = u32>, calls: &CallRates, options: Option
             scalar::write(writer, program)
         }
         code.extend_from_slice(program.function_code(function.index));
-        let flag = if !is_lockstep && function.is_recursive() { RECURSIVE } else { 0 };
-        add_entrances(&mut code, function, &resume, number, flag);
+        if !options.is_copy(function.index) {
+            let number = if options.part.is_some() { function.index } else { entered.len() as u32 };
+            let flag = if !is_lockstep && function.is_recursive() { RECURSIVE } else { 0 };
+            add_entrances(&mut code, function, &resume, number, flag);
+            entered.push((number, function));
+        }
     }
-    source +=
-        &if is_lockstep { lockstep::call_compiled(&functions) } else { scalar::call_compiled(&functions) };
+    source += &if is_lockstep { lockstep::call_compiled(&entered) } else { scalar::call_compiled(&entered) };
+    if options.part.is_some() {
+        source += &part::links(program, entered.iter().map(|&(_, function)| function));
+    }
     let mut opcodes = vec![false; Opcode::all().len()];
     program.code().iter().for_each(|instruction| opcodes[usize::from(instruction.op)] = true);
     HotCode {
-        functions: functions.len(),
+        functions: entered.len(),
         compiled: CompiledCode { source, opcodes, vector_ops: program.vector_ops() },
         code,
     }

@@ -11,7 +11,8 @@ const FOLDER: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/golden/passes")
 fn around(name: &str, lanes: Lanes, stores: Stores, calls: &CallRates) -> [Vec<Function>; 2] {
     let wasm = wat::parse_file(format!("{FOLDER}/{name}.wat")).unwrap();
     let program = Program::new(wasm, &mut |_| unreachable!()).unwrap();
-    let options = Options { program: &program, lanes, stores, misses: &Misses::new(), busiest: &[] };
+    let misses = Misses::new();
+    let options = Options::new(&program, lanes, stores, &misses);
     let mut after = build_all(0..program.function_count(), calls, options);
     let mut before = Vec::new();
     for (_, pass) in &PASSES[..PASSES.iter().position(|&(pass, _)| pass == name).map_or(0, |at| at + 1)] {

@@ -36,7 +36,9 @@ pub(crate) mod ssa;
 pub(crate) mod uniformity;
 mod windows;
 
-use crate::Program;
+pub use ssa::BranchCounts;
+
+use crate::{Part, Program};
 use calls::CallRates;
 use gpuwasm_cl::abi::SPACE_HEAP;
 use ssa::{Function, Miss};
@@ -85,9 +87,25 @@ pub(crate) struct Options<'a> {
     pub misses: &'a Misses,
     /// The functions to inline into the kernel if they fit, most wanted first.
     pub busiest: &'a [u32],
+    /// `None` for a whole kernel.
+    pub part: Option<&'a Part>,
 }
 
-impl Options<'_> {
+impl<'a> Options<'a> {
+    pub fn new(program: &'a Program, lanes: Lanes, stores: Stores, misses: &'a Misses) -> Self {
+        Self { program, lanes, stores, misses, busiest: &[], part: None }
+    }
+
+    /// Whether only the part's own code enters this function.
+    pub fn is_copy(&self, function: u32) -> bool {
+        self.part.is_some_and(|part| !part.functions.contains(&function))
+    }
+
+    /// Whether a call can go through a link, to a function in any part.
+    fn has_links(&self) -> bool {
+        self.part.is_some() && self.lanes == Lanes::OneByOne
+    }
+
     fn initial_bytes(&self) -> u64 {
         self.program.initial_bytes()[SPACE_HEAP as usize]
     }
@@ -142,7 +160,7 @@ pub(crate) fn optimise(
 
 fn build_all(functions: impl Iterator<Item = u32>, calls: &CallRates, options: Options) -> Vec<Function> {
     let built = functions.filter_map(|index| Some((index, Function::build(index, options)?)));
-    let functions = calls::plan(options.program, built.collect(), calls, options.busiest);
+    let functions = calls::plan(built.collect(), calls, options);
     functions.iter().for_each(|function| verify_after("calls", function));
     functions
 }

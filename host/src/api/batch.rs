@@ -232,6 +232,12 @@ impl Batch {
         self
     }
 
+    /// Takes the jobs as samples for [`Module::compile_hot_code`]. They are profiled closely, and start no build.
+    pub fn sample(mut self, on: bool) -> Self {
+        self.spec.is_sample = on;
+        self
+    }
+
     /// One line for the user, if jobs would do nothing but run the module's `_initialize`.
     pub fn idle_notice(&self) -> Option<String> {
         let name = &self.module.guest.name;

@@ -1,9 +1,10 @@
 //! A program that is ready to run on an engine.
 
 use super::{Batch, Engine};
+use crate::model::TierStatus;
 use crate::policy::DeviceModel;
 use crate::spec::{GuestModule, read, unknown_import};
-use crate::tiering::ModuleKernels;
+use crate::tiering::{LayoutChoice, ModuleKernels};
 use anyhow::{Context, Result};
 use gpuwasm_compiler::{Import, Linked};
 use std::fmt;
@@ -84,6 +85,29 @@ impl Module {
     /// and says how many functions are in it. A large module has none until it has run once.
     pub fn compile(&self) -> Result<usize> {
         self.kernels.iter().try_fold(0, |most, kernels| Ok(kernels.usual().lock().compile_now()?.max(most)))
+    }
+
+    /// Builds all that this module's runs have shown to be hot, those of [`Batch::sample`] included, so that later runs
+    /// start compiled. On a CPU that is for lockstep too, where it could be. It says how many functions are compiled.
+    pub fn compile_hot_code(&self) -> Result<usize> {
+        self.kernels.iter().try_fold(0, |most, kernels| {
+            let functions = kernels.usual().lock().compile_hot_code(true)?;
+            LayoutChoice::new(kernels).map_or(Ok(()), |choice| choice.compile_hot_code())?;
+            Ok(functions.max(most))
+        })
+    }
+
+    /// Whether its jobs are interpreted or compiled just now, and whether a build is under way. With several
+    /// devices, it is the least advanced of each. It never waits for a build, so any thread may ask during a run.
+    pub fn tier_status(&self) -> TierStatus {
+        let most = |a: Option<f64>, b: Option<f64>| a.into_iter().chain(b).reduce(f64::max);
+        self.kernels.iter().map(|kernels| kernels.status()).fold(TierStatus::default(), |all, one| {
+            TierStatus {
+                interpreted_share: most(all.interpreted_share, one.interpreted_share),
+                build_seconds_left: most(all.build_seconds_left, one.build_seconds_left),
+                build_outlives_process: all.build_outlives_process || one.build_outlives_process,
+            }
+        })
     }
 
     /// Prints a stage of compilation.

@@ -45,12 +45,12 @@ impl Device for Fake {
         self.real.info()
     }
 
-    fn built_in(&self, target: Target) -> Option<Handle> {
-        self.real.built_in(target)
+    fn link(&self, target: Target, parts: &[Handle], functions: u32) -> Option<Handle> {
+        self.real.link(target, parts, functions)
     }
 
-    fn build(&self, source: &str) -> Result<Vec<u8>> {
-        self.real.build(source)
+    fn build(&self, source: &str, cache_dir: Option<&std::path::Path>) -> Result<Vec<u8>> {
+        self.real.build(source, cache_dir)
     }
 
     fn load(&self, binary: &[u8]) -> Result<Handle> {

@@ -1,6 +1,6 @@
-//! Where native code is cached, by gpuwasm and by drivers. Guests may change none of these places.
+//! Where native code is built and cached, by gpuwasm and by drivers. Guests may change none of these places.
 
-use super::{ENTRIES, cache_dir, drivers};
+use super::{ENTRIES, cache_dir, drivers, scratch};
 use std::env;
 use std::path::{Component, Path, PathBuf};
 use std::sync::{Arc, OnceLock};
@@ -34,8 +34,11 @@ impl CacheLocations {
         for folder in default_folders.chain(cache_dir()).chain(configured.map(Into::into)) {
             let real = found.follow(&folder);
             found.chosen_folders.push(real);
-            [ENTRIES, drivers::FOLDER].iter().for_each(|name| found.add_cache(&folder.join(name)));
+            [ENTRIES, drivers::FOLDER, scratch::FOLDER]
+                .iter()
+                .for_each(|name| found.add_cache(&folder.join(name)));
         }
+        found.add_cache(&scratch::user_build_folder());
         let placed = DRIVER_VARIABLES.iter().filter_map(env::var_os).filter(|path| !path.is_empty());
         let by_default = cache_folders.flat_map(|folder| IN_CACHE_FOLDER.map(|name| folder.join(name)));
         for cache in

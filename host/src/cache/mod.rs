@@ -7,9 +7,11 @@
 
 mod drivers;
 mod locations;
+mod scratch;
 
 pub(crate) use drivers::{hold as hold_driver_cache, is_ours as is_our_driver_cache};
 pub(crate) use locations::{CacheLocations, LazyLocations};
+pub(crate) use scratch::{scratch_folder, user_build_folder};
 
 use anyhow::{Context, Result, ensure};
 use rustix::fs::OFlags;

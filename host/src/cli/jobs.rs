@@ -27,7 +27,7 @@ pub fn run(run: &Run) -> Result<ExitCode> {
     let blank =
         stdin.as_ref().map_or_else(|| Job::new().inherit_stdio(), |stdin| Job::new().shared_stdin(stdin));
     let work = Work {
-        planner: Planner::new(options, Source::nothing(count), Arguments::literal(&args), 1)?,
+        planner: Planner::new(Source::nothing(count), Arguments::literal(&args), 1).with_output(output)?,
         sample: Some(blank.clone().args(args)),
         blank,
         stdin,
@@ -44,13 +44,10 @@ pub fn run(run: &Run) -> Result<ExitCode> {
 pub fn batch(batch: &Batch) -> Result<ExitCode> {
     let interrupt = Interrupt::watch()?;
     let (options, repeats) = (&batch.options, batch.repeat.unwrap_or(1));
-    let mut parts = options.args.split(|word| word == LIST_MARK);
-    let words = as_text(parts.next().unwrap_or_default())?;
-    let source = Source::open(&batch.sources, parts.map(Vec::from).collect(), batch.repeat.is_some())?;
-    let is_typed = source.file.as_deref().is_some_and(is_standard_stream) && io::stdin().is_terminal();
-    let (total, arguments) =
-        (total(&source, &batch.sources, repeats), Arguments::parse(&words, &source.schema)?);
-    let planner = Planner::new(options, source, arguments, repeats)?;
+    let planner = planner(&options.args, &batch.sources, batch.repeat)?.with_output(&options.output)?;
+    let is_typed =
+        planner.source.file.as_deref().is_some_and(is_standard_stream) && io::stdin().is_terminal();
+    let total = total(&planner.source, &batch.sources, repeats);
     if is_typed {
         say("reading jobs from the terminal, one on each line; Ctrl-D ends them");
     }
@@ -70,6 +67,15 @@ pub fn batch(batch: &Batch) -> Result<ExitCode> {
         shows_progress: !is_typed,
     };
     Ok(execute(options, work, &interrupt)?.map_or(0, |_| SOME_FAILED).into())
+}
+
+/// `words` are the guest's arguments, and then any lists.
+pub fn planner(words: &[OsString], sources: &Sources, repeat: Option<u64>) -> Result<Planner> {
+    let mut parts = words.split(|word| word == LIST_MARK);
+    let words = as_text(parts.next().unwrap_or_default())?;
+    let source = Source::open(sources, parts.map(Vec::from).collect(), repeat.is_some())?;
+    let arguments = Arguments::parse(&words, &source.schema)?;
+    Ok(Planner::new(source, arguments, repeat.unwrap_or(1)))
 }
 
 /// For the arguments that all jobs get.

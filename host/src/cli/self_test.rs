@@ -3,7 +3,7 @@
 use crate::cli::args::EngineOptions;
 use crate::cli::terminal::print;
 use anyhow::{Result, ensure};
-use gpuwasm::{DeviceChoice, DeviceKind, Engine, Job, Module, Outcome, Tier};
+use gpuwasm::{DeviceChoice, Engine, Job, Module, Outcome, Tier};
 use std::process::ExitCode;
 use std::time::Instant;
 
@@ -55,7 +55,7 @@ fn device(options: &EngineOptions, choice: DeviceChoice) -> Result<usize> {
         let engine = options.builder().device(choice).tier(tier).build()?;
         match tier {
             Tier::Interpret => print(format_args!("\n{}\n", engine.device()))?,
-            _ if engine.device().kind == DeviceKind::Simulator => break,
+            _ if !engine.device().can_compile() => break,
             _ => {}
         }
         let module = Module::from_bytes(&engine, GUEST)?;

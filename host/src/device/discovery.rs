@@ -1,6 +1,6 @@
 //! Finds the devices of every driver, ranks them, and opens those that are asked for.
 
-use super::{Device, DeviceChoice, DeviceInfo, DeviceKind, cuda, opencl, probe, sim};
+use super::{Device, DeviceChoice, DeviceInfo, DeviceKind, cpu, cuda, opencl, probe};
 use anyhow::{Result, bail, ensure};
 use std::sync::Arc;
 
@@ -16,33 +16,43 @@ pub fn devices() -> Vec<DeviceInfo> {
 
 /// What keeps a driver from offering its devices, and how to mend that.
 pub fn driver_advice() -> Vec<String> {
-    opencl::advice().into_iter().chain(cuda::advice()).collect()
+    let no_compiler =
+        cpu::why_no_compiler().map(|why| format!("The device cpu only interprets, since {why}."));
+    opencl::advice().into_iter().chain(cuda::advice()).chain(no_compiler).collect()
 }
 
 /// The devices that a choice could mean, best first. No other driver is loaded.
 fn candidates(choice: DeviceChoice, as_gpu: bool) -> Vec<DeviceInfo> {
     let mut found = match choice {
         DeviceChoice::Auto | DeviceChoice::Gpus | DeviceChoice::Several(_) => {
-            [opencl::list(), cuda::list(), vec![sim::info()]].concat()
+            [opencl::list(), cuda::list(), vec![cpu::info(), cpu::simulator_info()]].concat()
         }
         DeviceChoice::OpenCl(_) => opencl::list(),
         DeviceChoice::Cuda(_) => cuda::list(),
-        DeviceChoice::Sim => vec![sim::info()],
+        DeviceChoice::Cpu => vec![cpu::info()],
+        DeviceChoice::Sim => vec![cpu::simulator_info()],
     };
     if let DeviceChoice::OpenCl(Some(_)) | DeviceChoice::Cuda(Some(_)) = choice {
         found.retain(|info| info.id == choice);
     }
-    for info in found.iter_mut().filter(|info| as_gpu && info.kind == DeviceKind::Cpu) {
+    for info in found.iter_mut().filter(|info| as_gpu && matches!(info.id, DeviceChoice::OpenCl(_))) {
         (info.kind, info.vector_lanes) = (DeviceKind::Gpu, None);
     }
     found.sort_by_key(rank);
     found
 }
 
-/// CUDA comes first because it has warp votes, which OpenCL 1.2 lacks.
+/// CUDA comes first because it has warp votes, which OpenCL 1.2 lacks. `cpu` starts sooner and runs faster than an OpenCL
+/// CPU, unless it lacks lockstep. With no compiler it is no better than the simulator.
 fn rank(info: &DeviceInfo) -> impl Ord + use<> {
-    let is_cuda = matches!(info.id, DeviceChoice::Cuda(_));
-    (info.unusable.is_some(), info.kind as u8, !is_cuda, std::cmp::Reverse(info.memory))
+    let (kind, place) = match info.id {
+        DeviceChoice::Cuda(_) => (info.kind, 0),
+        DeviceChoice::Cpu if info.vector_lanes.is_some() => (info.kind, 0),
+        DeviceChoice::Cpu if info.can_compile() => (info.kind, 2),
+        DeviceChoice::Cpu => (DeviceKind::Simulator, 2),
+        _ => (info.kind, 1),
+    };
+    (info.unusable.is_some(), kind as u8, place, std::cmp::Reverse(info.memory))
 }
 
 /// Opens the best GPU that can build a kernel. Better ones that cannot become unusable, and are ranked anew.
@@ -69,19 +79,20 @@ pub(crate) struct Opened {
     pub fallback_notice: Option<String>,
 }
 
-/// `threads` is for the simulator. With `as_gpu`, any OpenCL device is treated as a GPU.
+/// `threads` is for `cpu` and the simulator. With `as_gpu`, any OpenCL device is treated as a GPU.
 pub(crate) fn open(choice: DeviceChoice, threads: usize, as_gpu: bool) -> Result<Opened> {
     match choice {
         DeviceChoice::Gpus => open_gpus(candidates(choice, as_gpu)),
         DeviceChoice::Several(list) => {
-            let mut devices: Vec<Arc<dyn Device>> = Vec::new();
+            let (mut devices, mut fallback_notice) = (Vec::<Arc<dyn Device>>::new(), None);
             for choice in list.devices() {
-                let device = open_one(choice, threads, as_gpu)?.0;
+                let (device, notice) = open_one(choice, threads, as_gpu)?;
+                fallback_notice = fallback_notice.or(notice.filter(|_| choice == DeviceChoice::Cpu));
                 let id = device.info().id;
                 ensure!(devices.iter().all(|other| other.info().id != id), "device {id} is named twice");
                 devices.push(device);
             }
-            Ok(Opened { devices, fallback_notice: None })
+            Ok(Opened { devices, fallback_notice })
         }
         _ => {
             let (device, fallback_notice) = open_one(choice, threads, as_gpu)?;
@@ -151,20 +162,20 @@ fn fallback_notice(choice: DeviceChoice, found: &[DeviceInfo]) -> Option<String>
     let listed = gpu
         .and_then(|gpu| Some(format!("{} ({}) is unusable: {}", gpu.id, gpu.name, gpu.unusable.as_ref()?)));
     let is_auto = choice == DeviceChoice::Auto;
-    match listed.or_else(|| is_auto.then(cuda::why_gpu_is_unseen).flatten()) {
-        Some(why) => Some(format!("jobs run on the CPU ({}), since {why}", taken.id)),
-        None => (is_auto && taken.kind == DeviceKind::Simulator).then(|| {
-            "no usable OpenCL or CUDA device, so the simulator (sim) interprets on host threads".into()
-        }),
-    }
+    let passed_over = listed.or_else(|| is_auto.then(cuda::why_gpu_is_unseen).flatten());
+    let passed_over = passed_over.map(|why| format!("jobs run on the CPU ({}), since {why}", taken.id));
+    let why_interpreted =
+        (!taken.can_compile() && choice != DeviceChoice::Sim).then(cpu::why_no_compiler).flatten();
+    let interpreted = why_interpreted.map(|why| format!("hot code stays interpreted, since {why}"));
+    passed_over.into_iter().chain(interpreted).reduce(|first, second| format!("{first}; {second}"))
 }
 
 fn open_listed(info: DeviceInfo, threads: usize) -> Result<Arc<dyn Device>> {
     match info.id {
         DeviceChoice::OpenCl(Some(number)) => Ok(Arc::new(opencl::OpenCl::open(number, info)?)),
         DeviceChoice::Cuda(Some(number)) => Ok(Arc::new(cuda::Cuda::open(number, info)?)),
-        DeviceChoice::Sim => {
-            Ok(Arc::new(sim::Sim::new(DeviceInfo { compute_units: threads as u32, ..info })?))
+        DeviceChoice::Cpu | DeviceChoice::Sim => {
+            Ok(Arc::new(cpu::Cpu::new(DeviceInfo { compute_units: threads as u32, ..info })?))
         }
         _ => {
             unreachable!("a listed device has its number")

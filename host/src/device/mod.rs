@@ -1,12 +1,12 @@
 //! What the rest of the host needs of a device. Each driver implements [`Device`] and [`Queue`].
 
+mod cpu;
 mod cuda;
 mod discovery;
 mod host_memory;
 pub(crate) mod nvrtc;
 mod opencl;
 mod probe;
-mod sim;
 
 pub(crate) use discovery::{Opened, open, open_one};
 pub use discovery::{devices, driver_advice};
@@ -15,8 +15,10 @@ pub(crate) use opencl::place_driver_cache;
 use crate::model::{DeviceChoice, DeviceInfo, DeviceKind};
 use anyhow::{Context, Result};
 use gpuwasm_cl::Target;
+use rustix::time::{ClockId, clock_gettime};
 use std::any::Any;
 use std::ops::Range;
+use std::path::Path;
 use std::sync::Arc;
 use std::thread::JoinHandle;
 use std::time::Duration;
@@ -50,13 +52,14 @@ pub(crate) trait Device: Send + Sync {
     fn resident_lanes(&self, _kernel: &Handle, _target: Target) -> Option<u64> {
         None
     }
-    /// The interpreter, if the device comes with it and cannot build source.
-    fn built_in(&self, _target: Target) -> Option<Handle> {
+    /// If the device comes with the interpreter: the kernel that is made of that and of these parts, which
+    /// [`Device::load`] gave for a module with so many functions. Any other device builds and loads whole kernels.
+    fn link(&self, _target: Target, _parts: &[Handle], _functions: u32) -> Option<Handle> {
         None
     }
-    /// Builds kernel source to a binary. This takes long, and much stack.
-    fn build(&self, source: &str) -> Result<Vec<u8>>;
-    /// Makes a kernel of a binary that [`Device::build`] gave, perhaps in another process.
+    /// Builds kernel source to a binary. This takes long, and much stack. Any files that it needs go in the cache's folder.
+    fn build(&self, source: &str, cache_dir: Option<&Path>) -> Result<Vec<u8>>;
+    /// Makes a kernel, or a part, of a binary that [`Device::build`] gave, perhaps in another process.
     fn load(&self, binary: &[u8]) -> Result<Handle>;
     /// A buffer of zeroes. It is `dense` if most of it will be touched.
     fn allocate(&self, bytes: u64, dense: bool) -> Result<Handle>;
@@ -148,9 +151,16 @@ pub(crate) struct BufferCopy {
     pub staged: Range<usize>,
 }
 
+fn processor_seconds(clock: ClockId) -> f64 {
+    let time = clock_gettime(clock);
+    time.tv_sec as f64 + time.tv_nsec as f64 * 1e-9
+}
+
 /// How long the parts of a launch took.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Timing {
     pub kernel_seconds: f64,
     pub transfer_seconds: f64,
+    /// On a CPU, the time for which its cores worked on the launch. Other work on the machine does not add to it.
+    pub processor_seconds: Option<f64>,
 }

@@ -19,8 +19,9 @@ pub(super) fn can_build(device: &Arc<dyn Device>) -> Result<()> {
     let (info, builder) = (device.info(), device.clone());
     let is_cuda = matches!(info.id, DeviceChoice::Cuda(_));
     let source = gpuwasm_cl::prelude(Target::warps(Target::WIDTH)) + KERNELS;
-    let built =
-        spawn_builder(move || builder.build(&source))?.join().unwrap_or(Err(anyhow!("the build panicked")));
+    let built = spawn_builder(move || builder.build(&source, None))?
+        .join()
+        .unwrap_or(Err(anyhow!("the build panicked")));
     let (error, remedy) = match built.map(|binary| device.load(&binary)) {
         Ok(Ok(_)) => return Ok(()),
         Ok(Err(error)) if is_cuda => (error, "see whether nvidia-smi works, and shows the GPU as free"),

@@ -7,7 +7,7 @@ use super::storage::Storage;
 use super::{Phase, PreparedReplies, ServicePool};
 use crate::device::{Done, FAILED, LAUNCH_FAILED};
 use crate::memory::HostMemory;
-use crate::policy::{HotSet, JobStats, MailboxLimits, Pace, Shape};
+use crate::policy::{HotSet, JobStats, MailboxLimits, Pace, Shape, TierProfile};
 use crate::service::{ReadNow, Task, Transfers};
 use crate::spec::RunSpec;
 use crate::sync::lock;
@@ -271,14 +271,17 @@ impl Group {
 
         let (model, kernel_seconds) = (&self.context.model, report.load.kernel_seconds);
         let cores = if model.is_gpu() { 1 } else { model.compute_units.min(launch.warps as u64) };
-        report.activity.seconds = kernel_seconds * cores as f64;
+        let core_seconds = kernel_seconds * cores as f64;
+        // A driver's launch is charged for whatever else the process does meanwhile, but never for more than its cores.
+        report.activity.seconds =
+            received.timing.processor_seconds.map_or(core_seconds, |own| own.min(core_seconds));
         self.clock += kernel_seconds + report.transfer_seconds;
         let unpacker = Unpacker {
             received: &received,
             memory: params.memory,
             group_clock: self.clock,
             seconds_per_work: (!model.is_gpu())
-                .then(|| (report.activity.seconds + report.transfer_seconds) / all_own_work),
+                .then(|| (core_seconds + report.transfer_seconds) / all_own_work),
         };
         let sums = self.table.update(Lanes::Reported, (params.pool, &mut self.unpacking), |visits| {
             let mut sums = Default::default();
@@ -295,6 +298,9 @@ impl Group {
         self.in_flight = None;
         self.is_all_compiled = report.activity.interpreted <= report.activity.fuel / 100;
         self.kernels.lock().record(&report.activity, params.job_stats);
+        if !params.spec.is_sample {
+            self.kernels.lock().consider(TierProfile::EARNS_BUILD);
+        }
         Ok(report)
     }
 

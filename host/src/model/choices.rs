@@ -28,6 +28,18 @@ pub enum Layout {
     /// Lanes share the module's initial memory, and take room only for what they write. All the
     /// jobs that fit are on the device at once.
     Paged,
-    /// Interleaved, and on an OpenCL CPU hot code runs 8 or 16 lanes at once as vectors.
+    /// Interleaved, and on a CPU, through OpenCL or clang, hot code runs 8 or 16 lanes at once as vectors.
     Lockstep,
+}
+
+/// How a module's code is running just now.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[non_exhaustive]
+pub struct TierStatus {
+    /// Of the time of its latest launches, the part that went to the interpreter. `None` before the first.
+    pub interpreted_share: Option<f64>,
+    /// While code is being compiled, a rough guess of the seconds until that is done.
+    pub build_seconds_left: Option<f64>,
+    /// Whether such a build goes on if this process ends, and leaves its result in the cache.
+    pub build_outlives_process: bool,
 }

@@ -8,14 +8,16 @@ use std::str::FromStr;
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum DeviceChoice {
-    /// An NVIDIA GPU through CUDA, else a GPU through OpenCL, else an OpenCL CPU, else the simulator.
-    /// A GPU whose driver cannot build a kernel is passed over.
+    /// An NVIDIA GPU through CUDA, else a GPU through OpenCL, else the better of [`DeviceChoice::Cpu`] and an
+    /// OpenCL CPU, else the simulator. A GPU whose driver cannot build a kernel is passed over.
     #[default]
     Auto,
     /// The OpenCL device with this number, or the best one.
     OpenCl(Option<usize>),
     /// The CUDA device with this number, or the best one.
     Cuda(Option<usize>),
+    /// The host's processor with no driver. Its C compiler builds hot code: `GPUWASM_CC`, else `clang`, else `cc`.
+    Cpu,
     /// The interpreter on host threads, which needs no driver.
     Sim,
     /// Every usable GPU, each once. They take jobs from one batch.
@@ -35,6 +37,7 @@ pub struct DeviceList {
 enum Driver {
     OpenCl,
     Cuda,
+    Cpu,
     Sim,
 }
 
@@ -48,6 +51,7 @@ impl DeviceList {
             let (driver, number) = match parse_one(name)? {
                 DeviceChoice::OpenCl(number) => (Driver::OpenCl, number),
                 DeviceChoice::Cuda(number) => (Driver::Cuda, number),
+                DeviceChoice::Cpu => (Driver::Cpu, None),
                 DeviceChoice::Sim => (Driver::Sim, None),
                 other => bail!("{other} cannot be part of a list"),
             };
@@ -64,6 +68,7 @@ impl DeviceList {
         self.members.into_iter().flatten().map(|(driver, number)| match driver {
             Driver::OpenCl => DeviceChoice::OpenCl(number.map(usize::from)),
             Driver::Cuda => DeviceChoice::Cuda(number.map(usize::from)),
+            Driver::Cpu => DeviceChoice::Cpu,
             Driver::Sim => DeviceChoice::Sim,
         })
     }
@@ -78,10 +83,13 @@ fn parse_one(text: &str) -> Result<DeviceChoice> {
         ("auto", None) => Ok(DeviceChoice::Auto),
         ("opencl", _) => Ok(DeviceChoice::OpenCl(number)),
         ("cuda", _) => Ok(DeviceChoice::Cuda(number)),
+        ("cpu", None) => Ok(DeviceChoice::Cpu),
         ("sim", None) => Ok(DeviceChoice::Sim),
         ("gpus", None) => Ok(DeviceChoice::Gpus),
         _ => {
-            bail!("expected auto, opencl, opencl:N, cuda, cuda:N, sim, gpus, or a list such as cuda:0,cuda:1")
+            bail!(
+                "expected auto, opencl, opencl:N, cuda, cuda:N, cpu, sim, gpus, or a list such as cuda:0,cuda:1"
+            )
         }
     }
 }
@@ -103,6 +111,7 @@ impl fmt::Display for DeviceChoice {
             Self::OpenCl(Some(number)) => f.pad(&format!("opencl:{number}")),
             Self::Cuda(None) => f.pad("cuda"),
             Self::Cuda(Some(number)) => f.pad(&format!("cuda:{number}")),
+            Self::Cpu => f.pad("cpu"),
             Self::Sim => f.pad("sim"),
             Self::Gpus => f.pad("gpus"),
             Self::Several(list) => {
@@ -119,7 +128,7 @@ mod tests {
     #[test]
     fn a_list_prints_as_it_parses_and_names_each_device_once() {
         let parsed = |text: &str| text.parse::<DeviceChoice>().map(|choice| choice.to_string());
-        assert_eq!(parsed("CUDA:1, cuda:0,opencl,sim").unwrap(), "cuda:1,cuda:0,opencl,sim");
+        assert_eq!(parsed("CUDA:1, cuda:0,opencl,CPU,sim").unwrap(), "cuda:1,cuda:0,opencl,cpu,sim");
         assert_eq!(parsed("GPUs").unwrap(), "gpus");
         for (text, cause) in [
             ("cuda:0,cuda:0", "cuda:0 is named twice"),

@@ -9,9 +9,9 @@ use std::fmt;
 pub enum DeviceKind {
     /// A GPU or another accelerator.
     Gpu,
-    /// The host's processor, through a driver.
+    /// The host's processor, through a driver or the host's C compiler.
     Cpu,
-    /// The host's processor, through no driver.
+    /// The host's processor, which only interprets.
     Simulator,
 }
 
@@ -40,10 +40,17 @@ pub struct DeviceInfo {
     /// Whether the system may end a kernel that runs for seconds, as it does on a GPU that drives a display.
     /// It is true where the driver does not say.
     pub(crate) may_have_watchdog: bool,
-    /// Devices with the same compiler can load one another's kernels.
+    /// Devices with the same compiler can load one another's kernels. It is empty if there is none.
     pub(crate) compiler: String,
     /// The lanes that it can run in lockstep, if it is a CPU with a compiler.
     pub(crate) vector_lanes: Option<u32>,
+}
+
+impl DeviceInfo {
+    /// Whether it can compile hot code. The simulator cannot, and nor can `cpu` where the host has no C compiler.
+    pub fn can_compile(&self) -> bool {
+        !self.compiler.is_empty()
+    }
 }
 
 impl fmt::Display for DeviceInfo {

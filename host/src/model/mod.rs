@@ -14,7 +14,7 @@ mod value;
 
 pub(crate) use access::AccessCallback;
 pub use access::{Access, FileAccess, FileUse};
-pub use choices::{Layout, Tier};
+pub use choices::{Layout, Tier, TierStatus};
 pub use device_choice::{DeviceChoice, DeviceList};
 pub use device_info::{DeviceInfo, DeviceKind};
 pub use job::Job;

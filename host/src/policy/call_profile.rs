@@ -18,6 +18,8 @@ const DISPATCH_FUEL: f64 = 400.0;
 const SURPRISE: f64 = 8.0;
 /// The least share of the time that surprises must take for a new plan to be worth a build.
 const MIN_LOST_SHARE: f64 = 0.05;
+/// In [`RATE_FUEL`] of fuel.
+const FREQUENT_RECURSION: f64 = 1e6;
 const GROWTH_BETWEEN_REVIEWS: f64 = 1.1;
 
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -63,22 +65,18 @@ impl CallProfile {
         })
     }
 
-    fn all_rates(&self) -> CallRates {
+    /// Whether functions call themselves so often that lockstep, which interprets such calls, would lose.
+    pub fn often_recurses(&self, program: &Program) -> bool {
+        let to_self = self.current().filter(|&(site, callee, _)| program.function_at(site) == Some(callee));
+        to_self.map(|(_, _, rate)| rate).sum::<f64>() > FREQUENT_RECURSION
+    }
+
+    pub fn all_rates(&self) -> CallRates {
         let mut rates = self.earlier.clone();
         for (site, callee, rate) in self.current() {
             let known = rates.entry(site).or_default().entry(callee).or_default();
             *known = (rate.ceil() as u32).max(*known);
         }
-        rates
-    }
-
-    /// Those of the calls from and to a set.
-    pub fn rates_for(&self, program: &Program, set: &HotSet) -> CallRates {
-        let mut rates = self.all_rates();
-        rates.retain(|&site, callees| {
-            callees.retain(|callee, _| set.contains(callee) || is_in(program, set, site));
-            !callees.is_empty()
-        });
         rates
     }
 
@@ -98,6 +96,16 @@ impl CallProfile {
         self.lost_seconds = if share >= MIN_LOST_SHARE { share * self.seconds } else { 0.0 };
         self.reviewed_at = self.seconds;
     }
+}
+
+/// Those of the calls from and to a set.
+pub(super) fn rates_for(program: &Program, set: &HotSet, all: &CallRates) -> CallRates {
+    let mut rates = all.clone();
+    rates.retain(|&site, callees| {
+        callees.retain(|callee, _| set.contains(callee) || is_in(program, set, site));
+        !callees.is_empty()
+    });
+    rates
 }
 
 fn is_in(program: &Program, set: &HotSet, return_pc: u32) -> bool {
@@ -123,7 +131,7 @@ mod tests {
         };
         let mut profile = CallProfile::default();
         run(&mut profile, first, 1_000_000);
-        let planned = profile.rates_for(&program, &set);
+        let planned = rates_for(&program, &set, &profile.all_rates());
         profile.review_plan(&program, &set, &planned);
         assert_eq!(profile.lost_seconds, 0.0);
 
@@ -131,7 +139,7 @@ mod tests {
         run(&mut profile, second, 2_500_000);
         profile.review_plan(&program, &set, &planned);
         assert_eq!(profile.lost_seconds, 5.0);
-        let rates = profile.rates_for(&program, &set);
+        let rates = rates_for(&program, &set, &profile.all_rates());
         assert_eq!((rates[&first][&1], rates[&second][&1]), (1_000_000, 2_500_000));
     }
 }

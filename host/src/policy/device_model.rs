@@ -1,6 +1,6 @@
 //! The properties of a device that policy depends on. Outside `device/`, only this file asks what kind it is.
 
-use crate::model::{DeviceInfo, DeviceKind, Layout};
+use crate::model::{DeviceChoice, DeviceInfo, DeviceKind, Layout};
 use gpuwasm_cl::Target;
 
 /// Lanes that one of a GPU's multiprocessors is taken to hold, where the driver does not say.
@@ -9,6 +9,9 @@ const GPU_LANES_PER_UNIT: u64 = 1024;
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct DeviceModel {
     kind: DeviceKind,
+    /// Without one it has the interpreter built in, and the host's compiler builds hot code in parts.
+    pub has_driver: bool,
+    pub can_compile: bool,
     /// Its cores, or multiprocessors.
     pub compute_units: u64,
     /// The bytes that a run may find free.
@@ -26,6 +29,8 @@ impl DeviceModel {
         let (kind, compute_units) = (info.kind, u64::from(info.compute_units));
         Self {
             kind,
+            has_driver: !matches!(info.id, DeviceChoice::Cpu | DeviceChoice::Sim),
+            can_compile: info.can_compile(),
             compute_units,
             memory: info.memory,
             max_allocation: info.max_allocation,
@@ -41,30 +46,27 @@ impl DeviceModel {
         self.kind == DeviceKind::Gpu
     }
 
-    pub fn can_compile(&self) -> bool {
-        self.kind != DeviceKind::Simulator
-    }
-
     /// The kernel's target for a layout.
     pub fn target(&self, layout: Layout) -> Target {
         match self.vector_lanes {
             Some(lanes) if layout == Layout::Lockstep => Target::lockstep(lanes),
-            _ => target_on(self.kind, layout),
+            _ => target_on(self.kind, self.has_driver, layout),
         }
     }
 
     /// The same on a GPU, whatever this device is.
     pub fn gpu_target(layout: Layout) -> Target {
-        target_on(DeviceKind::Gpu, layout)
+        target_on(DeviceKind::Gpu, true, layout)
     }
 }
 
 /// An OpenCL CPU that is asked for the interleaved layout runs the very code that a GPU does.
-fn target_on(kind: DeviceKind, layout: Layout) -> Target {
+fn target_on(kind: DeviceKind, has_driver: bool, layout: Layout) -> Target {
     let target = match (kind, layout) {
         (DeviceKind::Gpu, Layout::Contiguous) => Target::warps(1),
-        (DeviceKind::Gpu, _) | (DeviceKind::Cpu, Layout::Interleaved) => Target::warps(Target::WIDTH),
-        (DeviceKind::Simulator, Layout::Interleaved | Layout::Lockstep) => Target::scalar(Target::WIDTH),
+        (DeviceKind::Gpu, _) => Target::warps(Target::WIDTH),
+        (_, Layout::Interleaved) if has_driver => Target::warps(Target::WIDTH),
+        (_, Layout::Interleaved | Layout::Lockstep) => Target::scalar(Target::WIDTH),
         _ => Target::scalar(1),
     };
     Target { paged: layout == Layout::Paged, ..target }
@@ -75,6 +77,8 @@ fn target_on(kind: DeviceKind, layout: Layout) -> Target {
 impl DeviceModel {
     pub const H100: Self = Self {
         kind: DeviceKind::Gpu,
+        has_driver: true,
+        can_compile: true,
         compute_units: 132,
         memory: 85_000_000_000,
         max_allocation: 85_000_000_000,
@@ -93,6 +97,8 @@ impl DeviceModel {
     };
     pub const CPU: Self = Self {
         kind: DeviceKind::Cpu,
+        has_driver: false,
+        can_compile: true,
         compute_units: 8,
         memory: 32 << 30,
         max_allocation: 8 << 30,

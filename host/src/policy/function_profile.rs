@@ -1,7 +1,7 @@
 //! How a module's fuel is shared among its functions, in any tier, and so what to run in lockstep.
 
 use super::Activity;
-use super::hot_set::{HotSet, size, with_callees};
+use super::built_kernel::{HotSet, size, with_callees};
 use gpuwasm_compiler::{MAX_LOCKSTEP_SIZE, Program};
 use serde::{Deserialize, Serialize};
 use std::cmp::Reverse;

@@ -1,6 +1,5 @@
 //! When lockstep is worth using on a CPU, from the measured rates of its kernel and of the scalar one.
 
-use super::{Activity, LaunchLoad};
 use serde::{Deserialize, Serialize};
 
 /// Seconds of a core after which the scalar kernel's rate is known, and lockstep's.
@@ -15,6 +14,12 @@ const REMEMBERED_SECONDS: f64 = 2.0;
 const FADING: f64 = 0.002;
 /// Lockstep takes more memory and holds jobs back for their neighbours, so it must win by this much.
 const LEAST_GAIN: f64 = 1.1;
+/// Scalar code is taken to be this many times as fast as the interpreter, until it has been compiled.
+const LIKELY_GAIN_OF_COMPILING: f64 = 12.0;
+/// A rate is a guess while the interpreter takes this share of the time.
+const GUESSED_SHARE: f64 = 0.25;
+/// Lockstep that beats such a guess by this much is left alone, with no scalar kernel to compare it with.
+const CLEAR_GAIN: f64 = 2.0;
 /// Wrong guesses are worth another build unless this much of the lanes' time goes to vector code.
 const GOOD_ACTIVE_SHARE: f64 = 0.75;
 /// Running jobs move to scalar lanes after this many launches in a row in which they would have done better there.
@@ -29,28 +34,48 @@ pub(crate) struct Rate {
     seconds: f64,
     /// Those seconds, each times the share of lanes that were active.
     active_seconds: f64,
+    /// The part of them that went to the interpreter.
+    interpreted_seconds: f64,
 }
 
 impl Rate {
     fn scale(&mut self, factor: f64) {
-        for sum in [&mut self.fuel, &mut self.seconds, &mut self.active_seconds] {
+        for sum in
+            [&mut self.fuel, &mut self.seconds, &mut self.active_seconds, &mut self.interpreted_seconds]
+        {
             *sum *= factor;
         }
     }
 
-    fn over(self, other: Self) -> f64 {
-        self.fuel * other.seconds / (other.fuel * self.seconds).max(f64::MIN_POSITIVE)
+    /// How many times faster this lockstep kernel is than scalar code would be, were all of that compiled.
+    fn over(self, scalar: Self) -> f64 {
+        let spared = scalar.interpreted_seconds * (1.0 - 1.0 / LIKELY_GAIN_OF_COMPILING);
+        let scalar_seconds = scalar.seconds - if scalar.is_guess() { spared } else { 0.0 };
+        self.fuel * scalar_seconds / (scalar.fuel * self.seconds).max(f64::MIN_POSITIVE)
     }
 
-    /// Takes in a launch of this kernel. A build takes a core, so what is seen `beside_a_build` counts for little.
-    pub fn record(&mut self, launch: &LockstepLaunch, beside_a_build: bool) {
+    /// The same, over the scalar kernel as it is.
+    pub fn gain_as_it_is(self, scalar: Self) -> f64 {
+        self.over(Self { interpreted_seconds: 0.0, ..scalar })
+    }
+
+    /// Whether the scalar kernel has too little compiled for its rate to be compared.
+    pub fn is_guess(self) -> bool {
+        self.interpreted_seconds > GUESSED_SHARE * self.seconds
+    }
+
+    /// Whether this lockstep kernel leaves it open which is faster, or has lost.
+    pub fn needs_comparison(self, scalar: Self) -> bool {
+        self.gain_over(scalar).is_some_and(|gain| gain < CLEAR_GAIN)
+    }
+
+    /// Takes in a launch of this kernel.
+    pub fn record(&mut self, launch: &LockstepLaunch) {
         self.scale((1.0 - launch.seconds / REMEMBERED_SECONDS).max(0.0));
         self.fuel += launch.fuel;
         self.seconds += launch.seconds;
         self.active_seconds += launch.seconds * launch.running_share;
-        if beside_a_build {
-            self.scale((2.0 * SCALAR_KNOWN_SECONDS / self.seconds).min(1.0));
-        }
+        self.interpreted_seconds += launch.interpreted_seconds;
     }
 
     /// Takes in a launch of the other kernel. So the loser's rate becomes unknown, and it gets another try.
@@ -89,8 +114,9 @@ impl Rate {
 /// One launch, of either kernel.
 pub(crate) struct LockstepLaunch {
     pub fuel: f64,
-    /// Of all the cores together.
+    /// Of processor time, and the part of that which went to the interpreter.
     pub seconds: f64,
+    pub interpreted_seconds: f64,
     /// Of the time for which its lanes had jobs that could run, the share in which they did.
     pub running_share: f64,
 }
@@ -105,6 +131,8 @@ pub(crate) struct LockstepRules {
 impl LockstepRules {
     /// What lockstep is taken to gain until that is known.
     pub const HOPED_GAIN: f64 = 3.0;
+    /// For so long, each core may go on interpreting the jobs that began before lockstep code was built.
+    pub const STRANDED_SECONDS: f64 = 3.0;
     pub const MAX_REBUILDS: u32 = 4;
     /// Scalar running between two looks for a set to run in lockstep.
     pub const SECONDS_BETWEEN_SEARCHES: f64 = REMEMBERED_SECONDS / 8.0;
@@ -113,15 +141,6 @@ impl LockstepRules {
     pub fn is_worthwhile(self, jobs: u64, gain: f64) -> bool {
         let rounds = |items: u64| items.div_ceil(self.cores) as f64;
         rounds(jobs.div_ceil(self.width)) * self.width as f64 * LEAST_GAIN < rounds(jobs) * gain
-    }
-
-    /// The seconds of the cores that a launch took. The driver's time includes the wait for the other
-    /// group's launch, so it is limited by `seconds_alone`, for which this launch had the device to itself.
-    pub fn core_seconds(self, load: &LaunchLoad, activity: &Activity, seconds_alone: f64) -> f64 {
-        match (load.warps as u64) < self.cores {
-            true => activity.seconds,
-            false => activity.seconds.min(seconds_alone * self.cores as f64),
-        }
     }
 }
 

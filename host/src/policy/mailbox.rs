@@ -2,7 +2,8 @@
 
 use super::pace::MAX_SLICE;
 use super::{DeviceModel, JobStats};
-use gpuwasm_cl::abi::{BLOCK_BYTES, CALL_COUNTERS, CallCount, LOG_UNIT_BYTES, Lane, WORK_PER_BYTE};
+use gpuwasm_cl::abi::{BLOCK_BYTES, CALL_COUNTERS, CallCount, JUMPS_PER_SAMPLE, Jump, LOG_UNIT_BYTES, Lane};
+use gpuwasm_cl::abi::{MAX_SAMPLES, WORK_PER_BYTE};
 
 /// The most that a launch sends or logs. With these, offsets stay within 32 bits.
 const MAX_GPU_BYTES: u64 = 1 << 30;
@@ -33,8 +34,10 @@ const FIRST_STDIN_BYTES: u64 = 64 << 10;
 const MAX_STDIN_BYTES: u64 = 1 << 20;
 
 /// What a lane that counts its calls takes of the log.
-pub(crate) const CALL_TABLE_BYTES: u64 =
-    CALL_COUNTERS as u64 * size_of::<CallCount>() as u64 + LOG_UNIT_BYTES as u64;
+const CALL_TABLE_BYTES: u64 = CALL_COUNTERS as u64 * size_of::<CallCount>() as u64 + LOG_UNIT_BYTES as u64;
+/// What it takes besides on a CPU, for its jumps.
+const JUMP_LIST_BYTES: u64 =
+    (MAX_SAMPLES * JUMPS_PER_SAMPLE) as u64 * size_of::<Jump>() as u64 + LOG_UNIT_BYTES as u64;
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct MailboxLimits {
@@ -93,12 +96,17 @@ impl MailboxLimits {
             false if is_all_compiled => GPU_COUNTING_LANES.min(warps as u64 / WARPS_PER_COMPILED_COUNT),
             false => GPU_COUNTING_LANES,
         };
-        let affordable = self.max_bytes / 4 / CALL_TABLE_BYTES;
+        let affordable = self.max_bytes / 4 / self.bytes_per_counting_lane();
         if seconds_since < SECONDS_BETWEEN_COUNTS {
             0
         } else {
             wanted.min(affordable).min(warps as u64) as u32
         }
+    }
+
+    /// Of the log.
+    pub fn bytes_per_counting_lane(&self) -> u64 {
+        CALL_TABLE_BYTES + if self.all_lanes_report { JUMP_LIST_BYTES } else { 0 }
     }
 
     /// One in how many warps gives a sample, where not all lanes report.

@@ -2,6 +2,9 @@
 //!
 //! All of it is pure. It has no lock, clock, random number or device, so each rule can be tested with a table.
 
+mod branch_profile;
+mod build_budget;
+mod built_kernel;
 mod call_profile;
 mod device_model;
 mod function_profile;
@@ -15,11 +18,13 @@ mod pilot;
 mod shape;
 mod sizing;
 
+pub(crate) use build_budget::{BuildBudget, BuildCost};
+pub(crate) use built_kernel::{BuiltKernel, HotSet, part_seconds};
 pub(crate) use device_model::DeviceModel;
-pub(crate) use hot_set::{Activity, BuiltKernel, HotSet, TierProfile};
+pub(crate) use hot_set::{Activity, Allowance, TierProfile};
 pub(crate) use job_stats::{JobStats, JobTotals};
 pub(crate) use lockstep::{LockstepLaunch, LockstepRules, PoorLaunches, Rate};
-pub(crate) use mailbox::{CALL_TABLE_BYTES, LaunchHints, MailboxLimits};
+pub(crate) use mailbox::{LaunchHints, MailboxLimits};
 pub(crate) use memory::{BYTES_PER_JOB, MemoryShares};
 pub(crate) use pace::{LaunchLoad, Pace};
 pub(crate) use pilot::Pilot;

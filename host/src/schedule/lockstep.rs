@@ -6,7 +6,6 @@ use crate::policy::{GROUPS, LockstepLaunch, PoorLaunches};
 use crate::spec::RunSpec;
 use crate::tiering::{LayoutChoice, ModuleKernels};
 use gpuwasm_cl::Target;
-use std::time::Instant;
 
 pub(super) struct LockstepTrial {
     pub choice: LayoutChoice,
@@ -14,19 +13,13 @@ pub(super) struct LockstepTrial {
     prefers_lockstep: bool,
     /// By group.
     poor_launches: [PoorLaunches; GROUPS],
-    last_completion: Instant,
 }
 
 impl LockstepTrial {
     /// `None` where there is no choice to make.
     pub fn new(kernels: &ModuleKernels) -> Option<Self> {
         let choice = LayoutChoice::new(kernels)?;
-        Some(Self {
-            choice,
-            prefers_lockstep: false,
-            poor_launches: Default::default(),
-            last_completion: Instant::now(),
-        })
+        Some(Self { choice, prefers_lockstep: false, poor_launches: Default::default() })
     }
 
     /// Lockstep's target, if new jobs go there.
@@ -42,14 +35,12 @@ impl LockstepTrial {
 
     pub fn record(&mut self, spec: &RunSpec, launch: &EndedLaunch, group: &mut Group) {
         let (shape, report) = (*group.shape(), launch.report);
-        let alone_since = launch.submitted.max(std::mem::replace(&mut self.last_completion, launch.ended));
-        let seconds_alone = launch.ended.saturating_duration_since(alone_since).as_secs_f64();
-        let seconds = self.choice.rules.core_seconds(&report.load, &report.activity, seconds_alone);
         let active_work = report.reported.active_work as f64;
         let timed = LockstepLaunch {
             fuel: report.activity.fuel as f64,
             // Lanes that never had a job are no fault of the kernel's.
-            seconds: seconds * group.filled_share(),
+            seconds: report.activity.seconds * group.filled_share(),
+            interpreted_seconds: report.activity.interpreted_seconds() * group.filled_share(),
             running_share: active_work / report.reported.possible_work.max(1) as f64,
         };
         self.choice.record(shape.target.lockstep, &timed);

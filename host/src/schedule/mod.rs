@@ -413,8 +413,8 @@ fn groups_mut(runners: &mut [DeviceRunner]) -> impl Iterator<Item = &mut Group> 
 
 impl Drop for Scheduler {
     fn drop(&mut self) {
-        for runner in &self.runners {
-            runner.end_run(self.stats.job_stats, self.queue.known_jobs());
+        for runner in &mut self.runners {
+            runner.end_run(&self.shared.spec, self.stats.job_stats, self.queue.known_jobs());
         }
     }
 }

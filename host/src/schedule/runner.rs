@@ -15,6 +15,8 @@ use std::sync::Arc;
 
 /// The slot of the pilot's group.
 const PILOT_SLOT: usize = 0;
+/// A few sample jobs give a CPU few samples, unless their slices are short.
+const SAMPLE_SLICE: u32 = 1 << 21;
 
 /// A group, by its device's place in the run and its own among that device's groups.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -70,11 +72,12 @@ impl DeviceRunner {
         let mut sizing = sizing(spec, context, host_bytes);
         sizing.device.memory = context.device.free_memory();
         let has_fixed_order = spec.inspection.has_fixed_order();
+        let slice = spec.tuning.slice.or((spec.is_sample && !sizing.device.is_gpu()).then_some(SAMPLE_SLICE));
         Self {
             groups: Default::default(),
-            pace: Pace::new(&sizing.device, context.target, spec.timeout, has_fixed_order, spec.tuning.slice),
+            pace: Pace::new(&sizing.device, context.target, spec.timeout, has_fixed_order, slice),
             pilot: sizing.needs_pilot().then(|| Pilot::new(job_stats)),
-            lockstep: if spec.warm { None } else { LockstepTrial::new(&kernels) },
+            lockstep: if spec.warm || spec.is_sample { None } else { LockstepTrial::new(&kernels) },
             pool_pages_per_row: 0,
             max_lanes: usize::MAX,
             main_target: context.target,
@@ -193,10 +196,10 @@ impl DeviceRunner {
     }
 
     /// Saves what the next run can use, and starts the builds that it will want.
-    pub fn end_run(&self, job_stats: Option<JobStats>, known_jobs: u64) {
+    pub fn end_run(&mut self, spec: &RunSpec, job_stats: Option<JobStats>, known_jobs: u64) {
         if self.has_launched {
-            self.kernels.for_target(self.main_target).lock().end_run(job_stats);
-            if let Some(trial) = &self.lockstep {
+            self.kernels.for_target(self.main_target).lock().end_run(job_stats, !spec.is_sample);
+            if let Some(trial) = &mut self.lockstep {
                 trial.choice.end_run(known_jobs);
             }
         }

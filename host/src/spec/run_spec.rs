@@ -38,6 +38,7 @@ pub(crate) struct RunSpec {
     pub halt: bool,
     /// Whether instances outlive their calls, each of which has an outcome.
     pub warm: bool,
+    pub is_sample: bool,
     pub tuning: Tuning,
 }
 
@@ -67,6 +68,7 @@ impl RunSpec {
             unordered: false,
             halt: false,
             warm: false,
+            is_sample: false,
             tuning: Tuning::default(),
         }
     }

@@ -8,13 +8,13 @@ use crate::device::{Device, Handle, spawn_builder};
 use crate::model::DeviceInfo;
 use crate::sync::lock;
 use anyhow::{Context, Result, anyhow};
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
 use std::thread::JoinHandle;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 /// How often a build that cannot start yet tries again.
-const RETRY_PERIOD: Duration = Duration::from_millis(50);
+const RETRY_PERIOD: Duration = Duration::from_millis(20);
 
 pub(super) fn key(device: &DeviceInfo, source: &str) -> String {
     cache::key("kernel", &[device.compiler.as_bytes(), source.as_bytes()])
@@ -22,7 +22,7 @@ pub(super) fn key(device: &DeviceInfo, source: &str) -> String {
 
 pub(super) fn load_cached(context: &DeviceContext, source: &str) -> Option<Handle> {
     let (cache, key) = (context.cache.as_ref()?, key(context.info(), source));
-    let (binary, _underway) = (cache.read(&key)?, context.builds.start("load"));
+    let (binary, _underway) = (cache.read(&key)?, context.builds.start("load", 0.0));
     let loaded = context.device.load(&binary).inspect_err(|error| {
         tracing::info!("the driver refuses cached {key}: {error:#}");
         cache.remove(&key);
@@ -30,10 +30,27 @@ pub(super) fn load_cached(context: &DeviceContext, source: &str) -> Option<Handl
     loaded.ok()
 }
 
-pub(super) fn load_or_build(context: &DeviceContext, source: &str) -> Result<Handle> {
-    match load_cached(context, source) {
-        Some(kernel) => Ok(kernel),
-        None => context.device.load(&Build::start(context, source, true).finish().0?),
+/// Bounds how many builds of one engine run at once.
+pub(super) struct Permits {
+    free: AtomicUsize,
+}
+
+struct Permit(Arc<Permits>);
+
+impl Permits {
+    pub fn new(count: usize) -> Arc<Self> {
+        Arc::new(Self { free: count.into() })
+    }
+
+    fn try_take(self: &Arc<Self>) -> Option<Permit> {
+        let taken = self.free.fetch_update(Ordering::Relaxed, Ordering::Relaxed, |free| free.checked_sub(1));
+        taken.ok().map(|_| Permit(self.clone()))
+    }
+}
+
+impl Drop for Permit {
+    fn drop(&mut self) {
+        self.0.free.fetch_add(1, Ordering::Relaxed);
     }
 }
 
@@ -44,8 +61,8 @@ type SharedDevice = Arc<Mutex<Option<Arc<dyn Device>>>>;
 
 /// A build that is under way.
 pub(super) struct Build {
-    /// It builds, or waits for a helper. It gives the binary and the time at which it had it.
-    thread: Option<Result<JoinHandle<(Binary, Instant)>>>,
+    /// It builds, or waits for a helper.
+    thread: Option<Result<JoinHandle<Binary>>>,
     /// The thread locks it while it builds. Once it is gone, no build starts in this process.
     device: SharedDevice,
     /// Whether somebody waits for it, so that it may not wait for its turn.
@@ -55,9 +72,9 @@ pub(super) struct Build {
 
 impl Build {
     /// A build that has failed lately is tried again only if `insist` is set.
-    pub fn start(context: &DeviceContext, source: &str, insist: bool) -> Self {
+    pub fn start(context: &DeviceContext, source: &str, insist: bool, likely_seconds: f64) -> Self {
         let key = key(context.info(), source);
-        let underway = context.builds.start("build");
+        let underway = context.builds.start("build", likely_seconds);
         let request = context.build_helper.clone().map(|program| Request {
             program,
             cache: context.cache.clone(),
@@ -66,41 +83,41 @@ impl Build {
             source: source.into(),
             insists: insist,
         });
-        // At once, since this process may be about to exit.
-        let progress = request.as_ref().map_or(Progress::LeftToUs, |request| request.try_to_start(insist));
         let work = Work {
             request,
             device: Arc::new(Mutex::new(Some(context.device.clone()))),
             is_awaited: Arc::new(AtomicBool::new(insist)),
+            permits: context.compiler_permits.clone(),
+            log_entry: underway.0.clone(),
             cache: context.cache.clone(),
             key,
             source: source.into(),
         };
+        // At once, since this process may be about to exit.
+        let progress = work.try_to_start();
         let (device, is_awaited, log_entry) =
             (work.device.clone(), work.is_awaited.clone(), underway.0.clone());
         let thread = spawn_builder(move || {
             let _underway = underway;
-            (work.run(progress), Instant::now())
+            work.run(progress)
         });
         Self { thread: Some(thread), device, is_awaited, log_entry }
-    }
-
-    pub fn seconds(&self) -> f64 {
-        self.log_entry.started.elapsed().as_secs_f64()
     }
 
     pub fn is_finished(&self) -> bool {
         self.thread.iter().flatten().all(JoinHandle::is_finished)
     }
 
-    /// Waits for the binary, and says how long the build took.
-    pub fn finish(mut self) -> (Binary, f64) {
+    /// From now on it does not wait for a slot.
+    pub fn hurry(&self) {
         self.is_awaited.store(true, Ordering::Relaxed);
+    }
+
+    /// Waits for the binary.
+    pub fn finish(mut self) -> Binary {
+        self.hurry();
         let thread = self.thread.take().expect("only this takes the thread");
-        match thread.and_then(|thread| thread.join().map_err(|_| anyhow!("the build panicked"))) {
-            Ok((binary, ended)) => (binary, (ended - self.log_entry.started).as_secs_f64()),
-            Err(error) => (Err(error), self.seconds()),
-        }
+        thread?.join().map_err(|_| anyhow!("the build panicked"))?
     }
 }
 
@@ -117,27 +134,46 @@ struct Work {
     request: Option<Request>,
     device: SharedDevice,
     is_awaited: Arc<AtomicBool>,
+    permits: Arc<Permits>,
+    log_entry: Arc<BuildEntry>,
     cache: Option<Cache>,
     key: String,
     source: String,
 }
 
 impl Work {
+    /// Never waits. A build that has started holds a permit.
+    fn try_to_start(&self) -> (Progress, Option<Permit>) {
+        let Some(permit) = self.permits.try_take() else { return (Progress::Waiting, None) };
+        let is_awaited = self.is_awaited.load(Ordering::Relaxed);
+        match self.request.as_ref().map_or(Progress::LeftToUs, |request| request.try_to_start(is_awaited)) {
+            Progress::Waiting => (Progress::Waiting, None),
+            progress => {
+                let is_detached = matches!(progress, Progress::Running { is_detached: true, .. });
+                self.log_entry.is_detached.store(is_detached, Ordering::Relaxed);
+                (progress, Some(permit))
+            }
+        }
+    }
+
     /// Waits for a helper, or for the turn to start one, or builds in this process.
-    fn run(&self, mut progress: Progress) -> Binary {
+    fn run(&self, (mut progress, mut _permit): (Progress, Option<Permit>)) -> Binary {
         loop {
-            progress = match (progress, &self.request) {
+            (progress, _permit) = match (progress, &self.request) {
                 (Progress::Ended(result), _) => return result.inspect(|binary| self.store(binary, false)),
-                (Progress::Running(child), Some(request)) => request.wait_for(child),
-                (Progress::Waiting, Some(request)) => {
+                (Progress::Running { child, .. }, Some(request)) => (request.wait_for(child), _permit),
+                (Progress::Waiting, _) => {
                     std::thread::sleep(RETRY_PERIOD);
                     lock(&self.device).as_ref().context(UNWANTED)?;
-                    request.try_to_start(self.is_awaited.load(Ordering::Relaxed))
+                    self.try_to_start()
                 }
                 _ => {
                     // Held until the kernel is stored, since the process may exit as soon as it is free.
                     let device = lock(&self.device);
-                    let built = device.as_ref().context(UNWANTED)?.build(&self.source);
+                    let built = device
+                        .as_ref()
+                        .context(UNWANTED)?
+                        .build(&self.source, self.cache.as_ref().map(Cache::dir));
                     return built.inspect(|binary| self.store(binary, true));
                 }
             };

@@ -1,6 +1,7 @@
 //! An open device, and what all modules on it share.
 
 use super::BuildLog;
+use super::build::Permits;
 use crate::cache::{Cache, cache_dir};
 use crate::device::{Device, Handle, Queue};
 use crate::model::{DeviceInfo, Layout, Tier};
@@ -11,7 +12,11 @@ use gpuwasm_cl::Target;
 use std::collections::HashMap;
 use std::ffi::OsString;
 use std::path::PathBuf;
+use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex};
+
+/// Each may take some hundred megabytes.
+const MAX_HOST_COMPILERS: usize = 8;
 
 /// An engine's choices. Each is the value of the `EngineBuilder` method of its name.
 #[derive(Clone, Debug, Default)]
@@ -36,6 +41,10 @@ pub(crate) struct DeviceContext {
     /// The interpreter's kernels, by their target and whether they have SIMD.
     pub(super) interpreters: Mutex<HashMap<(Target, bool), Handle>>,
     pub(super) builds: Arc<BuildLog>,
+    /// One for each compiler that may run at once.
+    pub(super) compiler_permits: Arc<Permits>,
+    /// Whether the user has been told that a build failed.
+    pub(super) has_warned: AtomicBool,
     idle_queues: Mutex<Vec<Box<dyn Queue>>>,
 }
 
@@ -48,16 +57,19 @@ impl DeviceContext {
                 settings.cache_dir.clone().map_or_else(cache_dir, Ok).and_then(|dir| Cache::open(&dir));
             cache.inspect_err(|error| tracing::warn!("kernels will not be cached: {error:#}")).ok()
         };
+        let compilers = (model.compute_units as usize).min(MAX_HOST_COMPILERS);
         Self {
             device,
             model,
-            tier: if model.can_compile() { settings.tier } else { Tier::Interpret },
+            tier: if model.can_compile { settings.tier } else { Tier::Interpret },
             layout: settings.layout,
             target: settings.target.unwrap_or(model.target(settings.layout)),
-            cache: model.can_compile().then(open_cache).flatten(),
+            cache: model.can_compile.then(open_cache).flatten(),
             build_helper: settings.build_helper.clone(),
             interpreters: Mutex::default(),
             builds,
+            compiler_permits: Permits::new(if model.has_driver { usize::MAX } else { compilers }),
+            has_warned: AtomicBool::new(false),
             idle_queues: Mutex::default(),
         }
     }

@@ -4,15 +4,18 @@
 
 use super::DeviceContext;
 use super::build::{self, Build};
-use super::shared_profile::SharedProfile;
+use super::build_log::BuildEntry;
+use super::candidate::{Candidate, Compiled, compile_whole};
+use super::history::History;
 use crate::device::Handle;
 use crate::model::Tier;
-use crate::policy::{Activity, BuiltKernel, HotSet, JobStats, TierProfile};
+use crate::policy::{Activity, Allowance, BuildCost, BuiltKernel, HotSet, JobStats, TierProfile};
 use crate::sync::lock;
 use anyhow::Result;
 use gpuwasm_cl::abi::Instruction;
 use gpuwasm_cl::{Code, Target, kernel_source};
-use gpuwasm_compiler::{Program, Stores};
+use gpuwasm_compiler::{Part, Program};
+use std::sync::atomic::Ordering;
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Instant;
 
@@ -28,17 +31,6 @@ pub(crate) struct Loaded {
     pub resident_lanes: Option<u64>,
 }
 
-/// A hot set, ready to be built or loaded.
-struct Candidate {
-    kernel: BuiltKernel,
-    /// Whether it marks what it writes, which depends on the layout too.
-    marks: bool,
-    /// How many of the set's functions could be compiled.
-    functions: usize,
-    source: String,
-    code: Vec<Instruction>,
-}
-
 #[derive(Clone)]
 pub(crate) struct SharedKernels(Arc<Mutex<Kernels>>);
 
@@ -46,21 +38,22 @@ impl SharedKernels {
     pub(super) fn new(
         context: Arc<DeviceContext>,
         program: Arc<Program>,
-        profile: Arc<SharedProfile>,
+        history: Arc<History>,
         target: Target,
     ) -> Self {
         Self(Arc::new(Mutex::new(Kernels {
             has_given_up: context.tier == Tier::Interpret,
+            cost: BuildCost::new(&context.model, target),
             context,
             program,
             target,
-            profile,
+            history,
             loaded: None,
             interpreter: None,
-            compiled: BuiltKernel::default(),
-            compiled_functions: 0,
+            compiled: Compiled::default(),
             followed: None,
             building: None,
+            is_deferred: false,
             is_training: false,
             build_seconds: 0.0,
         })))
@@ -75,18 +68,20 @@ pub(crate) struct Kernels {
     pub(super) context: Arc<DeviceContext>,
     pub(super) program: Arc<Program>,
     target: Target,
-    pub(super) profile: Arc<SharedProfile>,
+    pub(super) cost: BuildCost,
+    pub(super) history: Arc<History>,
     loaded: Option<Loaded>,
     interpreter: Option<Loaded>,
     /// What `loaded` has compiled.
-    pub(super) compiled: BuiltKernel,
-    pub(super) compiled_functions: usize,
+    pub(super) compiled: Compiled,
     /// The wanted kernel that was last looked for in the cache, or built. `None` before the first look.
     pub(super) followed: Option<BuiltKernel>,
-    building: Option<(Candidate, Build)>,
+    building: Option<Candidate>,
     /// After a failed build, the module keeps the kernel that it has.
     pub(super) has_given_up: bool,
-    /// Whether it keeps a profile even so. See `training.rs`.
+    /// Whether it asks for no better kernel, since lockstep comes first. See `layout_choice.rs`.
+    pub(super) is_deferred: bool,
+    /// Whether it keeps a profile even if it has given up. See `training.rs`.
     pub(super) is_training: bool,
     build_seconds: f64,
 }
@@ -112,16 +107,39 @@ impl Kernels {
         }
         self.finish_build(false);
         self.follow_profile();
-        self.compiled_functions > 0
+        self.compiled.functions > 0
+    }
+
+    pub(super) fn profile(&self) -> MutexGuard<'_, TierProfile> {
+        self.history.profile(self.target.lockstep).lock()
+    }
+
+    fn save_profile(&self) {
+        self.history.profile(self.target.lockstep).save();
     }
 
     /// Whether a compiled kernel has ever been loaded for this layout, so that the cache may well have one.
     pub fn was_built(&self) -> bool {
-        self.last_built().is_some()
+        self.profile().built.contains_key(&self.target_name())
     }
 
-    pub(super) fn last_built(&self) -> Option<BuiltKernel> {
-        self.profile.lock().built.get(&format!("{:?}", self.target)).cloned()
+    /// Whether that is the wanted one.
+    pub(super) fn has_built_wanted(&self) -> bool {
+        let profile = self.profile();
+        profile.built.get(&self.target_name()) == Some(&profile.wanted)
+    }
+
+    fn last_built(&self) -> Option<BuiltKernel> {
+        self.profile().built.get(&self.target_name()).cloned()
+    }
+
+    pub(super) fn target_name(&self) -> String {
+        format!("{:?}", self.target)
+    }
+
+    /// Kernels with one such name share their builds.
+    fn build_name(&self) -> String {
+        format!("{} {:?}", self.context.info().compiler, self.target)
     }
 
     pub(super) fn is_building(&self) -> bool {
@@ -138,107 +156,147 @@ impl Kernels {
         if let Some(loaded) = &self.interpreter {
             return Ok(loaded.clone());
         }
-        let (context, started) = (self.context.clone(), Instant::now());
-        let vectors = !self.program.vector_ops().is_empty();
-        let mut interpreters = lock(&context.interpreters);
-        let known = interpreters.get(&(self.target, vectors)).cloned();
-        let kernel = match known.or_else(|| context.device.built_in(self.target)) {
-            Some(kernel) => kernel,
-            None => {
-                build::load_or_build(&context, &kernel_source(self.target, Code::Interpreter { vectors }))?
-            }
+        let kernel = match self.context.device.link(self.target, &[], 0) {
+            Some(built_in) => built_in,
+            None => self.drivers_interpreter()?,
         };
-        interpreters.insert((self.target, vectors), kernel.clone());
-        self.build_seconds += started.elapsed().as_secs_f64();
         let loaded = self.with_module(kernel, self.program.code(), true)?;
         Ok(self.interpreter.insert(loaded).clone())
     }
 
+    fn drivers_interpreter(&mut self) -> Result<Handle> {
+        let (context, started) = (self.context.clone(), Instant::now());
+        let vectors = !self.program.vector_ops().is_empty();
+        let mut interpreters = lock(&context.interpreters);
+        if let Some(kernel) = interpreters.get(&(self.target, vectors)) {
+            return Ok(kernel.clone());
+        }
+        let source = kernel_source(self.target, Code::Interpreter { vectors });
+        let kernel = build::load_cached(&context, &source).map(Ok).unwrap_or_else(|| {
+            let build = Build::start(&context, &source, true, self.cost.fixed);
+            self.announce(format!("{} interpreter", self.build_name()), vec![build.log_entry.clone()]);
+            context.device.load(&build.finish()?)
+        })?;
+        self.build_seconds += started.elapsed().as_secs_f64();
+        interpreters.insert((self.target, vectors), kernel.clone());
+        Ok(kernel)
+    }
+
+    fn announce(&self, name: String, builds: Vec<Arc<BuildEntry>>) {
+        lock(&self.history.latest_builds).insert(name, builds);
+    }
+
     /// Takes in what a launch did, and what is known of the run's jobs.
     pub fn record(&mut self, activity: &Activity, job_stats: Option<JobStats>) {
-        let mut profile = self.profile.lock();
+        self.history.add_launch(activity);
+        let mut profile = self.profile();
         profile.job_stats = job_stats;
         if !self.has_given_up || self.is_training {
             profile.record(&self.program, activity);
+            // After a wrong guess a warp's lane is interpreted too, but its fuel does not count as that.
+            let has_missed = !activity.misses.is_empty() && !self.target.lockstep;
+            self.history.budget.lock().earn(if has_missed {
+                activity.seconds
+            } else {
+                activity.interpreted_seconds()
+            });
         }
-        drop(profile);
-        self.consider(TierProfile::EARNS_BUILD);
     }
 
     /// Whether lanes should count their calls. A module that was asked to be compiled whole is never built again.
     pub fn wants_call_counts(&self) -> bool {
         let is_final = self.context.tier == Tier::Compile
-            && self.compiled_functions > 0
-            && self.compiled.calls.is_empty();
+            && self.compiled.functions > 0
+            && self.compiled.kernel.parts.iter().all(|part| part.calls.is_empty());
         (!self.has_given_up || self.is_training) && !self.target.lockstep && !is_final
     }
 
     pub fn job_stats(&self) -> Option<JobStats> {
-        self.profile.lock().job_stats
+        self.profile().job_stats
     }
 
-    /// Saves the profile, and starts the build that the next run will want if that can outlive this one.
-    pub fn end_run(&mut self, job_stats: Option<JobStats>) {
-        self.profile.lock().job_stats = job_stats;
-        if self.context.builds_for_later() {
+    /// Saves the profile. If it `may_build`, it starts the build that the next run will want if that can outlive this one.
+    pub fn end_run(&mut self, job_stats: Option<JobStats>, may_build: bool) {
+        self.profile().job_stats = job_stats;
+        if may_build && self.context.builds_for_later() {
             self.consider(TierProfile::EARNS_BUILD_FOR_LATER);
         }
-        if !self.is_lockstep_trial() || !self.profile.lock().wanted.set.is_empty() {
-            self.profile.save();
+        if !self.is_lockstep_trial() || !self.profile().wanted.set.is_empty() {
+            self.save_profile();
+            self.history.budget.save();
         }
     }
 
     /// Time spent on builds and loads so far, one that is under way included.
     pub fn build_seconds(&self) -> f64 {
-        self.build_seconds + self.building.as_ref().map_or(0.0, |(_, build)| build.seconds())
+        self.build_seconds + self.building.as_ref().map_or(0.0, Candidate::seconds)
     }
 
     /// Waits for the kernel of [`Tier::Compile`], and says how many functions it has.
     pub fn compile_now(&mut self) -> Result<usize> {
         self.finish_build(true);
         let kernel = self.all_that_fits();
-        if kernel.set.is_empty() || !self.context.model.can_compile() {
+        if kernel.set.is_empty() || !self.context.model.can_compile {
             self.interpreter()?;
-        } else if kernel.set != self.compiled.set {
-            let started = Instant::now();
-            let candidate = self.candidate(kernel.clone());
-            let built = build::load_or_build(&self.context, &candidate.source);
-            self.build_seconds += started.elapsed().as_secs_f64();
-            self.profile.lock().want(kernel.clone());
-            self.followed = Some(kernel);
-            self.swap_in(built?, candidate)?;
+        } else if kernel.set != self.compiled.kernel.set {
+            self.build_now(kernel, true)?;
         }
-        Ok(self.compiled_functions)
+        Ok(self.compiled.functions)
     }
 
-    /// The source of that kernel.
+    /// Waits until all that is known to be hot is compiled, and says how many functions that is.
+    /// See [`Build::start`] for `insist`.
+    pub fn compile_hot_code(&mut self, insist: bool) -> Result<usize> {
+        self.finish_build(true);
+        let profile = self.profile();
+        let next =
+            profile.next_kernel(&self.program, (self.cost, Allowance::UNLIMITED), false, self.target.paged);
+        let kernel = next.unwrap_or_else(|| profile.wanted.clone());
+        drop(profile);
+        if !kernel.set.is_empty() && kernel != self.compiled.kernel && self.context.tier != Tier::Interpret {
+            self.build_now(kernel, insist)?;
+        }
+        Ok(self.compiled.functions)
+    }
+
+    /// For a user who has asked, whatever the budget is.
+    pub(super) fn build_now(&mut self, kernel: BuiltKernel, insist: bool) -> Result<()> {
+        self.finish_build(true);
+        self.profile().want(kernel.clone());
+        self.pay_for_wanted(f64::INFINITY);
+        self.start(kernel, insist);
+        self.try_finish_build(true)
+    }
+
+    /// The source of the kernel of [`Tier::Compile`], as a driver would get it.
     pub fn source(&self) -> String {
-        self.candidate(self.all_that_fits()).source
+        let kernel = self.all_that_fits();
+        let calls = kernel.parts.iter().flat_map(|part| part.calls.clone()).collect();
+        let whole = Part { functions: kernel.set.clone(), calls, ..Part::default() };
+        kernel_source(
+            self.target,
+            Code::Compiled(&compile_whole(&self.program, self.target, &kernel, &whole).compiled),
+        )
     }
 
     fn all_that_fits(&self) -> BuiltKernel {
-        self.profile.lock().all_that_fits(&self.program, TierProfile::EARNS_BUILD_FOR_LATER)
+        self.profile().all_that_fits(&self.program, TierProfile::EARNS_BUILD_FOR_LATER)
     }
 
     /// Waits until all that is known to be hot is compiled, or all that fits if nothing is.
     pub fn settle(&mut self) -> Result<()> {
         self.kernel()?;
-        self.finish_build(true);
-        self.consider(0.0);
-        self.finish_build(true);
-        if self.compiled.set.is_empty() && !self.has_given_up {
+        if !self.has_given_up {
+            self.compile_hot_code(false).map_or_else(|error| self.give_up(&error), drop);
+        }
+        if self.compiled.kernel.set.is_empty() && !self.has_given_up {
             self.compile_now()?;
         }
         Ok(())
     }
 
     pub fn compiled_set(&self) -> HotSet {
-        self.compiled.set.clone()
-    }
-
-    #[cfg(feature = "unstable")]
-    pub fn compiled_functions(&self) -> usize {
-        self.compiled_functions
+        self.compiled.kernel.set.clone()
     }
 
     /// The wanted kernel if it is cached. Else the last that was built, while the wanted one is built.
@@ -246,138 +304,164 @@ impl Kernels {
         if self.context.tier == Tier::Compile && !self.is_lockstep_trial() {
             return self.compile_now().map_or_else(|error| self.give_up(&error), drop);
         }
-        self.follow_profile();
+        // Its parts serve the wanted kernel too, so they come first.
+        if !self.cost.has_parts {
+            self.follow_profile();
+        }
         if let Some(built) = self.last_built().filter(|built| self.followed.as_ref() != Some(built))
             && self.loaded.is_none()
         {
-            self.load_cached(built);
+            let mut candidate =
+                Candidate::new(&self.program, (self.target, self.cost), built, &self.compiled);
+            let is_cached = candidate.load_cached(&self.context);
+            self.build_seconds += candidate.seconds();
+            if is_cached
+                && let Err(error) = candidate.finish(&self.context).and_then(|built| self.swap_in(built))
+            {
+                self.give_up(&error);
+            }
         }
     }
 
-    /// Gives the candidate back if it is not in the cache.
-    fn load_cached(&mut self, kernel: BuiltKernel) -> Option<Candidate> {
-        let started = Instant::now();
-        let candidate = self.candidate(kernel);
-        let cached = build::load_cached(&self.context, &candidate.source);
-        self.build_seconds += started.elapsed().as_secs_f64();
-        let Some(handle) = cached else { return Some(candidate) };
-        self.swap_in(handle, candidate).unwrap_or_else(|error| self.give_up(&error));
-        None
-    }
-
-    /// Loads the wanted kernel, or starts to build it, unless that has been done.
+    /// Loads the wanted kernel, or starts to build it, unless that has been done or has yet to be earned.
     fn follow_profile(&mut self) {
         if self.has_given_up || self.is_building() || self.is_up_to_date() {
             return;
         }
-        let (profile, kind) =
-            (self.profile.clone(), format!("{} {:?}", self.context.info().compiler, self.target));
         let waits = self.context.tier == Tier::Compile;
-        if !waits && lock(&profile.latest_builds).get(&kind).is_some_and(|build| build.ended.get().is_none())
-        {
+        let is_underway =
+            |builds: &Vec<Arc<BuildEntry>>| builds.iter().any(|build| build.ended.get().is_none());
+        if !waits && lock(&self.history.latest_builds).get(&self.build_name()).is_some_and(is_underway) {
             return;
         }
-        let wanted = self.followed.insert(profile.lock().wanted.clone()).clone();
-        let Some(candidate) = (!wanted.set.is_empty()).then(|| self.load_cached(wanted)).flatten() else {
-            return;
-        };
-        let style = if self.target.lockstep { "lockstep " } else { "" };
-        tracing::info!("building a {style}kernel with {} hot functions", candidate.kernel.set.len());
-        let build = Build::start(&self.context, &candidate.source, false);
-        lock(&profile.latest_builds).insert(kind, build.log_entry.clone());
-        self.building = Some((candidate, build));
-        self.finish_build(waits);
-    }
-
-    fn is_up_to_date(&self) -> bool {
-        self.followed.as_ref() == Some(&self.profile.lock().wanted)
-    }
-
-    /// Asks for a better kernel, if code has been interpreted for `earned` seconds, or marks, fewer guesses
-    /// or a new plan of its calls would pay.
-    fn consider(&mut self, earned: f64) {
-        if self.has_given_up || self.is_building() {
-            return;
+        let wanted = self.profile().wanted.clone();
+        if wanted.set.is_empty() || wanted == self.compiled.kernel {
+            self.followed = Some(wanted);
+        } else if self.pay_for_wanted(self.available_seconds()) {
+            self.start(wanted, false);
+            self.finish_build(waits);
         }
-        let earned = if self.is_lockstep_trial() { TierProfile::EARNS_LOCKSTEP_BUILD } else { earned };
-        let mut profile = self.profile.lock();
-        let may_replan = self.context.tier == Tier::Auto && self.compiled == profile.wanted;
-        let guesses_less =
-            may_replan && !self.target.lockstep && profile.drop_wrong_guesses(&self.program, earned);
-        let same_set = || {
-            let lacks_marks = profile.lacks_marks() && !self.target.paged;
-            (lacks_marks || guesses_less || may_replan && profile.has_poor_call_plan(&self.program, earned))
-                .then(|| profile.wanted.set.clone())
-        };
-        let (next, marks) = (profile.next_set(&self.program, earned).or_else(same_set), profile.marks_pay());
-        drop(profile);
+    }
+
+    /// Takes what is cached of a kernel, and starts to build the rest.
+    fn start(&mut self, kernel: BuiltKernel, insist: bool) {
+        let (count, style) = (kernel.set.len(), if self.target.lockstep { "lockstep " } else { "" });
+        self.followed = Some(kernel.clone());
+        let mut candidate = Candidate::new(&self.program, (self.target, self.cost), kernel, &self.compiled);
+        if !candidate.load_cached(&self.context) {
+            tracing::info!("building a {style}kernel with {count} hot functions");
+            self.announce(self.build_name(), candidate.start_builds(&self.context, insist));
+        }
+        self.building = Some(candidate);
+    }
+
+    /// What the next build may take.
+    pub(super) fn available_seconds(&self) -> f64 {
+        if self.context.tier == Tier::Compile {
+            f64::INFINITY
+        } else {
+            self.history.budget.lock().available()
+        }
+    }
+
+    /// The likely seconds of a kernel's build.
+    fn cost_of(&self, profile: &TierProfile, kernel: &BuiltKernel) -> f64 {
+        kernel.build_seconds(&self.program, self.cost, profile.built.get(&self.target_name()))
+    }
+
+    /// Says whether the wanted kernel's build has been paid for, now or by an earlier run.
+    fn pay_for_wanted(&self, available_seconds: f64) -> bool {
+        let mut profile = self.profile();
+        let seconds = self.cost_of(&profile, &profile.wanted);
+        if seconds == 0.0 || profile.paid.contains(&self.build_name()) {
+            return true;
+        }
+        if seconds <= available_seconds {
+            profile.paid.insert(self.build_name());
+            drop(profile);
+            // What the user has asked for is free.
+            self.history.budget.lock().spend(if available_seconds.is_finite() { seconds } else { 0.0 });
+            self.history.budget.save();
+            self.save_profile();
+        }
+        seconds <= available_seconds
+    }
+
+    pub(super) fn is_up_to_date(&self) -> bool {
+        self.followed.as_ref() == Some(&self.profile().wanted)
+    }
+
+    /// Asks for a better kernel, if one is worth building and has been earned. See [`Allowance::wait`].
+    pub fn consider(&mut self, wait: f64) {
         // Another device or layout may have just asked for a kernel, which then comes first.
-        if let Some(set) = next.filter(|_| guesses_less || self.followed.is_none() || self.is_up_to_date()) {
-            self.request(set, marks);
-        }
-    }
-
-    pub(super) fn request(&mut self, set: HotSet, marks: bool) {
-        if self.is_building() || self.has_given_up {
+        let is_behind = self.followed.is_some() && !self.is_up_to_date();
+        if self.has_given_up || self.is_deferred || self.is_building() || is_behind {
             return;
         }
-        let kernel =
-            self.profile.lock().kernel_for(&self.program, set, marks || self.context.tier == Tier::Compile);
-        self.profile.lock().want(kernel);
-        self.profile.save();
-        self.follow_profile();
+        let wait = if self.is_lockstep_trial() { TierProfile::EARNS_LOCKSTEP_BUILD } else { wait };
+        let (allowance, profile) = (Allowance { wait, seconds: self.available_seconds() }, self.profile());
+        let may_replan = self.context.tier == Tier::Auto && self.compiled.kernel == profile.wanted;
+        let next = (allowance.seconds >= self.cost.fixed).then(|| {
+            profile.next_kernel(&self.program, (self.cost, allowance), may_replan, self.target.paged)
+        });
+        drop(profile);
+        if let Some(kernel) = next.flatten() {
+            self.request(BuiltKernel { marks: kernel.marks || self.always_marks(), ..kernel });
+        }
     }
 
-    fn candidate(&self, kernel: BuiltKernel) -> Candidate {
-        let (set, marks) = (kernel.set.iter().copied(), kernel.marks || self.target.paged);
-        let stores = match (self.target.paged, marks) {
-            (true, _) => Stores::Paged,
-            (_, true) => Stores::Marked,
-            _ => Stores::Unmarked,
-        };
-        let misses = self.profile.lock().misses.clone();
-        let hot = match self.target {
-            Target { lockstep: true, .. } => self.program.compile_lockstep(set, &kernel.calls, &misses),
-            Target { warp: 1, .. } => self.program.compile(set, &kernel.calls, stores),
-            _ => self.program.compile_for_warps(set, &kernel.calls, stores, &misses, &kernel.busiest),
-        };
-        Candidate {
-            kernel,
-            marks: marks && !self.target.lockstep,
-            functions: hot.functions,
-            source: kernel_source(self.target, Code::Compiled(&hot.compiled)),
-            code: hot.code,
+    fn always_marks(&self) -> bool {
+        self.context.tier == Tier::Compile && !self.target.lockstep
+    }
+
+    /// It does nothing unless the kernel has been earned.
+    pub(super) fn request(&mut self, kernel: BuiltKernel) {
+        let seconds = self.cost_of(&self.profile(), &kernel);
+        if !self.is_building() && !self.has_given_up && seconds <= self.available_seconds() {
+            self.profile().want(kernel);
+            self.follow_profile();
         }
     }
 
     pub(super) fn finish_build(&mut self, wait: bool) {
-        let Some((candidate, build)) = self.building.take_if(|(_, build)| wait || build.is_finished()) else {
-            return;
+        self.try_finish_build(wait).unwrap_or_else(|error| self.give_up(&error));
+    }
+
+    fn try_finish_build(&mut self, wait: bool) -> Result<()> {
+        let Some(candidate) = self.building.take_if(|candidate| wait || candidate.is_built()) else {
+            return Ok(());
         };
-        let (binary, seconds) = build.finish();
-        self.build_seconds += seconds;
-        let kernel = binary.and_then(|binary| self.context.device.load(&binary));
-        if let Err(error) = kernel.and_then(|kernel| self.swap_in(kernel, candidate)) {
-            self.give_up(&error);
-        }
+        let (seconds, started) = (candidate.seconds(), Instant::now());
+        let compiled = candidate.finish(&self.context);
+        self.build_seconds += seconds + started.elapsed().as_secs_f64();
+        self.swap_in(compiled?)
     }
 
     fn give_up(&mut self, error: &anyhow::Error) {
-        tracing::warn!("hot code stays interpreted: {error:#}");
+        match self.context.has_warned.swap(true, Ordering::Relaxed) {
+            false => tracing::warn!("hot code stays interpreted: {error:#}"),
+            true => tracing::info!("another build has failed: {error:#}"),
+        }
         self.has_given_up = true;
     }
 
-    fn swap_in(&mut self, kernel: Handle, candidate: Candidate) -> Result<()> {
-        tracing::info!("running with {} compiled functions", candidate.functions);
-        self.loaded = Some(self.with_module(kernel, &candidate.code, candidate.marks)?);
-        (self.compiled, self.compiled_functions) = (candidate.kernel, candidate.functions);
-        if self.last_built().as_ref() != Some(&self.compiled) {
-            let mut profile = self.profile.lock();
-            profile.built.insert(format!("{:?}", self.target), self.compiled.clone());
+    fn swap_in(&mut self, mut compiled: Compiled) -> Result<()> {
+        tracing::info!("running with {} compiled functions", compiled.functions);
+        let linked = self.context.device.link(self.target, &compiled.parts, self.program.function_count());
+        let kernel = linked.unwrap_or_else(|| compiled.parts[0].clone());
+        let marks = (compiled.kernel.marks || self.target.paged) && !self.target.lockstep;
+        self.loaded = Some(self.with_module(kernel, &compiled.code, marks)?);
+        if !self.cost.has_parts {
+            compiled.code = Vec::new();
+        }
+        self.compiled = compiled;
+        if self.last_built().as_ref() != Some(&self.compiled.kernel) {
+            let mut profile = self.profile();
+            profile.built.insert(self.target_name(), self.compiled.kernel.clone());
             (profile.rate, profile.missed) = Default::default();
             profile.calls.start_new_kernel();
             drop(profile);
-            self.profile.save();
+            self.save_profile();
         }
         Ok(())
     }

@@ -1,7 +1,8 @@
 //! A module's kernels on one device, in every layout that has been used.
 
-use super::shared_profile::SharedProfile;
+use super::history::History;
 use super::{DeviceContext, SharedKernels};
+use crate::model::TierStatus;
 use crate::spec::GuestModule;
 use crate::sync::lock;
 use gpuwasm_cl::Target;
@@ -11,30 +12,35 @@ use std::sync::{Arc, Mutex};
 pub(crate) struct ModuleKernels {
     pub context: Arc<DeviceContext>,
     module: Arc<GuestModule>,
-    /// By their keys in the cache. The module's other devices share this map.
-    profiles: Arc<Mutex<HashMap<String, Arc<SharedProfile>>>>,
+    /// The module's other devices of its kind share it.
+    history: Arc<History>,
     by_target: Mutex<HashMap<Target, SharedKernels>>,
 }
 
 impl ModuleKernels {
     /// One for each device.
-    pub fn on_devices(module: &Arc<GuestModule>, contexts: &[Arc<DeviceContext>]) -> Vec<Arc<Self>> {
-        let profiles = Arc::default();
-        let on_device = |context: &Arc<DeviceContext>| Self {
-            context: context.clone(),
-            module: module.clone(),
-            profiles: Arc::clone(&profiles),
-            by_target: Mutex::default(),
+    pub fn on_devices<'a>(module: &Arc<GuestModule>, contexts: &'a [Arc<DeviceContext>]) -> Vec<Arc<Self>> {
+        let mut histories = HashMap::new();
+        let on_device = |context: &'a Arc<DeviceContext>| {
+            let load = || Arc::new(History::load(context, &module.hash));
+            let history = histories.entry(History::kind_of(context)).or_insert_with(load).clone();
+            Self { context: context.clone(), module: module.clone(), history, by_target: Mutex::default() }
         };
         contexts.iter().map(on_device).map(Arc::new).collect()
     }
 
+    pub fn status(&self) -> TierStatus {
+        self.history.status()
+    }
+
     pub fn for_target(&self, target: Target) -> SharedKernels {
         let new = || {
-            let key = SharedProfile::key(&self.context, &self.module.hash, target.lockstep);
-            let load = || Arc::new(SharedProfile::load(&self.context, key.clone(), target.lockstep));
-            let profile = lock(&self.profiles).entry(key.clone()).or_insert_with(load).clone();
-            SharedKernels::new(self.context.clone(), self.module.program.clone(), profile, target)
+            SharedKernels::new(
+                self.context.clone(),
+                self.module.program.clone(),
+                self.history.clone(),
+                target,
+            )
         };
         lock(&self.by_target).entry(target).or_insert_with(new).clone()
     }

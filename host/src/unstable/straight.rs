@@ -29,7 +29,7 @@ impl StraightKernel {
         let (device, target) = (&engine.contexts[0].device, engine.contexts[0].target);
         let target = Target { resident_warps: Some(target.block_warps), ..target };
         let kernel =
-            device.load(&device.build(&[&gpuwasm_cl::prelude(target), source, KERNELS].concat())?)?;
+            device.load(&device.build(&[&gpuwasm_cl::prelude(target), source, KERNELS].concat(), None)?)?;
         Ok(Self {
             queue: device.queue()?,
             device: device.clone(),

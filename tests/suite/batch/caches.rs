@@ -1,6 +1,7 @@
 //! Guests cannot change a cache of native code, and builds stay within bounds.
 
 use super::*;
+use crate::cpu::Workshop;
 use std::fs;
 use std::os::unix::fs::symlink;
 use std::time::{Duration, Instant};
@@ -102,43 +103,35 @@ fn helpers(folder: &Folder) -> Vec<rustix::process::Pid> {
         .collect()
 }
 
-/// A run that earns a build, of a module that no cache has seen and that takes long to build.
-fn short_run(folder: &Folder, cache: &str) -> Command {
-    let steps: String = (0..1500)
-        .map(|_| {
-            format!(
-                "(i32.store (local.get 0) (i32.mul (i32.load (i32.const 8)) (i32.const {})))",
-                fastrand::u32(..)
-            )
-        })
-        .collect();
-    let name = format!("{}.wat", fastrand::u32(..));
+/// A run that never ends by itself, of a module that no cache has seen.
+fn endless_run(folder: &Folder, options: &str, cache: &str) -> Command {
+    let (name, factor) = (format!("{}.wat", fastrand::u32(..)), fastrand::u32(..));
+    let step = format!("(i32.store (local.get 0) (i32.mul (i32.load (i32.const 8)) (i32.const {factor})))");
     folder.write(
         &name,
-        format!(r#"(module (memory 1) (func (export "_start") (local i32) (loop {steps} (br 0))))"#),
+        format!(r#"(module (memory 1) (func (export "_start") (local i32) (loop {step} (br 0))))"#),
     );
-    let mut command = folder.command(&format!("run {name} --device opencl --timeout 300ms"));
+    let mut command = folder.command(&format!("run {name} {options}"));
     command.env("GPUWASM_CACHE_DIR", cache);
     command
 }
 
-/// A cache that has the interpreter's kernel.
-fn warm_cache(folder: &Folder) {
-    let mut command = folder.command("run echo.wat --device opencl --tier interpret");
-    assert_eq!(command.env("GPUWASM_CACHE_DIR", "cache").finish().code, 0);
-}
-
 #[test]
 fn short_runs_leave_few_compilers_and_killing_those_is_no_failure() {
-    let folder = Folder::new();
-    warm_cache(&folder);
+    let (folder, workshop) = (Folder::new(), Workshop::new(""));
+    workshop.set_compiler("sleep 60", "clang");
+    let short_run = || {
+        let mut command = endless_run(&folder, "--device cpu --timeout 300ms", "cache");
+        command.env("GPUWASM_CC", workshop.path().join("compiler")).finish()
+    };
     let (mut left, started) = (Vec::new(), Instant::now());
     // Other tests may hold every slot for a while.
     while left.is_empty() && started.elapsed() < Duration::from_secs(300) {
-        (0..6).for_each(|_| assert_eq!(short_run(&folder, "cache").finish().code, 124));
+        (0..6).for_each(|_| assert_eq!(short_run().code, 124));
         left = helpers(&folder);
     }
-    left.iter().for_each(|&helper| _ = rustix::process::kill_process(helper, rustix::process::Signal::TERM));
+    left.iter()
+        .for_each(|&helper| _ = rustix::process::kill_process_group(helper, rustix::process::Signal::TERM));
     assert!((1..=4).contains(&left.len()), "{left:?}");
     assert_eq!(count_files(&folder, "cache -name '*.failed'"), 0);
 }
@@ -147,9 +140,12 @@ fn short_runs_leave_few_compilers_and_killing_those_is_no_failure() {
 fn with_no_usable_cache_no_build_outlasts_the_run() {
     let folder = Folder::new();
     folder.write("file", "");
-    let mut command = short_run(&folder, "file");
-    let finished = command.env("GPUWASM_LOG", "gpuwasm::tiering=info").finish();
-    assert!(finished.stderr.contains("building a kernel with 1 hot"), "{finished:?}");
+    let run = |seconds| {
+        let mut command = endless_run(&folder, &format!("--device opencl --timeout {seconds}s"), "file");
+        command.env("GPUWASM_LOG", "gpuwasm::tiering=info").finish()
+    };
+    // The first that is long enough to earn a build ends soon after that.
+    let finished = (3..20).map(run).find(|run| run.stderr.contains("building a kernel with 1 hot")).unwrap();
     // A build in this process would have been waited for.
     assert!(
         !finished.stderr.contains("without a helper") && !finished.stderr.contains("running with"),

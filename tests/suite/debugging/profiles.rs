@@ -17,7 +17,7 @@ fn percent(word: &str) -> f64 {
 #[test]
 fn a_profile_finds_the_work_its_tier_divergence_and_hypercalls() {
     let folder = Folder::new(GUEST);
-    for config in [SIM, INTERPRETED, INTERPRETED_WARPS, COMPILED, COMPILED_WARPS] {
+    for config in [SIM, INTERPRETED, INTERPRETED_WARPS, COMPILED, COMPILED_WARPS, CPU] {
         let (turns, tier) =
             if config.1 == gpuwasm::Tier::Compile { (200_000, "compiled") } else { (20_000, "interpreted") };
         let words = format!("run m.wat --lanes 32 --invoke work {turns}");

@@ -18,6 +18,7 @@ impl Machine {
 
     fn command(&self, words: &str) -> Command {
         let mut command = gpuwasm(words);
+        command.env_remove("GPUWASM_DEVICE");
         for variable in ["VIRTUAL_ENV", "CONDA_PREFIX", "CUDA_HOME", "CUDA_PATH"] {
             command.env_remove(variable);
         }
@@ -61,7 +62,7 @@ fn without_it_one_line_says_why_jobs_run_on_the_cpu_and_what_mends_that() {
             (
                 0,
                 "Hello from job 0\n",
-                "gpuwasm: jobs run on the CPU (opencl:0), since cuda:0 (SASS emulator) is unusable: NVRTC is \
+                "gpuwasm: jobs run on the CPU (cpu), since cuda:0 (SASS emulator) is unusable: NVRTC is \
                  missing; run `pip install nvidia-cuda-nvrtc-cu12`, or install the CUDA toolkit\n"
             )
         );

@@ -34,7 +34,7 @@ fn one_line_says_why_a_gpu_is_passed_over_and_what_mends_it() {
         ("cuDeviceGetName 1 once", "does not answer", "nvidia-smi"),
     ] {
         let (device, notice) = chosen(&rig, &[("FAULT", fault)]);
-        assert_eq!((&*device, notice.lines().count()), ("opencl:0", 1), "{fault}: {notice}");
+        assert_eq!((&*device, notice.lines().count()), ("cpu", 1), "{fault}: {notice}");
         assert!(["jobs run on the CPU", cause, remedy].iter().all(|part| notice.contains(part)), "{notice}");
     }
 }
@@ -45,6 +45,6 @@ fn an_opencl_gpu_that_cannot_build_is_passed_over_too() {
     let finished = rig.batch("").env_remove("GPUWASM_DEVICE").env("FAULT", "clBuildProgram 1 once").finish();
     assert_eq!((finished.code, finished.stdout), (0, right_output()));
     let notice = finished.stderr;
-    assert!(notice.starts_with("gpuwasm: jobs run on the CPU (sim), since opencl:0"), "{notice}");
+    assert!(notice.starts_with("gpuwasm: jobs run on the CPU (cpu), since opencl:0"), "{notice}");
     assert!(notice.ends_with("reinstall its OpenCL driver\n") && notice.lines().count() == 1, "{notice}");
 }

@@ -102,6 +102,25 @@ fn compiled() {
 }
 
 #[test]
+fn on_cpu() {
+    run_seeds(CPU, 660..700);
+    run_seeds(CPU, DENSE + 14..DENSE + 20);
+    run_seeds(CPU_LOCKSTEP, 700..712);
+    run_seeds(CPU_LOCKSTEP, LOOPS + 40..LOOPS + 44);
+}
+
+#[test]
+#[ignore = "builds large kernels"]
+fn many_on_cpu() {
+    run_seeds(CPU, 1400..1800);
+    run_seeds(CPU_PAGED, 1800..1850);
+    run_seeds(CPU_INTERLEAVED, 1850..1900);
+    run_seeds(CPU_LOCKSTEP, 1900..2000);
+    run_seeds(CPU, DENSE + 50..DENSE + 90);
+    run_seeds(CPU_LOCKSTEP, DENSE + 90..DENSE + 110);
+}
+
+#[test]
 fn loops_in_warps() {
     run_seeds(COMPILED_WARPS, LOOPS..LOOPS + 24);
 }
@@ -170,7 +189,7 @@ fn by_hand() {
         ($($name:ident)*) => { BTreeMap::from([$((stringify!($name), $name)),*]) };
     }
     let configs = named!(SIM SIM_INTERLEAVED SIM_PAGED INTERPRETED INTERPRETED_WARPS INTERPRETED_PAGED_WARPS
-        COMPILED COMPILED_WARPS COMPILED_PAGED_WARPS LOCKSTEP);
+        COMPILED COMPILED_WARPS COMPILED_PAGED_WARPS LOCKSTEP CPU CPU_INTERLEAVED CPU_PAGED CPU_LOCKSTEP);
     for word in std::env::var("GPUWASM_TEST_SEEDS").unwrap().split_whitespace() {
         let (name, seeds) = word.split_once('=').unwrap();
         let (start, end) = seeds.split_once("..").unwrap();

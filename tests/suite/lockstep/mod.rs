@@ -46,12 +46,14 @@ fn essences(outcomes: &[Outcome]) -> Vec<String> {
 #[test]
 fn a_few_mazes() {
     compare_each(LOCKSTEP, (0..2).map(maze::generate));
+    compare_each(CPU_LOCKSTEP, (16..18).map(maze::generate));
 }
 
 #[test]
 #[ignore = "builds a kernel for each module"]
 fn many_mazes() {
     compare_each(LOCKSTEP, (2..16).map(maze::generate));
+    compare_each(CPU_LOCKSTEP, (18..32).map(maze::generate));
 }
 
 #[test]
@@ -99,18 +101,20 @@ fn run_until(module: &Module, export: &str, jobs: &[Job], wanted: impl Fn(&Stats
     panic!("{export} never ran as wanted");
 }
 
-#[test]
-fn auto_tries_lockstep_and_drops_a_wrong_guess() {
+fn auto_tries_lockstep_and_drops_a_wrong_guess(config: Config) {
     let (dir, jobs) = (tempfile::tempdir().unwrap(), with_each(0..128));
     let engine =
-        LOCKSTEP.builder().tier(Tier::Auto).layout(Layout::Auto).cache_dir(dir.path()).build().unwrap();
+        config.builder().tier(Tier::Auto).layout(Layout::Auto).cache_dir(dir.path()).build().unwrap();
     let module = Module::from_bytes(&engine, GUEST).unwrap();
     run_until(&module, "apart", &jobs, |stats| stats.lockstep_share > 0.0 && stats.active_share < 0.7);
     run_until(&module, "apart", &jobs, |stats| stats.lockstep_share > 0.2 && stats.active_share > 0.9);
-    // However fast lockstep is, it has nothing to offer one job.
-    let stats = run_with_stats(module.batch().invoke("apart"), with_each([1])).1;
-    assert!(stats.lockstep_share == 0.0 && stats.compiled_share > 0.9, "{stats:?}");
+    // However fast lockstep is, it has nothing to offer one job, which in time gets scalar code.
+    assert_eq!(run_with_stats(module.batch().invoke("apart"), with_each([1])).1.lockstep_share, 0.0);
+    run_until(&module, "rounds", &with_each([100_000]), |stats| {
+        stats.lockstep_share == 0.0 && stats.compiled_share > 0.9
+    });
 }
+test_in!(auto_tries_lockstep_and_drops_a_wrong_guess: LOCKSTEP, CPU_LOCKSTEP);
 
 #[test]
 fn a_function_with_too_many_branches_stays_out_of_lockstep() {
@@ -143,5 +147,5 @@ fn lanes_that_wait_do_not_divide() {
         assert!(output.status.success(), "{output:?}");
         output.stdout
     };
-    assert_eq!(stdout(LOCKSTEP), stdout(SIM));
+    assert_eq!([stdout(LOCKSTEP), stdout(CPU_LOCKSTEP)], [stdout(SIM), stdout(SIM)]);
 }

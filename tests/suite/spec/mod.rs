@@ -170,12 +170,21 @@ fn simd_in_lockstep() {
     assert!(chosen(LOCKSTEP, 5, |name| is_simd(name) && !is_trivial(name)) > 23_000);
 }
 
+fn on_cpu(config: Config) {
+    assert!(chosen(config, 5, |name| config == CPU || !is_trivial(name)) > 46_000);
+}
+test_in!(on_cpu: #[ignore = "builds hundreds of modules"] CPU, #[ignore = "builds hundreds of modules"] CPU_LOCKSTEP);
+
+fn share_on_cpu(config: Config) {
+    run_suite(Setup { config, lanes: 1, stop_everywhere: false }, Some(COMPILED_SHARE));
+}
+test_in!(share_on_cpu: CPU, #[ignore = "slow"] CPU_PAGED, #[ignore = "slow"] CPU_INTERLEAVED);
+
 fn is_simd(name: &str) -> bool {
     name.contains("simd") || name.contains("relaxed")
 }
 
-#[test]
-fn operators_and_branches_in_lockstep() {
+fn operators_and_branches_in_lockstep(config: Config) {
     let share = [
         "i32",
         "i64",
@@ -190,8 +199,9 @@ fn operators_and_branches_in_lockstep() {
         "simd_lane",
         "simd_i16x8_sat_arith",
     ];
-    run_suite(Setup { config: LOCKSTEP, lanes: 5, stop_everywhere: false }, Some(&share));
+    run_suite(Setup { config, lanes: 5, stop_everywhere: false }, Some(&share));
 }
+test_in!(operators_and_branches_in_lockstep: LOCKSTEP, CPU_LOCKSTEP);
 
 #[test]
 fn compiled_share_covers_every_instruction() {
@@ -224,5 +234,7 @@ fn compiled_share_covers_every_instruction() {
 #[test]
 #[ignore = "slow"]
 fn compiled_share_stops_everywhere() {
-    run_suite(Setup { config: COMPILED, lanes: 1, stop_everywhere: true }, Some(COMPILED_SHARE));
+    for config in [COMPILED, CPU] {
+        run_suite(Setup { config, lanes: 1, stop_everywhere: true }, Some(COMPILED_SHARE));
+    }
 }

@@ -3,10 +3,9 @@
 
 use super::script::Setup;
 use super::twin::Twin;
-use crate::support::LOCKSTEP;
 use anyhow::{Context, Result, bail, ensure};
 use gpuwasm::unstable;
-use gpuwasm::{Batch, Instances, Outcome, Tier, Value};
+use gpuwasm::{Batch, Instances, Layout, Outcome, Tier, Value};
 use gpuwasm_compiler::{Export, Import, ImportKind, Limits, Linked, MAX_LOCKSTEP_SIZE, Signature, ValueType};
 use std::collections::{BTreeSet, HashMap};
 use std::sync::{Arc, Mutex};
@@ -213,8 +212,10 @@ impl Store {
         // A failed build would leave the tests to the interpreter, which passes them too.
         if self.setup.config.1 == Tier::Compile && !self.setup.stop_everywhere {
             let program = unstable::program(&instance.module);
-            let is_due = |&function: &u32| match self.setup.config {
-                LOCKSTEP => program.code().len() <= MAX_LOCKSTEP_SIZE && program.suits_lockstep(function),
+            let is_due = |&function: &u32| match self.setup.config.2 {
+                Layout::Lockstep => {
+                    program.code().len() <= MAX_LOCKSTEP_SIZE && program.suits_lockstep(function)
+                }
                 _ => !program.is_import(function),
             };
             let due = (0..program.function_count()).filter(is_due).count();
@@ -239,8 +240,9 @@ impl Store {
 
     fn link(&self, wasm: Vec<u8>) -> Result<Instance> {
         let surface = Surface::read(&wasm)?;
-        let twin =
-            (self.setup.config == LOCKSTEP).then(|| Twin::new(&wasm, self.setup.lanes, limited)).flatten();
+        let twin = (self.setup.config.2 == Layout::Lockstep)
+            .then(|| Twin::new(&wasm, self.setup.lanes, limited))
+            .flatten();
         let module = unstable::module(&self.setup.config.engine_without_helper(), wasm, &mut |import| {
             self.copy(import)
         })?;

@@ -50,9 +50,9 @@ pub(super) fn write<'a>(c: Writer<'a>, functions: &'a [Function]) {
     writer.c.close_function(PARAMETERS);
 }
 
-/// The function by which the dispatcher enters any of them.
-pub(super) fn call_compiled(functions: &[Function]) -> String {
-    let case = |(number, function): (usize, &Function)| {
+/// The function by which the dispatcher enters any of them, by its number.
+pub(super) fn call_compiled(functions: &[(u32, &Function)]) -> String {
+    let case = |&(number, function): &(u32, &Function)| {
         let (index, link, has_result) = (function.index, function.link_slot, u8::from(function.has_result()));
         let from_frame =
             |(slot, &param)| format!("{}_from_v(frame[{slot}])", c::scalar_type(function, param));
@@ -62,12 +62,12 @@ pub(super) fn call_compiled(functions: &[Function]) -> String {
     };
     format!(
         "\nINLINE void call_compiled(Warp *warp, Mask mask, s64 fuel, u32 sp, u32 function, u32 resume, u32 fence) {{
-  GLOBAL const SlotRow *frame = warp->stack + sp;
+  GLOBAL const SlotRow *frame = SLOT_ROWS(warp) + sp;
   switch (function) {{
 {}  }}
 }}
 ",
-        functions.iter().enumerate().map(case).collect::<String>()
+        functions.iter().map(case).collect::<String>()
     )
 }
 

@@ -2,7 +2,7 @@
 
 use super::Scalar;
 use crate::emit::c::{callee_name, cases, charge, more};
-use crate::opt::calls::Route;
+use crate::opt::calls::{Inlining, Route};
 use crate::opt::ssa::{Call, Callee, Inst, Operand};
 
 impl Scalar<'_> {
@@ -19,7 +19,7 @@ impl Scalar<'_> {
                 line!(self.c, "{early}{}", c_call(callee_name(callee, inline)));
                 self.after_c_call(inst, call, late);
             }
-            (_, Some(index)) if !call.site.guesses.is_empty() => {
+            (route, Some(index)) if !call.site.guesses.is_empty() => {
                 line!(self.c, "switch ({index}) {{");
                 for guess in &call.site.guesses {
                     line!(
@@ -29,17 +29,63 @@ impl Scalar<'_> {
                         c_call(callee_name(guess.callee, guess.inline))
                     );
                 }
-                line!(self.c, "  default: {}", self.leaving_call(inst, call));
+                let other = match route {
+                    Route::Linked => self.linked_call(inst, call, c_call),
+                    _ => self.leaving_call(inst, call),
+                };
+                line!(self.c, "  default: {other}");
                 self.c.line("}");
+                self.after_c_call(inst, call, &set_link);
+            }
+            (Route::Linked, _) => {
+                line!(self.c, "{}", self.linked_call(inst, call, c_call));
                 self.after_c_call(inst, call, &set_link);
             }
             _ => line!(self.c, "{}", self.leaving_call(inst, call)),
         }
     }
 
+    /// Sets `exit`, whether or not the callee has been compiled.
+    fn linked_call(&self, inst: &Inst, call: &Call, c_call: impl Fn(String) -> String) -> String {
+        let ((args, index), function) = (call.split(&inst.args), self.function);
+        if call.callee == Callee::Direct(function.index)
+            && function.inlining == Inlining::Nowhere
+            && !function.moves_link()
+        {
+            return c_call(callee_name(function.index, false));
+        }
+        let has_link = match (call.callee, index) {
+            (Callee::Indirect { table, signature }, Some(index)) => {
+                format!("FIND_LINK({table}, {signature}, {index})")
+            }
+            (Callee::Direct(callee), _) => format!("HAS_LINK({callee})"),
+            _ => unreachable!("an indirect call has an index"),
+        };
+        let types = more(args.iter().map(|&arg| self.c.scalar_type(arg).into()));
+        format!(
+            "if ({has_link}) {} else {{ LEAVING {}{}DISPATCH(pc, {}, {}) }}",
+            c_call(format!("LINKED_FUNCTION((Vm *, s64, u32, u32{types}))")),
+            self.find_callee(inst, call),
+            self.c.saves((call.base..).zip(args.iter().copied())),
+            call.base,
+            call.pending
+        )
+    }
+
+    /// Sets `pc` to the callee's entry, or traps.
+    fn find_callee(&self, inst: &Inst, call: &Call) -> String {
+        match (call.callee, call.split(&inst.args).1) {
+            (Callee::Direct(callee), _) => format!("pc = {}; ", self.program.entry(callee)),
+            (Callee::Indirect { table, signature }, index) => {
+                let index = index.expect("an indirect call has an index");
+                format!("FIND_CALLEE({}, {table}, {signature}, {index}) ", inst.pc)
+            }
+        }
+    }
+
     fn after_c_call(&mut self, inst: &Inst, call: &Call, before_unwinding: &str) {
         let saves = self.c.saves_below(inst, call.base);
-        line!(self.c, "if (HAS_LEFT(exit)) {{ {saves}{before_unwinding}pc = 0; LEAVE(unwind); }}");
+        line!(self.c, "if (HAS_LEFT(exit)) {{ LEAVING {saves}{before_unwinding}pc = 0; LEAVE(unwind); }}");
         self.c.line("fuel = exit.fuel;");
         let Some((&first, others)) = inst.results.split_first() else { return };
         let others = self.c.restores((call.base + 1..).zip(others.iter().copied()));
@@ -48,24 +94,14 @@ impl Scalar<'_> {
 
     /// A call that is no C call, and so never comes back to what follows it.
     fn leaving_call(&self, inst: &Inst, call: &Call) -> String {
-        let (Call { base, link, .. }, (args, index), charge) =
-            (call, call.split(&inst.args), charge(call.pending));
+        let (Call { base, link, .. }, args, charge) = (call, call.split(&inst.args).0, charge(call.pending));
         let push = format!(
             "{}PUSH_FRAME({base}, {link}, {}) {charge}",
             self.c.saves_below(inst, *base),
             inst.pc + 1
         );
         let restart = || self.c.moves(&self.function.params, args) + "resume = pc = 0; LEAVE(top);";
-        let find_callee = match (call.callee, index) {
-            (Callee::Direct(callee), _) => format!("pc = {}; ", self.program.entry(callee)),
-            (Callee::Indirect { table, signature }, index) => {
-                format!(
-                    "FIND_CALLEE({}, {table}, {signature}, {}) ",
-                    inst.pc,
-                    index.expect("an indirect call has an index")
-                )
-            }
-        };
+        let find_callee = self.find_callee(inst, call);
         let arguments_at = |first: u16| self.c.saves((first..).zip(args.iter().copied()));
         match call.site.route {
             Route::Recursive => push + &restart(),

@@ -11,6 +11,9 @@ use gpuwasm_cl::Control;
 const PARAMETERS: &[(&str, &str)] =
     &[("Vm *restrict", "vm"), ("s64", "fuel"), ("u32", "sp"), ("u32", "resume")];
 
+/// A case of a `switch` is rare if it is taken no more than this part as often as the average one.
+const RARE_CASE: f32 = 0.05;
+
 struct Scalar<'a> {
     c: Writer<'a>,
     function: &'a Function,
@@ -27,9 +30,9 @@ pub(super) fn write<'a>(c: Writer<'a>, program: &'a Program) {
     writer.c.close_function(PARAMETERS);
 }
 
-/// The function by which the dispatcher enters any of them.
-pub(super) fn call_compiled(functions: &[Function]) -> String {
-    let case = |(number, function): (usize, &Function)| {
+/// The function by which the dispatcher enters any of them, by its number.
+pub(super) fn call_compiled(functions: &[(u32, &Function)]) -> String {
+    let case = |&(number, function): &(u32, &Function)| {
         let (index, link, has_result) = (function.index, function.link_slot, u8::from(function.has_result()));
         let resume = if function.is_recursive() { "WITH_LINK(resume)" } else { "resume" };
         let from_frame = |(slot, &param)| format!("IN_FRAME({}, {slot})", c::scalar_type(function, param));
@@ -47,7 +50,7 @@ pub(super) fn call_compiled(functions: &[Function]) -> String {
   }}
 }}
 ",
-        functions.iter().enumerate().map(case).collect::<String>()
+        functions.iter().map(case).collect::<String>()
     )
 }
 
@@ -68,7 +71,7 @@ impl Scalar<'_> {
             Kind::Loop => depth == 0 && function.labels[inst.label()].state.is_none(),
             _ => inst.call().is_some(),
         };
-        self.c.check_entry(function.with_depths().any(may_last).then_some("fuel < 0"));
+        self.c.check_entry(function.with_depths().any(may_last).then_some("PAUSE_AT_TOP"));
     }
 
     fn instruction(&mut self, position: usize) {
@@ -102,19 +105,21 @@ impl Scalar<'_> {
             (Kind::Jump, ..) => line!(self.c, "{}", self.jump(&inst.edges[0])),
             (&Kind::Branch { when, is_likely }, _, [condition]) => {
                 let [taken, not_taken] = if when { ["", "!"] } else { ["!", ""] };
-                let test = match is_likely {
-                    Some(false) => format!("UNLIKELY({taken}{condition})"),
-                    Some(true) => format!("!UNLIKELY({not_taken}{condition})"),
-                    None => format!("{taken}{condition}"),
+                let test = match (inst.edges[0].odds, is_likely) {
+                    (Some(odds), _) => format!("WITH_ODDS({taken}{condition}, {odds:.4})"),
+                    (_, Some(false)) => format!("UNLIKELY({taken}{condition})"),
+                    (_, Some(true)) => format!("!UNLIKELY({not_taken}{condition})"),
+                    (_, None) => format!("{taken}{condition}"),
                 };
                 line!(self.c, "if ({test}) {{ {} }}", self.jump(&inst.edges[0]))
             }
             (Kind::Switch(indices), _, [index]) => {
                 line!(self.c, "switch ({index}) {{");
                 let labels = indices.iter().map(|indices| cases(indices)).chain(["default: ".into()]);
-                labels
-                    .zip(&inst.edges)
-                    .for_each(|(labels, edge)| line!(self.c, "  {labels}{}", self.jump(edge)));
+                for (labels, edge) in labels.zip(&inst.edges) {
+                    let is_rare = edge.odds.is_some_and(|odds| odds * inst.edges.len() as f32 <= RARE_CASE);
+                    line!(self.c, "  {}{labels}{}", if is_rare { "RARE " } else { "" }, self.jump(edge));
+                }
                 self.c.line("}")
             }
             (Kind::Return, ..) => self.finish(&inst.args),

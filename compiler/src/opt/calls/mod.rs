@@ -2,6 +2,8 @@
 //!
 //! `rates` says how often that is, and `graph` which calls are C calls. This file then chooses which of
 //! those are inlined, with the help of `busy`, and which calls get a resume point to return to.
+//!
+//! In a part, the calls that would be left to the dispatcher go through links instead. See `links.cl`.
 
 mod busy;
 mod graph;
@@ -11,7 +13,7 @@ mod targets;
 pub use rates::{CallRates, RATE_FUEL};
 
 use super::ssa::{Call, Callee, Function, Kind};
-use crate::Program;
+use super::{MAX_HOT_FUNCTION_SIZE, Options};
 use busy::{MAX_IN_KERNEL, OFTEN};
 use graph::Graph;
 use rates::{FREQUENT, Rates, SiteRates};
@@ -37,6 +39,8 @@ pub(crate) enum Route {
     Direct { callee: u32, inline: bool, links_first: bool },
     /// A jump to the function's own top.
     Recursive,
+    /// A C call through the callee's link if it has one, and else through the dispatcher.
+    Linked,
     /// The function leaves, and the dispatcher finds the callee.
     #[default]
     Dispatched,
@@ -72,9 +76,16 @@ pub(crate) struct CallSite {
     pub is_cold: bool,
 }
 
+impl CallSite {
+    fn c_callees(&self) -> impl Iterator<Item = u32> {
+        let direct = if let Route::Direct { callee, .. } = self.route { Some(callee) } else { None };
+        direct.into_iter().chain(self.guesses.iter().map(|guess| guess.callee))
+    }
+}
+
 impl Function {
     /// Whether it makes tail calls to other functions, which take over its link.
-    fn moves_link(&self) -> bool {
+    pub fn moves_link(&self) -> bool {
         self.calls().any(|(_, call)| call.is_tail && call.callee != Callee::Direct(self.index))
     }
 
@@ -122,27 +133,40 @@ impl Plan {
 
 /// Gives the functions back with their calls planned, callees before their callers. With no `counted` calls it goes
 /// by the code alone.
-pub(super) fn plan(
-    program: &Program,
-    mut hot: BTreeMap<u32, Function>,
-    counted: &CallRates,
-    busiest: &[u32],
-) -> Vec<Function> {
-    let targets = Targets::new(program, &hot);
+pub(super) fn plan(mut hot: BTreeMap<u32, Function>, counted: &CallRates, options: Options) -> Vec<Function> {
+    let targets = Targets::new(options.program, &hot);
     let mut rates = Rates::new(&hot, &targets, counted);
-    let mut busy = busy::with_frequent_callers(busiest, &rates);
+    let mut busy = busy::with_frequent_callers(options.busiest, &rates);
     busy.retain(|function| hot[function].size <= MAX_IN_KERNEL);
     busy::drop_rare_calls(&busy, &mut rates);
     let graph = Graph::new(&rates);
-    let mut planner =
-        Planner { targets: &targets, rates: &rates, graph: &graph, busy: &busy, plans: HashMap::new() };
+    let mut planner = Planner {
+        options,
+        targets: &targets,
+        rates: &rates,
+        graph: &graph,
+        busy: &busy,
+        plans: HashMap::new(),
+    };
     let order = graph.callees_first();
     order.iter().for_each(|index| planner.plan_function(&hot[index]));
     planner.inline_into_kernel();
-    order.iter().filter_map(|index| Some(planner.plans.remove(index)?.apply(hot.remove(index)?))).collect()
+    // A copy that nothing calls is left out.
+    let mut called = HashSet::new();
+    let is_used = |index: &&u32| {
+        let is_used = !options.is_copy(**index) || called.contains(*index);
+        called.extend(planner.plans[*index].sites.values().filter(|_| is_used).flat_map(CallSite::c_callees));
+        is_used
+    };
+    let used: Vec<_> = order.iter().rev().filter(is_used).collect();
+    used.into_iter()
+        .rev()
+        .filter_map(|index| Some(planner.plans.remove(index)?.apply(hot.remove(index)?)))
+        .collect()
 }
 
 struct Planner<'a> {
+    options: Options<'a>,
     targets: &'a Targets,
     rates: &'a Rates,
     graph: &'a Graph,
@@ -201,12 +225,19 @@ impl Planner<'_> {
         call: &Call,
         rates: &SiteRates,
     ) -> (Route, Vec<Guess>, f64) {
+        let may_be_compiled = |callee| {
+            let program = self.options.program;
+            !program.is_import(callee) && program.function_code(callee).len() <= MAX_HOT_FUNCTION_SIZE
+        };
+        let is_linked = self.options.has_links()
+            && !matches!(call.callee, Callee::Direct(callee) if !may_be_compiled(callee));
         let mut route = match (call.is_tail, call.callee == Callee::Direct(caller.index)) {
             (true, to_self) => return (Route::Tail { to_self }, Vec::new(), 0.0),
+            _ if is_linked => Route::Linked,
             (false, true) => return (Route::Recursive, Vec::new(), 0.0),
             (false, false) => Route::Dispatched,
         };
-        let (mut guesses, mut returns) = (Vec::new(), rates.total);
+        let (mut guesses, mut returns) = (Vec::new(), if is_linked { 0.0 } else { rates.total });
         for &(callee, rate) in rates.callees.iter().filter(|&&(callee, _)| self.graph.has_call(pc, callee)) {
             let of_callee = self.plans.get_mut(&callee).expect("callees are planned first");
             let is_busy = self.busy.contains(&caller.index)
@@ -216,7 +247,10 @@ impl Planner<'_> {
             if inline {
                 (plan.size, of_callee.inlining) = (plan.size + of_callee.size, Inlining::InCallers);
             }
-            returns -= rate * (1.0 - of_callee.exit_share);
+            returns += rate * (of_callee.exit_share - f64::from(!is_linked));
+            if is_linked && !inline && self.options.is_copy(callee) {
+                continue;
+            }
             match call.callee {
                 Callee::Direct(_) => {
                     route = Route::Direct { callee, inline, links_first: of_callee.moves_link }
@@ -230,6 +264,11 @@ impl Planner<'_> {
         }
         (route, guesses, returns.max(0.0))
     }
+}
+
+/// Whether a part should have a copy of a callee with this much bytecode, so that it may be inlined.
+pub fn is_worth_copying(callee_size: usize, rate: f64) -> bool {
+    should_inline(0, 0, callee_size, rate)
 }
 
 /// The caller has grown from its `own_size` to `size` so far.

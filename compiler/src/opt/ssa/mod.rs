@@ -15,6 +15,7 @@ mod print;
 mod sequence;
 mod verify;
 
+pub use build::BranchCounts;
 pub(crate) use inst::{Access, Call, Callee, Inst, Kind, Miss, Test};
 pub(crate) use sequence::Sequence;
 
@@ -138,11 +139,13 @@ pub(crate) struct Edge {
     pub charge: i32,
     /// In lockstep: whether the lanes that take it wait at the label while others go on.
     pub is_masked: bool,
+    /// Of the lanes that came to its branch, the share that was seen to take it.
+    pub odds: Option<f32>,
 }
 
 impl Edge {
     pub fn new(label: Label, args: Vec<Operand>, charge: i32) -> Self {
-        Self { label, args, charge, is_masked: false }
+        Self { label, args, charge, is_masked: false, odds: None }
     }
 }
 

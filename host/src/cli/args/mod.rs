@@ -3,7 +3,7 @@
 mod jobs;
 mod values;
 
-pub use jobs::{Batch, OldRows, Options, Output, Run, Sources};
+pub use jobs::{Batch, Guest, Limits, OldRows, Options, Output, Run, Sources};
 pub use values::Mount;
 
 use crate::cli::invocation;
@@ -56,8 +56,8 @@ pub enum Command {
     },
     /// Say whether a module can run, the memory that a lane takes, and how many fit on each device
     Check(Check),
-    /// Build a module's kernel into the cache, or print a stage of that
-    Compile(Compile),
+    /// Build a module's kernel into the cache, perhaps by the profile of sample jobs
+    Compile(Box<Compile>),
     /// Find or clear the cache of built kernels
     Cache {
         #[command(subcommand)]
@@ -96,7 +96,7 @@ pub enum CacheAction {
 
 #[derive(Args)]
 pub struct EngineOptions {
-    /// auto, opencl[:N], cuda[:N], sim, gpus, or a list such as cuda:0,cuda:1
+    /// auto, opencl[:N], cuda[:N], cpu, sim, gpus, or a list such as cuda:0,cuda:1
     #[arg(long, env = "GPUWASM_DEVICE", value_parser = values::device)]
     pub device: Option<DeviceChoice>,
     /// How lanes' memories lie on the device; for tests and measurement
@@ -130,14 +130,38 @@ pub struct Check {
 }
 
 #[derive(Args)]
+#[command(
+    allow_negative_numbers = true,
+    args_override_self = true,
+    after_help = "\
+Sample jobs are given as to `gpuwasm batch`. They run, their output is dropped, and what they found hot is built.
+With none, a small module is built whole, and a large one as far as its earlier runs have shown.
+
+Examples:
+  gpuwasm compile prog.wasm
+  gpuwasm compile mc.wasm {1} 1000 ::: 0.1 0.2 0.3
+  ls tests/*.lua | gpuwasm compile lua.wasm --stdin-files -"
+)]
 pub struct Compile {
     /// A .wasm or .wat file
     pub module: PathBuf,
+    /// The sample jobs' arguments; put -- before any that look like flags
+    #[arg(value_parser = values::guest_argument())]
+    pub args: Vec<OsString>,
+    /// Run each sample job N times, or N jobs with no source
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..))]
+    pub repeat: Option<u64>,
     /// Print this stage and build nothing
-    #[arg(long, value_enum, value_name = "STAGE", ignore_case = true)]
+    #[arg(long, value_enum, value_name = "STAGE", ignore_case = true, conflicts_with_all = ["args", "repeat", "source", "invoke"])]
     pub emit: Option<Stage>,
     #[command(flatten)]
     pub engine: EngineOptions,
+    #[command(flatten, next_help_heading = "The source of sample jobs (- is stdin)")]
+    pub sources: Sources,
+    #[command(flatten, next_help_heading = "What they see")]
+    pub guest: Guest,
+    #[command(flatten, next_help_heading = "Limits, for each")]
+    pub limits: Limits,
 }
 
 /// Declares clap's view of one of the library's enums.
@@ -160,7 +184,8 @@ choices!(Stage { Ir, Bytecode, OpenCl, Cuda });
 
 /// Exits with code 2 on wrong usage.
 pub fn parse() -> Command {
-    let mut takes_null = invocation().words.get(1).is_some_and(|command| command == "batch");
+    let mut takes_null =
+        invocation().words.get(1).is_some_and(|command| command == "batch" || command == "compile");
     let words = invocation().words.iter().cloned().map(|word| {
         takes_null &= word != "--" && word != LIST_MARK;
         match word.to_str() {

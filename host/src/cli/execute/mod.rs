@@ -8,6 +8,7 @@ mod resume;
 mod setup;
 
 pub use resume::Results;
+pub use setup::limited_batch;
 
 use crate::cli::args::Options;
 use crate::cli::interrupt::Interrupt;
@@ -91,7 +92,7 @@ pub fn execute(options: &Options, work: Work, interrupt: &Interrupt) -> Result<O
     let expected = blocks.map_or(expected, |(count, _)| count.try_into().ok());
     let feed = Feed::new(plans, matches!(total, Total::Streamed));
     if work.shows_progress && !options.inspection.trace_calls {
-        show_progress(&sink, total);
+        show_progress(&sink, total, &module);
     }
     let flow = Flow::new(options, &sink, feed, work.blank, work.numbering, companions);
     let ran = flow.run(batch, expected);
@@ -111,6 +112,9 @@ pub fn execute(options: &Options, work: Work, interrupt: &Interrupt) -> Result<O
         reports::print_failures(sink, job_file.as_deref().is_some_and(is_standard_stream));
     }
     reports.write(options, &stats, profile)?;
+    if module.tier_status().build_outlives_process {
+        say("hot code is still being compiled, in the background; a later run will start with it");
+    }
     end.transpose()?;
     Ok(sink.failures.exit_code())
 }
@@ -131,8 +135,8 @@ fn observed(
     })
 }
 
-fn show_progress(sink: &Arc<Mutex<Sink>>, total: Total) {
-    let Some(progress) = Progress::new() else { return };
+fn show_progress(sink: &Arc<Mutex<Sink>>, total: Total, module: &Module) {
+    let Some(progress) = Progress::new(module.clone()) else { return };
     lock(sink).progress = Some(progress);
     let (counted, drawn) = (sink.clone(), sink.clone());
     match total {

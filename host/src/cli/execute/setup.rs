@@ -1,7 +1,7 @@
 //! From a command's options to the library's engine and batch.
 
 use super::Work;
-use crate::cli::args::Options;
+use crate::cli::args::{Guest, Limits, Options};
 use crate::cli::exit::Usage;
 use crate::cli::terminal::Stderr;
 use anyhow::{Result, ensure};
@@ -40,19 +40,24 @@ pub fn set<T>(batch: Batch, option: Option<T>, method: fn(Batch, T) -> Batch) ->
 }
 
 fn batch(options: &Options, module: &Module) -> Batch {
-    let (guest, limits, inspection) = (&options.guest, &options.limits, &options.inspection);
-    let mut batch = module.batch().halt(options.halt).trap_unknown_imports(guest.trap_unknown_imports);
+    let inspection = &options.inspection;
+    let mut batch = limited_batch(module, &options.guest, &options.limits).halt(options.halt);
+    batch = set(batch, options.host_memory, Batch::host_memory);
+    batch = batch.debug(inspection.debug).profile(inspection.profile || inspection.flamegraph.is_some());
+    batch = set(batch, inspection.trace_calls.then_some(Stderr), Batch::trace_calls);
+    set(batch, inspection.verify, Batch::verify)
+}
+
+/// With what each job sees, and its limits.
+pub fn limited_batch(module: &Module, guest: &Guest, limits: &Limits) -> Batch {
+    let mut batch = module.batch().trap_unknown_imports(guest.trap_unknown_imports);
     batch = set(batch.virtual_clock(guest.virtual_clock), guest.seed, Batch::seed);
     batch = set(batch, guest.invoke.clone(), Batch::invoke);
-    batch = set(batch, options.host_memory, Batch::host_memory);
     batch = set(batch, limits.max_memory, Batch::max_memory);
     batch = set(batch, limits.max_stack, Batch::max_stack);
     batch = set(batch, limits.max_output, Batch::max_output);
     batch = set(batch, limits.timeout, Batch::timeout);
     batch = set(batch, limits.fuel, Batch::fuel);
-    batch = batch.debug(inspection.debug).profile(inspection.profile || inspection.flamegraph.is_some());
-    batch = set(batch, inspection.trace_calls.then_some(Stderr), Batch::trace_calls);
-    batch = set(batch, inspection.verify, Batch::verify);
     batch = guest.dir.iter().fold(batch, |batch, mount| batch.dir(&mount.host, &mount.guest));
     batch = guest.dir_ro.iter().fold(batch, |batch, mount| batch.dir_ro(&mount.host, &mount.guest));
     guest.env().fold(batch, |batch, (name, value)| batch.env(name, value))

@@ -5,6 +5,7 @@
 
 pub mod backtrace;
 mod console;
+mod estimate;
 mod failures;
 mod output_dirs;
 mod progress;
@@ -282,9 +283,10 @@ impl Sink {
     }
 
     /// Says whether there is a bar. It is not drawn over a line that a guest has not finished.
-    pub fn draw_progress(&self) -> bool {
-        let progress = self.progress.as_ref().filter(|_| !self.console.is_mid_line);
-        progress.inspect(|progress| progress.draw(&self.counts, self.failures.count));
+    pub fn draw_progress(&mut self) -> bool {
+        if let Some(progress) = self.progress.as_mut().filter(|_| !self.console.is_mid_line) {
+            progress.draw(&self.counts, self.failures.count);
+        }
         self.progress.is_some()
     }
 }

@@ -1,5 +1,7 @@
 //! The progress bar.
 
+use super::estimate::{Estimate, Stage};
+use gpuwasm::Module;
 use indicatif::{HumanCount, HumanDuration, MultiProgress, ProgressBar, ProgressDrawTarget, ProgressStyle};
 use std::io::IsTerminal;
 use std::time::{Duration, Instant};
@@ -20,26 +22,29 @@ pub struct Progress {
     area: MultiProgress,
     bar: ProgressBar,
     start: Instant,
+    module: Module,
+    estimate: Estimate,
 }
 
 impl Progress {
     pub const PERIOD: Duration = Duration::from_millis(100);
 
     /// `None` unless stderr is a terminal that can show it.
-    pub fn new() -> Option<Self> {
+    pub fn new(module: Module) -> Option<Self> {
         if !std::io::stderr().is_terminal() || std::env::var_os("TERM").is_some_and(|name| name == "dumb") {
             return None;
         }
         let terminal = Box::new(console::Term::buffered_stderr());
         let area = MultiProgress::with_draw_target(ProgressDrawTarget::term_like(terminal));
         let bar = area.add(ProgressBar::no_length());
-        Some(Self { area, bar, start: Instant::now() })
+        Some(Self { area, bar, start: Instant::now(), module, estimate: Estimate::default() })
     }
 
-    pub fn draw(&self, counts: &Counts, failed: u64) {
-        let done = counts.ran + counts.kept;
-        let rate = counts.ran as f64 / self.start.elapsed().as_secs_f64();
-        let left = counts.total.map(|total| total.saturating_sub(done) as f64 / rate);
+    pub fn draw(&mut self, counts: &Counts, failed: u64) {
+        let (done, status) = (counts.ran + counts.kept, self.module.tier_status());
+        let stage = Stage::new(status.interpreted_share, status.build_seconds_left);
+        let rate = self.estimate.rate(self.start.elapsed().as_secs_f64(), counts.ran, stage);
+        let left = counts.total.map(|total| stage.seconds_left(total.saturating_sub(done) as f64 / rate));
         let left = match left.and_then(|seconds| Duration::try_from_secs_f64(seconds).ok()) {
             Some(time) => format!("{:#} left", HumanDuration(time)),
             None => "time left unknown".into(),
@@ -54,7 +59,8 @@ impl Progress {
             state.set_pos(done);
         });
         let (done, failed, digits) = (HumanCount(done), HumanCount(failed), usize::from(rate < 100.0));
-        self.bar.set_message(format!("{done}{total} jobs, {rate:.digits$}/s, {failed} failed, {left}"));
+        self.bar
+            .set_message(format!("{done}{total} jobs, {rate:.digits$}/s, {failed} failed, {stage}, {left}"));
     }
 
     pub fn clear(&self) {

@@ -10,7 +10,7 @@ pub use feed::Feed;
 pub use key::{Key, Keys};
 pub use numbering::Numbering;
 
-use crate::cli::args::Options;
+use crate::cli::args::Output;
 use crate::cli::exit::Usage;
 use crate::cli::results::Stored;
 use crate::cli::source::{Input, Kind, Schema, Source, Stdin};
@@ -112,25 +112,26 @@ pub struct Planner {
 }
 
 impl Planner {
-    pub fn new(options: &Options, source: Source, arguments: Arguments, repeats: u64) -> Result<Self> {
-        let (output, schema) = (&options.output, &source.schema);
-        Ok(Self {
-            stdout_file: output
-                .stdout_file
-                .as_ref()
-                .map(|text| OutputPath::file(text, schema))
-                .transpose()?,
-            output_dir: output
-                .output_dir
-                .as_ref()
-                .map(|text| OutputPath::folder(text, schema))
-                .transpose()?,
+    pub fn new(source: Source, arguments: Arguments, repeats: u64) -> Self {
+        Self {
             source,
             repeats,
             arguments,
+            stdout_file: None,
+            output_dir: None,
             next_index: 0,
             repeated: None,
-        })
+        }
+    }
+
+    /// Gives each job the paths of `--stdout-file` and `--output-dir`.
+    pub fn with_output(self, output: &Output) -> Result<Self> {
+        let schema = &self.source.schema;
+        let stdout_file =
+            output.stdout_file.as_ref().map(|text| OutputPath::file(text, schema)).transpose()?;
+        let output_dir =
+            output.output_dir.as_ref().map(|text| OutputPath::folder(text, schema)).transpose()?;
+        Ok(Self { stdout_file, output_dir, ..self })
     }
 
     /// The fixed folders of `--stdout-file` and `--output-dir`.

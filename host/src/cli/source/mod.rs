@@ -129,7 +129,7 @@ impl Source {
 }
 
 impl Sources {
-    fn file(&self) -> Option<&Path> {
+    pub fn file(&self) -> Option<&Path> {
         [&self.args_lines, &self.args_file, &self.stdin_lines, &self.stdin_files, &self.jobs_file]
             .into_iter()
             .find_map(Option::as_deref)

@@ -10,6 +10,7 @@ use cudarc::driver::result::{self, DriverError, device};
 use cudarc::driver::sys::{self, CUdevice_attribute as Attribute};
 use gpuwasm_cl::Target;
 use std::marker::PhantomData;
+use std::path::Path;
 use std::ptr::null_mut;
 use std::sync::{Arc, LazyLock, Mutex};
 
@@ -263,7 +264,7 @@ impl Device for Cuda {
         Some(blocks * u64::from(threads) * u64::from(self.info.compute_units))
     }
 
-    fn build(&self, source: &str) -> Result<Vec<u8>> {
+    fn build(&self, source: &str, _cache_dir: Option<&Path>) -> Result<Vec<u8>> {
         Ok(self.compiler.compile(source)?.0)
     }
 

@@ -172,7 +172,11 @@ impl Queue for Stream {
         // SAFETY: the event is live. It has been reached, so this only reports a fault.
         unsafe { event::synchronize(self.marks[3].0) }?;
         self.running.take().context("no launch was submitted")?;
-        Ok(Timing { kernel_seconds: self.seconds(1)?, transfer_seconds: self.seconds(0)? + self.seconds(2)? })
+        Ok(Timing {
+            processor_seconds: None,
+            kernel_seconds: self.seconds(1)?,
+            transfer_seconds: self.seconds(0)? + self.seconds(2)?,
+        })
     }
 
     fn download(&mut self, copies: &[BufferCopy]) -> Result<()> {

@@ -2,6 +2,7 @@
 
 mod icd;
 mod owned;
+mod processor_time;
 mod queue;
 
 pub(crate) use icd::place_driver_cache;
@@ -24,7 +25,9 @@ use opencl3::platform::Platform;
 use opencl3::program::Program;
 use opencl3::types::{cl_context_properties, cl_mem};
 use owned::{Owned, own};
+use processor_time::LaunchClock;
 use std::ffi::c_void;
+use std::path::Path;
 use std::ptr::null_mut;
 use std::sync::{Arc, LazyLock, Mutex};
 
@@ -118,6 +121,8 @@ pub(super) struct OpenCl {
     context: Arc<Owned<Context>>,
     filler: Owned<CommandQueue>,
     build_options: String,
+    /// `None` on a GPU.
+    clock: Option<Arc<LaunchClock>>,
 }
 
 impl OpenCl {
@@ -133,6 +138,7 @@ impl OpenCl {
         let exact = device.single_fp_config()? & device::CL_FP_CORRECTLY_ROUNDED_DIVIDE_SQRT != 0;
         let build_options = [BUILD_OPTIONS, if exact { EXACT_OPTIONS } else { "" }].concat();
         Ok(Self {
+            clock: (info.kind == DeviceKind::Cpu).then(Arc::default),
             info,
             filler: own(CommandQueue::create_default(&context, 0)?),
             context: Arc::new(context),
@@ -190,13 +196,11 @@ impl Device for OpenCl {
         &self.info
     }
 
-    fn build(&self, source: &str) -> Result<Vec<u8>> {
+    fn build(&self, source: &str, _cache_dir: Option<&Path>) -> Result<Vec<u8>> {
         let program = Program::create_from_source(&self.context, source)
             .context("the driver cannot take the kernel")?;
-        let program = self.finish_program(program)?;
-        // Some drivers generate machine code only now.
-        program
-            .get_binaries()
+        // Some drivers generate machine code only when they are asked for it.
+        processor_time::leave_out(|| anyhow::Ok(self.finish_program(program)?.get_binaries()))?
             .context("the driver gave no binary")?
             .pop()
             .filter(|binary| !binary.is_empty())
@@ -247,7 +251,7 @@ impl Device for OpenCl {
     }
 
     fn queue(&self) -> Result<Box<dyn Queue>> {
-        let queue = queue::OpenClQueue::new(&self.context, self.info.kind != DeviceKind::Cpu);
+        let queue = queue::OpenClQueue::new(&self.context, self.clock.clone());
         Ok(Box::new(queue.context("the driver cannot make a queue")?))
     }
 }

@@ -1,6 +1,7 @@
 //! One group's round trips on an OpenCL device.
 
 use super::owned::{Owned, own};
+use super::processor_time::{self, LaunchClock};
 use super::{Kernels, buffer_of};
 use crate::device::{
     BufferCopy, Done, Handle, Launch, MAX_PITCH, Queue, Timing, host_memory, staging_capacity,
@@ -20,13 +21,16 @@ use opencl3::types::{CL_BLOCKING, CL_NON_BLOCKING, cl_event, cl_int};
 use std::ffi::c_void;
 use std::mem::{forget, take};
 use std::ptr::{null, null_mut};
-use std::sync::Arc;
 use std::sync::atomic::AtomicPtr;
+use std::sync::{Arc, Mutex};
 
 pub(super) struct OpenClQueue {
     context: Arc<Owned<Context>>,
     queue: Owned<CommandQueue>,
-    is_gpu: bool,
+    /// `None` on a GPU.
+    clock: Option<Arc<LaunchClock>>,
+    /// What that clock gave for the last launch.
+    processor_seconds: Arc<Mutex<Option<f64>>>,
     /// The driver reads and writes it until the running launch's last event is complete.
     staging: Option<Staging>,
     running: Option<Launch>,
@@ -35,10 +39,11 @@ pub(super) struct OpenClQueue {
 }
 
 impl OpenClQueue {
-    pub fn new(context: &Arc<Owned<Context>>, is_gpu: bool) -> Result<Self> {
+    pub fn new(context: &Arc<Owned<Context>>, clock: Option<Arc<LaunchClock>>) -> Result<Self> {
         Ok(Self {
             queue: own(CommandQueue::create_default(context, CL_QUEUE_PROFILING_ENABLE)?),
-            is_gpu,
+            clock,
+            processor_seconds: Arc::default(),
             staging: None,
             context: context.clone(),
             running: None,
@@ -179,7 +184,7 @@ impl Queue for OpenClQueue {
         }
         let staging = match self.staging.take() {
             Some(staging) => staging,
-            None if self.is_gpu => {
+            None if self.clock.is_none() => {
                 Staging::Pinned(Pinned::new(&self.context, &self.queue, staging_capacity(bytes))?)
             }
             None => Staging::Plain(host_memory::map(staging_capacity(bytes), false)?),
@@ -188,6 +193,16 @@ impl Queue for OpenClQueue {
     }
 
     fn submit(&mut self, launch: Launch, done: Done) -> Result<()> {
+        let done: Done = match self.clock.clone() {
+            Some(clock) => {
+                let (submitted, seconds) = (processor_time::now(), self.processor_seconds.clone());
+                Box::new(move || {
+                    *lock(&seconds) = Some(clock.end_launch(submitted));
+                    done();
+                })
+            }
+            None => done,
+        };
         let launch = self.running.insert(launch);
         let staging = self.staging.as_mut().context("nothing was staged")?.bytes();
         for BufferCopy { buffer, offset, staged } in &launch.uploads {
@@ -242,7 +257,11 @@ impl Queue for OpenClQueue {
         self.check()?;
         self.running.take().context("no launch was submitted")?;
         let (kernels, transfers) = (take(&mut self.kernels), take(&mut self.transfers));
-        Ok(Timing { kernel_seconds: seconds(&kernels)?, transfer_seconds: seconds(&transfers)? })
+        Ok(Timing {
+            kernel_seconds: seconds(&kernels)?,
+            transfer_seconds: seconds(&transfers)?,
+            processor_seconds: lock(&self.processor_seconds).take(),
+        })
     }
 
     fn download(&mut self, copies: &[BufferCopy]) -> Result<()> {

@@ -23,7 +23,7 @@ use super::group::LaunchParams;
 use super::storage::Storage;
 use super::{Phase, ServicePool};
 use crate::device::{BufferCopy, FAILED, Handle, Launch, Queue};
-use crate::policy::{CALL_TABLE_BYTES, MailboxLimits};
+use crate::policy::MailboxLimits;
 use crate::tiering::{DeviceContext, Loaded};
 use anyhow::{Context, Result};
 use bytemuck::{bytes_of, cast_slice, cast_slice_mut, pod_read_unaligned};
@@ -149,7 +149,7 @@ impl Mailbox {
             + if params.spec.inspection.profile { (4 * Wasi::ALL.len()).next_multiple_of(8) } else { 0 };
         let log = reports + lanes * size_of::<Lane>();
         let read_bytes = parts.iter().map(|part| part.read_bytes).sum::<u64>()
-            + u64::from(counting_lanes) * CALL_TABLE_BYTES;
+            + u64::from(counting_lanes) * self.limits.bytes_per_counting_lane();
         let log_bytes = self.limits.log_bytes(lanes, params.job_stats, read_bytes, self.log_demand);
         let log_bytes = self.make_room(log as u64, log_bytes, max_entry_bytes)?;
         let replies = params.replies.map_or(&[][..], |replies| cast_slice(&replies.0));

@@ -90,9 +90,10 @@ impl Received<'_> {
                 u64::from(report.flags & FLAG_RUN != 0 && report.hypercall_num != HYPERCALL_NONE);
             all_own_work += own_work(report);
             if report.flags & abi::FLAG_COUNTED_CALLS != 0 {
-                let tables = self.log_entries(report.first_entry).filter(|&(kind, _)| kind == abi::LOG_CALLS);
-                let counters = tables.flat_map(|(_, bytes)| bytemuck::cast_slice::<_, abi::CallCount>(bytes));
-                activity.calls.extend(counters.filter(|counter| counter.count > 0));
+                let calls = self.records::<abi::CallCount>(report, abi::LOG_CALLS);
+                activity.calls.extend(calls.filter(|counter| counter.count > 0));
+                let jumps = self.records::<abi::Jump>(report, abi::LOG_JUMPS);
+                activity.jumps.extend(jumps.take_while(|jump| jump.start != 0));
                 activity.counted_fuel += report.launch_fuel;
             }
             if warp.sampled & bit != 0 {
@@ -104,6 +105,12 @@ impl Received<'_> {
             (self.timing.kernel_seconds, self.timing.transfer_seconds);
         launch.answered_calls = self.answered_calls.to_vec();
         (launch, all_own_work)
+    }
+
+    /// Those in a lane's entries of one kind.
+    fn records<T: bytemuck::Pod>(&self, report: &Lane, wanted: u32) -> impl Iterator<Item = &T> {
+        let entries = self.log_entries(report.first_entry).filter(move |&(kind, _)| kind == wanted);
+        entries.flat_map(|(_, bytes)| bytemuck::cast_slice(bytes))
     }
 }
 
@@ -166,7 +173,7 @@ impl Unpacker<'_> {
                 (abi::LOG_STDOUT | abi::LOG_STDERR, _) => {
                     task.wasi.capture(self.memory, kind == abi::LOG_STDERR, bytes)?
                 }
-                (abi::LOG_CALLS, _) => {}
+                (abi::LOG_CALLS | abi::LOG_JUMPS, _) => {}
                 (abi::LOG_TRACE, Some(call_log)) => call_log.entries.extend_from_slice(bytes),
                 _ => {
                     let wanted = task.inbound.len() + bytes.len();

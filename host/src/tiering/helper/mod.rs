@@ -54,7 +54,11 @@ pub(super) struct Request {
 pub(super) enum Progress {
     /// For a slot, or for another process's helper.
     Waiting,
-    Running(Child),
+    Running {
+        child: Child,
+        /// Whether it goes on if this process ends.
+        is_detached: bool,
+    },
     Ended(Result<Vec<u8>>),
     /// No helper can do it.
     LeftToUs,
@@ -84,8 +88,9 @@ impl Request {
             self.cache.iter().for_each(|cache| _ = fs::remove_file(cache.companion(&self.key, SOURCE)));
             return Progress::Ended(result);
         }
+        let is_detached = files.is_some() && slot.is_some();
         match self.spawn(files, slot) {
-            Ok(child) => Progress::Running(child),
+            Ok(child) => Progress::Running { child, is_detached },
             Err(error) => {
                 tracing::info!("building without a helper: {error}");
                 Progress::LeftToUs

@@ -8,13 +8,15 @@ use crate::model::DeviceChoice;
 use anyhow::{Result, anyhow, bail};
 use crossbeam_channel::RecvTimeoutError;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use rustix::process::{
+    Resource, Rlimit, Signal, getpgrp, getpid, getrlimit, kill_current_process_group, setrlimit,
+};
 use rustix::time::{ClockId, clock_gettime};
 use std::ffi::OsString;
 use std::fs::{self, File};
 use std::io::{self, Write};
 use std::os::fd::AsFd;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 const CPU_SECONDS_LIMIT: i64 = 600;
@@ -41,7 +43,7 @@ pub fn serve_build(words: &[OsString]) -> Result<()> {
     device::place_driver_cache(dir);
 
     let (choice, source) = (device.to_string_lossy().parse()?, io::read_to_string(io::stdin())?);
-    let reply = build(choice, source, || lifetime != DETACHED && has_gone(&parent))
+    let reply = build(choice, source, dir.map(Into::into), || lifetime != DETACHED && has_gone(&parent))
         .unwrap_or_else(|error| Reply::Failed(format!("{error:#}")));
     if let Some(cache) = dir.and_then(|dir| Cache::open(dir).ok()) {
         store(&cache, &key.to_string_lossy(), &reply);
@@ -54,11 +56,16 @@ pub fn serve_build(words: &[OsString]) -> Result<()> {
     }
 }
 
-fn build(choice: DeviceChoice, source: String, is_unwanted: impl Fn() -> bool) -> Result<Reply> {
+fn build(
+    choice: DeviceChoice,
+    source: String,
+    dir: Option<PathBuf>,
+    is_unwanted: impl Fn() -> bool,
+) -> Result<Reply> {
     let ((sender, receiver), started) = (crossbeam_channel::bounded(1), Instant::now());
     device::spawn_builder(move || {
         sender.send(match device::open_one(choice, 1, false) {
-            Ok((device, _)) => device.build(&source).map(Reply::Built),
+            Ok((device, _)) => device.build(&source, dir.as_deref()).map(Reply::Built),
             Err(_) => Ok(Reply::DeviceUnavailable),
         })
     })?;
@@ -67,12 +74,26 @@ fn build(choice: DeviceChoice, source: String, is_unwanted: impl Fn() -> bool) -
         match receiver.recv_timeout(CHECK_PERIOD) {
             Ok(reply) => return reply,
             Err(RecvTimeoutError::Disconnected) => bail!("the build panicked"),
-            // SAFETY: this only ends the process, without the exit handlers that would crash the compiler.
-            Err(RecvTimeoutError::Timeout) if is_unwanted() => unsafe { libc::_exit(0) },
+            Err(RecvTimeoutError::Timeout) if is_unwanted() => {
+                stop_children();
+                // A build that was waiting for them now removes its files.
+                _ = receiver.recv_timeout(CHECK_PERIOD);
+                // SAFETY: this only ends the process, without the exit handlers that would crash the compiler.
+                unsafe { libc::_exit(0) }
+            }
             Err(RecvTimeoutError::Timeout) => {}
         }
     }
     bail!("the driver's compiler did not finish")
+}
+
+/// Ends the compilers that this process has started, if it leads their group.
+fn stop_children() {
+    if getpgrp() == getpid() {
+        // SAFETY: ignoring a signal runs no code.
+        unsafe { libc::signal(libc::SIGTERM, libc::SIG_IGN) };
+        _ = kill_current_process_group(Signal::TERM);
+    }
 }
 
 /// A pipe that has lost its reader reports an error, whatever is asked.

@@ -1,6 +1,6 @@
 //! Bounds the compilers that one user's processes leave running, whichever caches they use.
 
-use crate::cache::create_private;
+use crate::cache::{create_private, user_build_folder};
 use anyhow::Result;
 use std::fs::{File, TryLockError};
 use std::num::NonZeroUsize;
@@ -8,9 +8,7 @@ use std::num::NonZeroUsize;
 /// The right to run one compiler: a locked file, which the helper inherits.
 pub(super) fn take_free_slot() -> Result<Option<File>> {
     let cores = std::thread::available_parallelism().map_or(1, NonZeroUsize::get);
-    // Not `TMPDIR`, which batch systems set anew for each process.
-    let folder =
-        create_private(format!("/tmp/gpuwasm-builds-{}", rustix::process::geteuid().as_raw()).as_ref())?;
+    let folder = create_private(&user_build_folder())?;
     for number in 0..(cores / 2).clamp(2, 4) {
         let file = File::options().append(true).create(true).open(folder.join(number.to_string()))?;
         match file.try_lock() {

@@ -218,10 +218,12 @@ impl Builder<'_> {
             {
                 let back = edge(label);
                 self.push_jump(branch(!when), vec![self.read(condition)], &[(exit, 0)]);
+                self.set_odds_of_branch(true);
                 self.push_jump(Kind::Jump, Vec::new(), &[back]);
             }
             ir::Kind::BrIf { condition, when, label } => {
-                self.push_jump(branch(when), vec![self.read(condition)], &[edge(label)])
+                self.push_jump(branch(when), vec![self.read(condition)], &[edge(label)]);
+                self.set_odds_of_branch(false);
             }
             ir::Kind::BrTable { index, ref labels } => {
                 let (&default, listed) = labels.split_last().expect("there is a default");
@@ -230,7 +232,12 @@ impl Builder<'_> {
                     cases.entry(label).or_default().push(value);
                 }
                 let edges: Vec<_> = cases.keys().copied().chain([default]).map(edge).collect();
-                self.push_jump(Kind::Switch(cases.into_values().collect()), vec![self.read(index)], &edges);
+                self.push_jump(
+                    Kind::Switch(cases.values().cloned().collect()),
+                    vec![self.read(index)],
+                    &edges,
+                );
+                self.set_odds_of_switch(cases.values(), labels.len() as u32);
             }
             ir::Kind::Return(ref results) => {
                 // With an exception in flight there are no results.

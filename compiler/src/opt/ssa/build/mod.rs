@@ -1,6 +1,9 @@
 //! Turns a function of the register IR into SSA, in one walk that tracks what each slot holds.
 
 mod control;
+mod odds;
+
+pub use odds::BranchCounts;
 
 use super::liveness::Liveness;
 use super::{Access, Call, Callee, FrameState, Function, Inst, Kind, Label, Operand, Ty, Value};
@@ -25,6 +28,7 @@ struct Builder<'a> {
     liveness: Liveness,
     stores: Stores,
     lanes: Lanes,
+    branches: Option<&'a BranchCounts>,
     function: Function,
     /// By the index of a variable. It holds anything for one that is dead.
     holds: Vec<Operand>,
@@ -46,7 +50,7 @@ struct Builder<'a> {
 
 impl Function {
     /// `None` if the function must stay interpreted.
-    pub fn build(index: u32, Options { program, stores, lanes, .. }: Options) -> Option<Self> {
+    pub fn build(index: u32, Options { program, stores, lanes, part, .. }: Options) -> Option<Self> {
         if program.function_code(index).len() > MAX_HOT_FUNCTION_SIZE {
             return None;
         }
@@ -75,6 +79,7 @@ impl Function {
             liveness,
             stores,
             lanes,
+            branches: part.map(|part| &part.branches),
             function,
             labels: Labels::new(&ir),
             loops: Vec::new(),
