@@ -36,7 +36,7 @@
 
 #define GLOBAL
 /* The build defines SYMBOL, so that each layout's kernels get names of their own. */
-#define KERNEL(name) void SYMBOL(name)(BUFFERS, const Link *links, u32 work_item)
+#define KERNEL(name) void SYMBOL(name)(BUFFERS, const void *links, u32 work_item)
 #define WORK_ITEM work_item
 
 #endif

@@ -236,7 +236,7 @@ fn stats_and_logs() {
 fn devices() {
     let devices: serde_json::Value =
         serde_json::from_str(&gpuwasm("devices --json").finish().stdout).unwrap();
-    assert!(devices[0]["id"].as_str().unwrap().starts_with("opencl:") && devices[0]["default"] == true);
+    assert!(devices[0]["id"] == "cpu" && devices[0]["default"] == true && devices[1]["id"] == "opencl:0");
     assert!(
         devices.as_array().unwrap().iter().any(|device| device["id"] == "sim" && device["default"] == false)
     );
@@ -246,8 +246,9 @@ fn devices() {
 #[test]
 fn devices_test_themselves() {
     for layout in ["auto", "interleaved"] {
-        let finished = gpuwasm(&format!("devices --test --layout {layout}")).finish();
-        assert!(finished.code == 0 && finished.stdout.matches(" ok\n").count() >= 15, "{finished:?}");
+        let finished =
+            gpuwasm(&format!("devices --test --layout {layout}")).env_remove("GPUWASM_DEVICE").finish();
+        assert!(finished.code == 0 && finished.stdout.matches(" ok\n").count() >= 25, "{finished:?}");
     }
 }
 
@@ -269,7 +270,7 @@ fn a_driver_with_no_icd_file_is_found() {
         .env("LD_LIBRARY_PATH", search_path)
         .finish()
         .stdout;
-    assert!(listed.starts_with("opencl:0") && listed.contains("has no .icd file"), "{listed}");
+    assert!(listed.contains("\nopencl:0") && listed.contains("has no .icd file"), "{listed}");
 }
 
 #[test]

@@ -84,7 +84,13 @@ impl Module {
     /// Builds the kernel that [`crate::Tier::Compile`] would, so that later runs start compiled,
     /// and says how many functions are in it. A large module has none until it has run once.
     pub fn compile(&self) -> Result<usize> {
-        self.kernels.iter().try_fold(0, |most, kernels| Ok(kernels.usual().lock().compile_now()?.max(most)))
+        self.kernels.iter().try_fold(0, |most, kernels| {
+            let functions = kernels.usual().lock().compile_now()?;
+            if let Some(choice) = LayoutChoice::new(kernels) {
+                choice.grant_build();
+            }
+            Ok(functions.max(most))
+        })
     }
 
     /// Builds all that this module's runs have shown to be hot, those of [`Batch::sample`] included, so that later runs

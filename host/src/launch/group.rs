@@ -45,6 +45,7 @@ struct InFlight {
     warps: usize,
     running_lanes: u64,
     sample_stride: usize,
+    initialises: bool,
 }
 
 pub(crate) struct Group {
@@ -244,8 +245,14 @@ impl Group {
             self.mailbox.stage(params, (&self.storage, loaded), contents).context(LAUNCH_FAILED)?;
         let kernels = 1 + u64::from(launch.initialises);
         let submitted = Instant::now();
-        self.in_flight =
-            Some(InFlight { layout, submitted, warps: selection.warps, running_lanes, sample_stride });
+        self.in_flight = Some(InFlight {
+            layout,
+            submitted,
+            warps: selection.warps,
+            running_lanes,
+            sample_stride,
+            initialises: launch.initialises,
+        });
         self.mailbox.queue().submit(launch, done).context(LAUNCH_FAILED)?;
         Ok(Some((kernels, resident_lanes)))
     }
@@ -268,6 +275,7 @@ impl Group {
         timing.transfer_seconds += unexplained.clamp(0.0, MAX_LATENCY_SECONDS);
         let (mut report, all_own_work) = received.index(&mut self.table, launch.sample_stride);
         (report.load.warps, report.load.lanes) = (launch.warps, launch.running_lanes);
+        report.has_initialised = launch.initialises;
 
         let (model, kernel_seconds) = (&self.context.model, report.load.kernel_seconds);
         let cores = if model.is_gpu() { 1 } else { model.compute_units.min(launch.warps as u64) };

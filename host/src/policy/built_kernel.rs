@@ -44,7 +44,15 @@ impl BuiltKernel {
 }
 
 pub(crate) fn part_seconds(program: &Program, cost: BuildCost, part: &Part) -> f64 {
-    cost.fixed + part.functions.iter().map(|&function| cost.of_function(size(program, function))).sum::<f64>()
+    // A scalar part's copies are small, and are in the cost of its other instructions.
+    let copies = part.copies.iter().filter(|_| cost.is_lockstep);
+    cost.fixed
+        + part
+            .functions
+            .iter()
+            .chain(copies)
+            .map(|&function| cost.of_function(size(program, function)))
+            .sum::<f64>()
 }
 
 pub(super) fn size(program: &Program, function: u32) -> usize {

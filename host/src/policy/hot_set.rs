@@ -4,7 +4,7 @@ use super::branch_profile::BranchProfile;
 use super::built_kernel::{PART_SIZE, callees_to_inline, cut_into_parts, size, with_callees};
 use super::call_profile::{CallProfile, rates_for};
 use super::function_profile::FunctionProfile;
-use super::{BuildCost, BuiltKernel, HotSet, JobStats, Rate};
+use super::{BuildCost, BuiltKernel, HotSet, JobStats, LockstepRules, Merge, Rate};
 use gpuwasm_cl::abi::{CallCount, INTERPRETER_WEIGHT, Jump};
 use gpuwasm_compiler::{CallRates, MAX_HOT_FUNCTION_SIZE, MAX_LOCKSTEP_SIZE, Misses, Part, Program};
 use serde::{Deserialize, Serialize};
@@ -36,6 +36,8 @@ const COLD_SHARE: f64 = 0.001;
 const MEMORY_FUEL: f64 = 2e11;
 /// A call to a function that is not compiled counts as this much interpreted fuel.
 const FUEL_OF_A_CALL: f64 = 10.0;
+/// The share of a job's time that marks take.
+const COST_OF_MARKS: f64 = 0.12;
 /// Marks that would gain this much earn a build by themselves. A driver's kernel also gets them whenever it grows.
 const GAIN_THAT_EARNS_MARKS: f64 = 16.0;
 const GAIN_THAT_EARNS_MARKS_IN_PARTS: f64 = 3.0;
@@ -59,7 +61,8 @@ pub(crate) struct Activity {
 }
 
 impl Activity {
-    fn work(&self) -> f64 {
+    /// That of its fuel, as if none ran in lockstep.
+    pub fn work(&self) -> f64 {
         (self.fuel as f64 + f64::from(INTERPRETER_WEIGHT - 1) * self.interpreted as f64).max(1.0)
     }
 
@@ -95,6 +98,9 @@ pub(crate) struct TierProfile {
     pub built: BTreeMap<String, BuiltKernel>,
     /// The compilers and targets whose builds of `wanted` the budget has paid for.
     pub paid: BTreeSet<String>,
+    /// Whether this process has asked for `wanted` since it last saved the profile.
+    #[serde(skip)]
+    is_wanted_new: bool,
     pub job_stats: Option<JobStats>,
     pub functions: FunctionProfile,
     pub calls: CallProfile,
@@ -114,6 +120,36 @@ pub(crate) struct TierProfile {
     fuel: f64,
 }
 
+impl Merge for TierProfile {
+    /// The kernel that was asked for last holds. The counts are those of the process that has seen more.
+    fn merge(&mut self, mut theirs: Self) {
+        if self.is_wanted_new {
+            return;
+        }
+        (theirs.lockstep, theirs.has_parts) = (self.lockstep, self.has_parts);
+        if theirs.fuel > self.fuel {
+            *self = theirs;
+        } else if !theirs.wanted.set.is_empty() {
+            self.want(std::mem::take(&mut theirs.wanted));
+            self.paid.append(&mut theirs.paid);
+            self.built.extend(
+                std::mem::take(&mut theirs.built).into_iter().filter(|(_, built)| *built == self.wanted),
+            );
+        }
+        self.mark_saved();
+    }
+
+    /// Kernels are compared at each launch, which is quick if they share their parts.
+    fn mark_saved(&mut self) {
+        self.is_wanted_new = false;
+        for built in self.built.values_mut() {
+            let equal =
+                built.parts.iter_mut().zip(&self.wanted.parts).filter(|(ours, theirs)| ours == theirs);
+            equal.for_each(|(ours, theirs)| *ours = theirs.clone());
+        }
+    }
+}
+
 impl TierProfile {
     /// Interpreted seconds that show what a first build should have: in mid-run, and at the end of a run, for the next.
     pub const EARNS_BUILD: f64 = 0.1;
@@ -131,15 +167,6 @@ impl TierProfile {
     /// The most in a set. Vectors take ten times as long to build.
     fn most(&self, scalar: usize) -> usize {
         if self.lockstep { MAX_LOCKSTEP_SIZE } else { scalar }
-    }
-
-    /// For a profile that has just been read. Kernels are compared at each launch, which is quick if they share their parts.
-    pub fn share_parts(&mut self) {
-        for built in self.built.values_mut() {
-            let equal =
-                built.parts.iter_mut().zip(&self.wanted.parts).filter(|(ours, theirs)| ours == theirs);
-            equal.for_each(|(ours, theirs)| *ours = theirs.clone());
-        }
     }
 
     fn max_set(&self) -> usize {
@@ -220,6 +247,24 @@ impl TierProfile {
         let keeps_parts = self.has_parts && !wanted.set.is_empty() && !lacks_marks;
         let kernel = self.kernel_for(program, set, if keeps_parts { wanted.marks } else { self.marks_pay() });
         Some(if guesses_less { self.without_wrong_guesses(kernel) } else { kernel })
+    }
+
+    /// For lockstep.
+    pub fn may_be_rebuilt(&self) -> bool {
+        self.wanted.rebuilds < LockstepRules::MAX_REBUILDS
+    }
+
+    /// What a launch earns. That is its time in the interpreter, whose fuel leaves two things out: lanes that go there
+    /// after a wrong guess, and the restoring of whole heaps for a kernel that lacks marks.
+    pub fn earned_seconds(&self, activity: &Activity) -> f64 {
+        let gain = self.job_stats.filter(|_| self.lacks_marks()).map_or(0.0, |stats| stats.gain_from_marks());
+        let has_missed = activity.misses.iter().any(|miss| !self.wanted.misses.contains(miss));
+        let share = if has_missed && (!self.lockstep || self.may_be_rebuilt() && self.rate.is_poor()) {
+            1.0
+        } else {
+            gain / (gain + 1.0 / COST_OF_MARKS)
+        };
+        activity.interpreted_seconds().max(activity.seconds * share)
     }
 
     pub fn has_new_misses(&self) -> bool {
@@ -352,6 +397,7 @@ impl TierProfile {
         self.cold.retain(|function, _| !kernel.set.contains(function));
         if kernel != self.wanted {
             self.paid.clear();
+            self.is_wanted_new = true;
         }
         if kernel.rebuilds != self.wanted.rebuilds {
             self.missed_seconds = 0.0;

@@ -106,8 +106,12 @@ impl Rate {
 
     /// If another build of this lockstep kernel may help: the interpreted seconds that earn more code a place in it.
     pub fn seconds_that_earn_rebuild(self) -> Option<f64> {
-        let is_poor = self.active_seconds < GOOD_ACTIVE_SHARE * self.seconds;
-        is_poor.then(|| self.seconds.min(LOCKSTEP_KNOWN_SECONDS) / 20.0)
+        self.is_poor().then(|| self.seconds.min(LOCKSTEP_KNOWN_SECONDS) / 20.0)
+    }
+
+    /// Whether this lockstep kernel's lanes wait much.
+    pub fn is_poor(self) -> bool {
+        self.active_seconds < GOOD_ACTIVE_SHARE * self.seconds
     }
 }
 
@@ -131,8 +135,6 @@ pub(crate) struct LockstepRules {
 impl LockstepRules {
     /// What lockstep is taken to gain until that is known.
     pub const HOPED_GAIN: f64 = 3.0;
-    /// For so long, each core may go on interpreting the jobs that began before lockstep code was built.
-    pub const STRANDED_SECONDS: f64 = 3.0;
     pub const MAX_REBUILDS: u32 = 4;
     /// Scalar running between two looks for a set to run in lockstep.
     pub const SECONDS_BETWEEN_SEARCHES: f64 = REMEMBERED_SECONDS / 8.0;

@@ -30,3 +30,11 @@ pub(crate) use pace::{LaunchLoad, Pace};
 pub(crate) use pilot::Pilot;
 pub(crate) use shape::{BUFFERS, POOL_BUFFER, Shape};
 pub(crate) use sizing::{Demand, GROUPS, Revision, Sizing};
+
+/// What several processes keep in one entry of the cache.
+pub(crate) trait Merge {
+    /// Takes in what another has saved.
+    fn merge(&mut self, theirs: Self);
+    /// Notes that the entry now holds just this.
+    fn mark_saved(&mut self);
+}

@@ -40,7 +40,7 @@ impl Scheduler {
     /// Drops or enlarges a group that no longer suits the jobs, and says whether it should take new ones.
     fn review(&mut self, id: GroupId, source: &mut Source) -> bool {
         let runner = &mut self.runners[id.device];
-        let drains = runner.drains_for_lockstep(id.slot, self.queue.known_jobs());
+        let drains = runner.drains_for_lockstep(id.slot, self.queue.known_jobs(), self.stats.job_stats);
         let Some(group) = &runner.groups[id.slot] else { return true };
         let (shape, is_empty) = (*group.shape(), group.is_empty());
         if !runner.sizing.device.is_gpu() {
@@ -82,12 +82,13 @@ impl Scheduler {
         source: &mut Source,
     ) -> bool {
         let runner = &mut self.runners[id.device];
-        let Some(group) = &mut runner.groups[id.slot] else { return false };
+        let Some(group) = &runner.groups[id.slot] else { return false };
         if group.is_empty() {
             runner.younger_slot = id.slot;
         }
         let shape = *group.shape();
-        let open_lanes = runner.sizing.open_lanes(&shape, self.stats.job_stats);
+        let open_lanes = runner.open_lanes(&shape, self.stats.job_stats);
+        let Some(group) = &mut runner.groups[id.slot] else { return false };
         match waiting {
             Waiting::Evicted { .. } => group.assign(last_lane, open_lanes, || {
                 self.queue.evicted.pop_front_if(|task| shape.admits_evicted(task.needs, task.needs_flat))

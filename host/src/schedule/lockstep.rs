@@ -2,7 +2,7 @@
 
 use super::EndedLaunch;
 use crate::launch::{Group, Lanes};
-use crate::policy::{GROUPS, LockstepLaunch, PoorLaunches};
+use crate::policy::{GROUPS, JobStats, LockstepLaunch, PoorLaunches};
 use crate::spec::RunSpec;
 use crate::tiering::{LayoutChoice, ModuleKernels};
 use gpuwasm_cl::Target;
@@ -28,8 +28,9 @@ impl LockstepTrial {
     }
 
     /// Decides again where new jobs go, and says whether slices should be cut short to take samples.
-    pub fn reconsider(&mut self, known_jobs: u64) -> bool {
-        self.prefers_lockstep = self.choice.prefers_lockstep(known_jobs);
+    pub fn reconsider(&mut self, known_jobs: u64, job_stats: Option<JobStats>) -> bool {
+        self.prefers_lockstep =
+            self.choice.prefers_lockstep(known_jobs, job_stats.is_some_and(|stats| stats.is_short()));
         self.choice.wants_samples(known_jobs)
     }
 
@@ -43,7 +44,10 @@ impl LockstepTrial {
             interpreted_seconds: report.activity.interpreted_seconds() * group.filled_share(),
             running_share: active_work / report.reported.possible_work.max(1) as f64,
         };
-        self.choice.record(shape.target.lockstep, &timed);
+        // Giving new lanes their memory says nothing of a kernel's speed.
+        if !report.has_initialised || report.activity.work() > report.load.work as f64 / 2.0 {
+            self.choice.record(shape.target.lockstep, &timed);
+        }
 
         let speed_up =
             self.choice.gain * active_work / (report.load.work * u64::from(shape.target.warp)).max(1) as f64;

@@ -94,6 +94,14 @@ impl DeviceRunner {
         self.pilot.is_none() || slot == PILOT_SLOT
     }
 
+    /// How many of a group's lanes take jobs now. While lockstep is expected, scalar lanes take just one for each core.
+    pub fn open_lanes(&self, shape: &Shape, job_stats: Option<JobStats>) -> usize {
+        let (open, cores) = (self.sizing.open_lanes(shape, job_stats), self.sizing.device.compute_units);
+        let expects_lockstep = self.lockstep.as_ref().is_some_and(|trial| trial.choice.expects_lockstep);
+        let keeps_back = expects_lockstep && !shape.target.lockstep && !self.sizing.has_barrier;
+        if keeps_back { open.min(cores as usize) } else { open }
+    }
+
     /// How many jobs are worth setting up while it runs. On a CPU that would only take a core from the lanes.
     pub fn lanes_to_prepare(&self) -> usize {
         let lanes = self.groups.iter().flatten().map(|group| group.shape().lanes).max();
@@ -102,9 +110,9 @@ impl DeviceRunner {
 
     /// Asks where new jobs should run, and says whether a group of the other kind should stop taking them.
     /// One does so at a time, so that a slow job holds nobody up.
-    pub fn drains_for_lockstep(&mut self, slot: usize, known_jobs: u64) -> bool {
+    pub fn drains_for_lockstep(&mut self, slot: usize, known_jobs: u64, job_stats: Option<JobStats>) -> bool {
         let Some(trial) = &mut self.lockstep else { return false };
-        self.pace.jitters = trial.reconsider(known_jobs);
+        self.pace.jitters = trial.reconsider(known_jobs, job_stats);
         let is_other_kind = |group: &Group| group.shape().is_lockstep_trial != trial.target().is_some();
         self.groups.iter().position(|group| group.as_ref().is_some_and(is_other_kind)) == Some(slot)
     }

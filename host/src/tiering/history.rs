@@ -37,7 +37,6 @@ impl History {
             let saved = Saved::<TierProfile>::load(context.cache.clone(), key("profile", is_lockstep.into()));
             let mut profile = saved.lock();
             (profile.lockstep, profile.has_parts) = (is_lockstep, !context.model.has_driver);
-            profile.share_parts();
             drop(profile);
             saved
         });

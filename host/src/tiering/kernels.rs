@@ -53,7 +53,7 @@ impl SharedKernels {
             compiled: Compiled::default(),
             followed: None,
             building: None,
-            is_deferred: false,
+            reserved_seconds: 0.0,
             is_training: false,
             build_seconds: 0.0,
         })))
@@ -79,8 +79,8 @@ pub(crate) struct Kernels {
     building: Option<Candidate>,
     /// After a failed build, the module keeps the kernel that it has.
     pub(super) has_given_up: bool,
-    /// Whether it asks for no better kernel, since lockstep comes first. See `layout_choice.rs`.
-    pub(super) is_deferred: bool,
+    /// Of the budget, which it leaves for lockstep. See `layout_choice.rs`.
+    pub(super) reserved_seconds: f64,
     /// Whether it keeps a profile even if it has given up. See `training.rs`.
     pub(super) is_training: bool,
     build_seconds: f64,
@@ -193,13 +193,7 @@ impl Kernels {
         profile.job_stats = job_stats;
         if !self.has_given_up || self.is_training {
             profile.record(&self.program, activity);
-            // After a wrong guess a warp's lane is interpreted too, but its fuel does not count as that.
-            let has_missed = !activity.misses.is_empty() && !self.target.lockstep;
-            self.history.budget.lock().earn(if has_missed {
-                activity.seconds
-            } else {
-                activity.interpreted_seconds()
-            });
+            self.history.budget.lock().earn(profile.earned_seconds(activity));
         }
     }
 
@@ -223,6 +217,8 @@ impl Kernels {
         }
         if !self.is_lockstep_trial() || !self.profile().wanted.set.is_empty() {
             self.save_profile();
+        }
+        if !self.is_lockstep_trial() && self.context.tier != Tier::Interpret {
             self.history.budget.save();
         }
     }
@@ -395,11 +391,12 @@ impl Kernels {
     pub fn consider(&mut self, wait: f64) {
         // Another device or layout may have just asked for a kernel, which then comes first.
         let is_behind = self.followed.is_some() && !self.is_up_to_date();
-        if self.has_given_up || self.is_deferred || self.is_building() || is_behind {
+        if self.has_given_up || self.is_building() || is_behind {
             return;
         }
         let wait = if self.is_lockstep_trial() { TierProfile::EARNS_LOCKSTEP_BUILD } else { wait };
-        let (allowance, profile) = (Allowance { wait, seconds: self.available_seconds() }, self.profile());
+        let (allowance, profile) =
+            (Allowance { wait, seconds: self.available_seconds() - self.reserved_seconds }, self.profile());
         let may_replan = self.context.tier == Tier::Auto && self.compiled.kernel == profile.wanted;
         let next = (allowance.seconds >= self.cost.fixed).then(|| {
             profile.next_kernel(&self.program, (self.cost, allowance), may_replan, self.target.paged)
@@ -414,13 +411,20 @@ impl Kernels {
         self.context.tier == Tier::Compile && !self.target.lockstep
     }
 
-    /// It does nothing unless the kernel has been earned.
+    /// It does nothing unless the kernel has been earned. If another process has just asked for one, that is taken instead.
     pub(super) fn request(&mut self, kernel: BuiltKernel) {
         let seconds = self.cost_of(&self.profile(), &kernel);
-        if !self.is_building() && !self.has_given_up && seconds <= self.available_seconds() {
-            self.profile().want(kernel);
-            self.follow_profile();
+        if self.is_building() || self.has_given_up || seconds > self.available_seconds() {
+            return;
         }
+        let before = self.profile().wanted.clone();
+        self.history.profile(self.target.lockstep).refresh();
+        let mut profile = self.profile();
+        if profile.wanted == before {
+            profile.want(kernel);
+        }
+        drop(profile);
+        self.follow_profile();
     }
 
     pub(super) fn finish_build(&mut self, wait: bool) {

@@ -84,7 +84,6 @@ fn jobs_do_not_wait_for_a_slow_compiler_and_one_line_tells_of_its_build() {
     let gate = workshop.path().join("gate");
     workshop.set_compiler(&format!("until [ -e {} ]; do sleep 0.1; done", gate.display()), "clang");
     let words = "run guest.wat --invoke collatz 500000";
-    // Other tests may hold every slot for a build that nobody waits for.
     let (interpreted, stats) = (0..100).map(|_| workshop.run(words)).find(|run| run.0.leaves_build).unwrap();
     std::fs::write(gate, "").unwrap();
     assert_eq!((&*interpreted.stderr, stats["compiled_share"].as_f64()), ("", Some(0.0)));
@@ -167,7 +166,7 @@ fn with_no_cache_the_compiler_ends_with_the_run() {
     let workshop = Workshop::new(GUEST);
     let noted = workshop.path().join("noted");
     workshop.set_compiler(&format!("echo $$ >{}; sleep 600", noted.display()), "clang");
-    let mut command = workshop.command("run guest.wat --invoke count 0 --timeout 1s");
+    let mut command = workshop.command("run guest.wat --invoke count 0 --timeout 2s");
     let finished = command.env("GPUWASM_CACHE_DIR", "guest.wat").finish();
     assert_eq!((finished.code, finished.leaves_build), (124, false));
     // A process that has ended has no command line, even if nobody has waited for it.

@@ -71,6 +71,8 @@ impl Workshop {
         let mut command = gpuwasm(words);
         command.current_dir(self.path()).env("GPUWASM_CACHE_DIR", self.path().join("cache"));
         command.env_remove("GPUWASM_DEVICE").env("GPUWASM_CC", self.path().join("compiler"));
+        // Other tests' builds would keep ours waiting.
+        command.env("GPUWASM_TEST_SLOTS", self.path().join("slots"));
         command
     }
 

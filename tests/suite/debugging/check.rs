@@ -37,12 +37,13 @@ fn every_problem_is_listed_at_once() {
 
 #[test]
 fn a_smaller_stack_is_advised_and_fits_more_lanes() {
-    let check = |name| gpuwasm(&format!("check target/samples/{name}.wasm")).finish();
+    let check =
+        |name| gpuwasm(&format!("check target/samples/{name}.wasm")).env_remove("GPUWASM_DEVICE").finish();
     let (small, large) = (check("hello"), check("hello-16MiB"));
     assert_eq!((small.code, large.code), (0, 0));
     assert_has(&large.stdout, &["can run", "starts with 16.", "-z,stack-size=65536"]);
     assert!(!small.stdout.contains("To fit more"), "{}", small.stdout);
-    for device in ["opencl:0", "sim"] {
+    for device in ["cpu", "opencl:0", "sim"] {
         let lanes = |finished: &Finished| -> u64 {
             let line = finished.stdout.lines().find_map(|line| line.trim().strip_prefix(device)).unwrap();
             line.split_whitespace().next().unwrap().replace(',', "").parse().unwrap()

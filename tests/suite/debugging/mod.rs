@@ -27,7 +27,7 @@ impl Folder {
 
     fn command(&self, words: &str) -> Command {
         let mut command = gpuwasm(words);
-        command.current_dir(self.0.path());
+        command.current_dir(self.0.path()).env_remove("GPUWASM_DEVICE");
         command
     }
 

@@ -26,6 +26,8 @@ pub(crate) struct LaunchReport {
     pub load: LaunchLoad,
     pub activity: Activity,
     pub transfer_seconds: f64,
+    /// Whether some of its lanes were used for the first time.
+    pub has_initialised: bool,
     pub reported: Reported,
     /// If calls are counted, how many of each WASI call the lanes answered.
     pub answered_calls: Vec<u32>,
