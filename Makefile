@@ -266,10 +266,11 @@ target/simd/%: target/corpus/%/case.json
 
 # With its fastest settings: guard pages, and on x86-64 a segment register for the memory's base.
 WASM2C_FLAGS := -O2 -march=native -ffp-contract=off -fno-math-errno -fno-strict-aliasing -w -DNDEBUG -DWASM_RT_ALLOW_SEGUE=1 \
-	-DWASM_RT_SKIP_SIGNAL_RECOVERY=1 -DWASM_RT_NONCONFORMING_UNCHECKED_STACK_EXHAUSTION=1
+	-DWASM_RT_SEGUE_FREE_SEGMENT=1 -DWASM_RT_SKIP_SIGNAL_RECOVERY=1 -DWASM_RT_NONCONFORMING_UNCHECKED_STACK_EXHAUSTION=1
 MODULE = $(if $(filter $*,$(BENCHED)),target/corpus/$*/$*.wasm,target/samples/$*.wasm)
+BUILT_MODULE = $(if $(filter $*,$(BENCHED)),$(call built,$*),$(MODULE))
 
-target/wasm2c/%/guest.so: bench/wasm2c-host.c $$(if $$(filter $$*,$(BENCHED)),$(call built,%),target/samples/%.wasm) | $(WABT)/installed
+target/wasm2c/%/guest.so: bench/wasm2c-host.c $$(BUILT_MODULE) | $(WABT)/installed
 	@mkdir -p $(@D)
 	$(WABT)/bin/wasm2c $(MODULE) --module-name guest --output $(@D)/guest.c
 	clang $(WASM2C_FLAGS) -shared -fPIC -Wl,-Bsymbolic -I$(@D) -I$(WABT)/conda/include \

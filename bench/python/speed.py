@@ -133,7 +133,7 @@ def on_a_cluster() -> None:
         ) as cluster,
         Client(cluster) as client,
     ):
-        units = client.run(lambda: gpuwasm.devices()[0].compute_units)
+        units = client.run(lambda: gpuwasm.Engine().device.compute_units)
         if list(units.values()) != [1, 1]:
             sys.exit(f"each worker should have one core, but their devices have {units}")
         local, remote = compare(

@@ -48,6 +48,7 @@ fn first_output(command: &mut Command, workload: &Workload) -> Result<f64> {
     stdin.write_all(&workload.stdin(0))?;
     stdin.rewind()?;
     command.arg(&workload.path).arg("--").args(&workload.args).stdin(stdin).stdout(Stdio::piped());
+    command.stderr(Stdio::null());
     let (child, seconds) = timed(|| {
         let mut child = command.spawn()?;
         child.stdout.as_mut().context("it has no stdout")?.read_exact(&mut [0])?;

@@ -2,7 +2,7 @@
 
 use crate::ahead_of_time::AheadOfTime;
 use crate::peer::Peer;
-use crate::workload::Workload;
+use crate::workload::{PROGRAMS, Workload};
 use crate::{builder, engine, timed};
 use anyhow::{Result, ensure};
 use gpuwasm::{Batch, DeviceChoice, DeviceKind, EngineBuilder, Module, Stats, Tier};
@@ -21,7 +21,7 @@ pub struct Row {
     pub name: String,
     pub default: f64,
     pub interpreted: f64,
-    /// That of an OpenCL CPU, if the default device is `cpu` and there is one.
+    /// For a sample, that of an OpenCL CPU, if the default device is `cpu` and there is one.
     opencl: Option<f64>,
     wasm2c: Option<f64>,
     /// That of wasmtime itself, on the same source built with `-msimd128`.
@@ -55,8 +55,10 @@ fn row(name: &str) -> Result<Row> {
     let peer = Peer::new(&workload)?;
     let rate = peer.rate()?;
     let (default, stats) = ratio(&peer, &builder(Tier::Auto), rate * DEFAULT_SECONDS)?;
-    let opencl =
-        opencl_cpu()?.map(|device| ratio(&peer, &builder(Tier::Auto).device(device), rate * DEFAULT_SECONDS));
+    // A driver takes many minutes over a real program.
+    let opencl = opencl_cpu()?
+        .filter(|_| !PROGRAMS.contains(&name))
+        .map(|device| ratio(&peer, &builder(Tier::Auto).device(device), rate * DEFAULT_SECONDS));
     let opencl = opencl.transpose()?.map(|(ratio, _)| ratio);
     let (interpreted, _) = ratio(&peer, &builder(Tier::Interpret), rate * INTERPRETED_SECONDS)?;
     let wasm2c =

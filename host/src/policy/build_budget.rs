@@ -28,9 +28,9 @@ pub(crate) struct BuildCost {
 impl BuildCost {
     pub fn new(device: &DeviceModel, target: Target) -> Self {
         let (fixed, per_instruction, doubling_size) = match (device.has_driver, target) {
-            (false, Target { lockstep: true, .. }) => (0.2, 1.5e-3, 2000.0),
-            (false, _) => (0.1, 0.4e-3, 2500.0),
-            (true, Target { lockstep: true, .. }) => (8.0, 4e-3, 2000.0),
+            (false, Target { lockstep: true, .. }) => (0.2, 1.5e-3, 700.0),
+            (false, _) => (0.1, 0.5e-3, 2500.0),
+            (true, Target { lockstep: true, .. }) => (8.0, 4e-3, 700.0),
             (true, Target { warp: 1, .. }) => (4.0, 1e-3, 10_000.0),
             (true, _) => (4.0, 3e-3, 10_000.0),
         };

@@ -1,6 +1,7 @@
 //! What a compiled kernel is made of, and how new functions are cut into parts.
 
-use super::BuildCost;
+use super::call_profile::rates_for;
+use super::{BuildCost, TierProfile};
 use gpuwasm_compiler::{CallRates, Misses, Part, Program, is_worth_copying};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeSet;
@@ -43,6 +44,48 @@ impl BuiltKernel {
     }
 }
 
+impl TierProfile {
+    /// A kernel for a set that holds all of `wanted`'s, planned by all that has been counted.
+    pub fn kernel_for(&self, program: &Program, set: HotSet, marks: bool) -> BuiltKernel {
+        let rates = self.calls.all_rates();
+        let part = |functions: HotSet| self.part(program, functions, &set, &rates).into();
+        let added = set.difference(&self.wanted.set).copied();
+        let (kept, new) = match (self.has_parts, self.lockstep) {
+            (false, _) => (&[][..], vec![set.clone()]),
+            (true, false) => (&self.wanted.parts[..], cut_into_parts(program, added)),
+            // Vector code that leaves for another part is slow.
+            (true, true) => (&self.wanted.parts[..], vec![added.collect()]),
+        };
+        let new = new.into_iter().filter(|functions| !functions.is_empty()).map(part);
+        let parts = kept.iter().cloned().chain(new).collect();
+        let (misses, rebuilds) = (self.wanted.misses.clone(), self.wanted.rebuilds);
+        BuiltKernel {
+            set,
+            parts,
+            busiest: self.functions.busiest(),
+            marks: marks && !self.lockstep,
+            misses,
+            rebuilds,
+        }
+    }
+
+    fn part(&self, program: &Program, functions: HotSet, hot: &HotSet, rates: &CallRates) -> Part {
+        let copies = match (self.has_parts, self.lockstep) {
+            (false, _) => HotSet::new(),
+            (true, false) => callees_to_inline(program, &functions, rates),
+            (true, true) => {
+                let callers = functions.iter().copied().collect();
+                &with_callees(program, functions.clone(), callers, |callee| hot.contains(&callee))
+                    - &functions
+            }
+        };
+        let all = &functions | &copies;
+        let branches =
+            if self.has_parts { self.branches.counts_for(program, &all) } else { Default::default() };
+        Part { calls: rates_for(program, &all, rates), branches, functions, copies }
+    }
+}
+
 pub(crate) fn part_seconds(program: &Program, cost: BuildCost, part: &Part) -> f64 {
     // A scalar part's copies are small, and are in the cost of its other instructions.
     let copies = part.copies.iter().filter(|_| cost.is_lockstep);
@@ -77,7 +120,7 @@ pub(super) fn with_callees(
 }
 
 /// Neighbours in a module often call each other, so they stay together.
-pub(super) fn cut_into_parts(program: &Program, functions: impl Iterator<Item = u32>) -> Vec<HotSet> {
+fn cut_into_parts(program: &Program, functions: impl Iterator<Item = u32>) -> Vec<HotSet> {
     let (mut parts, mut room) = (Vec::<HotSet>::new(), 0);
     for function in functions {
         match parts.last_mut().filter(|_| size(program, function) <= room) {
@@ -93,7 +136,7 @@ pub(super) fn cut_into_parts(program: &Program, functions: impl Iterator<Item = 
 }
 
 /// The callees that a scalar part may inline, if they are called at these `rates`. With none, any may be frequent.
-pub(super) fn callees_to_inline(program: &Program, functions: &HotSet, rates: &CallRates) -> HotSet {
+fn callees_to_inline(program: &Program, functions: &HotSet, rates: &CallRates) -> HotSet {
     let (mut copies, mut callers, mut room) =
         (HotSet::new(), Vec::from_iter(functions.iter().copied()), PART_SIZE);
     while let Some(caller) = callers.pop() {

@@ -2,6 +2,7 @@
 //!
 //! All of it is pure. It has no lock, clock, random number or device, so each rule can be tested with a table.
 
+mod activity;
 mod branch_profile;
 mod build_budget;
 mod built_kernel;
@@ -17,11 +18,13 @@ mod pace;
 mod pilot;
 mod shape;
 mod sizing;
+mod tier_profile;
 
+pub(crate) use activity::Activity;
 pub(crate) use build_budget::{BuildBudget, BuildCost};
 pub(crate) use built_kernel::{BuiltKernel, HotSet, part_seconds};
 pub(crate) use device_model::DeviceModel;
-pub(crate) use hot_set::{Activity, Allowance, TierProfile};
+pub(crate) use hot_set::Allowance;
 pub(crate) use job_stats::{JobStats, JobTotals};
 pub(crate) use lockstep::{LockstepLaunch, LockstepRules, PoorLaunches, Rate};
 pub(crate) use mailbox::{LaunchHints, MailboxLimits};
@@ -30,6 +33,7 @@ pub(crate) use pace::{LaunchLoad, Pace};
 pub(crate) use pilot::Pilot;
 pub(crate) use shape::{BUFFERS, POOL_BUFFER, Shape};
 pub(crate) use sizing::{Demand, GROUPS, Revision, Sizing};
+pub(crate) use tier_profile::TierProfile;
 
 /// What several processes keep in one entry of the cache.
 pub(crate) trait Merge {

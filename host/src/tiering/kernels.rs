@@ -67,7 +67,7 @@ impl SharedKernels {
 pub(crate) struct Kernels {
     pub(super) context: Arc<DeviceContext>,
     pub(super) program: Arc<Program>,
-    target: Target,
+    pub(super) target: Target,
     pub(super) cost: BuildCost,
     pub(super) history: Arc<History>,
     loaded: Option<Loaded>,
@@ -114,7 +114,7 @@ impl Kernels {
         self.history.profile(self.target.lockstep).lock()
     }
 
-    fn save_profile(&self) {
+    pub(super) fn save_profile(&self) {
         self.history.profile(self.target.lockstep).save();
     }
 
@@ -138,7 +138,7 @@ impl Kernels {
     }
 
     /// Kernels with one such name share their builds.
-    fn build_name(&self) -> String {
+    pub(super) fn build_name(&self) -> String {
         format!("{} {:?}", self.context.info().compiler, self.target)
     }
 
@@ -147,7 +147,7 @@ impl Kernels {
     }
 
     /// Whether a [`super::LayoutChoice`] decides what it builds.
-    fn is_lockstep_trial(&self) -> bool {
+    pub(super) fn is_lockstep_trial(&self) -> bool {
         self.target.lockstep && !self.context.target.lockstep
     }
 
@@ -320,7 +320,7 @@ impl Kernels {
     }
 
     /// Loads the wanted kernel, or starts to build it, unless that has been done or has yet to be earned.
-    fn follow_profile(&mut self) {
+    pub(super) fn follow_profile(&mut self) {
         if self.has_given_up || self.is_building() || self.is_up_to_date() {
             return;
         }
@@ -351,80 +351,8 @@ impl Kernels {
         self.building = Some(candidate);
     }
 
-    /// What the next build may take.
-    pub(super) fn available_seconds(&self) -> f64 {
-        if self.context.tier == Tier::Compile {
-            f64::INFINITY
-        } else {
-            self.history.budget.lock().available()
-        }
-    }
-
-    /// The likely seconds of a kernel's build.
-    fn cost_of(&self, profile: &TierProfile, kernel: &BuiltKernel) -> f64 {
-        kernel.build_seconds(&self.program, self.cost, profile.built.get(&self.target_name()))
-    }
-
-    /// Says whether the wanted kernel's build has been paid for, now or by an earlier run.
-    fn pay_for_wanted(&self, available_seconds: f64) -> bool {
-        let mut profile = self.profile();
-        let seconds = self.cost_of(&profile, &profile.wanted);
-        if seconds == 0.0 || profile.paid.contains(&self.build_name()) {
-            return true;
-        }
-        if seconds <= available_seconds {
-            profile.paid.insert(self.build_name());
-            drop(profile);
-            // What the user has asked for is free.
-            self.history.budget.lock().spend(if available_seconds.is_finite() { seconds } else { 0.0 });
-            self.history.budget.save();
-            self.save_profile();
-        }
-        seconds <= available_seconds
-    }
-
     pub(super) fn is_up_to_date(&self) -> bool {
         self.followed.as_ref() == Some(&self.profile().wanted)
-    }
-
-    /// Asks for a better kernel, if one is worth building and has been earned. See [`Allowance::wait`].
-    pub fn consider(&mut self, wait: f64) {
-        // Another device or layout may have just asked for a kernel, which then comes first.
-        let is_behind = self.followed.is_some() && !self.is_up_to_date();
-        if self.has_given_up || self.is_building() || is_behind {
-            return;
-        }
-        let wait = if self.is_lockstep_trial() { TierProfile::EARNS_LOCKSTEP_BUILD } else { wait };
-        let (allowance, profile) =
-            (Allowance { wait, seconds: self.available_seconds() - self.reserved_seconds }, self.profile());
-        let may_replan = self.context.tier == Tier::Auto && self.compiled.kernel == profile.wanted;
-        let next = (allowance.seconds >= self.cost.fixed).then(|| {
-            profile.next_kernel(&self.program, (self.cost, allowance), may_replan, self.target.paged)
-        });
-        drop(profile);
-        if let Some(kernel) = next.flatten() {
-            self.request(BuiltKernel { marks: kernel.marks || self.always_marks(), ..kernel });
-        }
-    }
-
-    fn always_marks(&self) -> bool {
-        self.context.tier == Tier::Compile && !self.target.lockstep
-    }
-
-    /// It does nothing unless the kernel has been earned. If another process has just asked for one, that is taken instead.
-    pub(super) fn request(&mut self, kernel: BuiltKernel) {
-        let seconds = self.cost_of(&self.profile(), &kernel);
-        if self.is_building() || self.has_given_up || seconds > self.available_seconds() {
-            return;
-        }
-        let before = self.profile().wanted.clone();
-        self.history.profile(self.target.lockstep).refresh();
-        let mut profile = self.profile();
-        if profile.wanted == before {
-            profile.want(kernel);
-        }
-        drop(profile);
-        self.follow_profile();
     }
 
     pub(super) fn finish_build(&mut self, wait: bool) {

@@ -20,6 +20,7 @@ mod history;
 mod kernels;
 mod layout_choice;
 mod module_kernels;
+mod requests;
 mod saved;
 #[cfg(feature = "unstable")]
 mod training;
