@@ -118,7 +118,8 @@ pub fn signature<'a>(program: &'a Program, name: &str) -> &'a gpuwasm_compiler::
 /// A failed build would leave the comparison to the interpreter, which passes it too.
 fn compile(config: Config, module: &Module) {
     let program = unstable::program(module);
-    let due = (0..program.function_count()).filter(|&f| config != LOCKSTEP || program.suits_lockstep(f));
+    let due = (0..program.function_count())
+        .filter(|&f| config.2 != gpuwasm::Layout::Lockstep || program.suits_lockstep(f));
     assert_eq!(module.compile().unwrap(), due.count(), "not all is compiled");
 }
 
@@ -154,7 +155,7 @@ pub fn compare(config: Config, parts: &[Part], fuel: u64, tally: &mut Tally) {
         others.remove((seed / 8 % 2) as usize);
     }
     // In lockstep, one vector is full and the next is not.
-    let lanes = if config == LOCKSTEP { 19 } else { 2 };
+    let lanes = if config.2 == gpuwasm::Layout::Lockstep { 19 } else { 2 };
     let (mut references, mut record) = (Vec::new(), Record::new(parts, &merged));
     let mut random = fastrand::Rng::with_seed(seed);
     for call @ [name, state] in &merged.calls {

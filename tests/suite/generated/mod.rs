@@ -35,7 +35,7 @@ fn generate(seed: u64) -> Part {
 
 /// The parts for each kernel: as many as are compiled whole, and in good time.
 fn kernels(config: Config, parts: impl Iterator<Item = Part>) -> Vec<Vec<Part>> {
-    let room = if config == LOCKSTEP { MAX_LOCKSTEP_SIZE * 4 / 5 } else { 8000 };
+    let room = if config.2 == gpuwasm::Layout::Lockstep { MAX_LOCKSTEP_SIZE * 4 / 5 } else { 8000 };
     let (mut full, mut open) = (Vec::new(), BTreeMap::<_, (usize, Vec<_>)>::new());
     for part in parts {
         let module =
