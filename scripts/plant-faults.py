@@ -187,7 +187,7 @@ def main() -> None:
             [fault.test], on_device if fault.file.endswith(".cl") else {"PLANTED": fault.name}
         )
         # A kernel that does not build fails a test too, but shows nothing unless that is the fault.
-        has_failed = "0 passed; 1 failed" in output or "SIGSEGV" in output
+        has_failed = "0 passed; 1 failed" in output or "SIGSEGV" in output or "overflowed its stack" in output
         is_unbuilt = "could not build" in output or "the wrong tier ran" in output
         is_caught = has_failed and (not is_unbuilt or "#error" in fault.wrong)
         why = output.partition(" panicked at ")[2].splitlines()[:2]

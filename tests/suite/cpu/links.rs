@@ -8,7 +8,8 @@ fn padding() -> String {
     "(global.set $unused (i32.eqz (global.get $unused)))".repeat(450)
 }
 
-/// `$even` and `$odd` call each other, one directly and one through a table that changes. `$hop` makes a tail call.
+/// `$even` and `$odd` call each other, one directly and one through a table that changes. `$hop` makes a tail call
+/// that moves its link.
 fn guest() -> String {
     let padding = format!("(if (global.get $never) (then {}))", padding());
     format!(
@@ -26,11 +27,12 @@ fn guest() -> String {
     (if (i32.eqz (local.get 0)) (then (return (f64.load (i32.const 65535)) (i32.const 0))))
     (call_indirect (type $step) (i32.sub (local.get 0) (i32.const 1)) (local.get 1) (global.get $via))
     (i32.mul (i32.const 3)))
-  (func $hop (type $step) {padding} (return_call $even (local.get 0) (f64.neg (local.get 1))))
+  (func $hop (type $step) {padding} (return_call $wide (local.get 0) (f64.neg (local.get 1)) (i32.const 0)))
   (func $entry (export "f") (param $depth i32) (param $via i32) (result f64 i32)
     (table.set (i32.const 4) (ref.func $odd))
     (global.set $via (local.get $via))
     (call $even (local.get $depth) (f64.const 1)))
+  (func $wide (param i32 f64 i32) (result f64 i32) (call $even (local.get 0) (local.get 1)))
   (func (export "_start") (drop (drop (call $entry (i32.const 1000) (i32.const 0))))))"#
     )
 }
