@@ -26,7 +26,7 @@ NOINLINE void start_counting_calls(Vm *vm) {
 
 /* `origin` is 0 if the interpreter stopped before it came to a jump. */
 INLINE void note_jump(Vm *vm, u32 start) {
-  Jump jump = {start, vm->origin, vm->pc};
+  Jump jump = {start, vm->origin};
   if (vm->origin) *vm->jumps++ = jump;
   vm->jumps_due--;
 }

@@ -61,8 +61,12 @@ INLINE void call_import(Vm *vm, GLOBAL const Instruction *ip, Slots frame, s64 f
   if (ip->x == WASI_environ_sizes_get || ip->x == WASI_environ_get) vm->lane->flags |= FLAG_ASKED_ENVIRONMENT;
   COUNT_CALL(vm, SLOT(frame, ip->a), vm->pc);
   int is_new = !vm->lane->request_posted && vm->lane->fuel + fuel <= LAUNCH(vm)->max_fuel;
-  if (is_new && replay(vm, ip, frame)) vm->pc++;
-  else if (!vm->stopped && !vm->wanted_bytes) post_request(vm, ip, frame);
+  if (is_new && replay(vm, ip, frame)) {
+    if (ip->x == WASI_fd_read && !vm->lane->fuel_at_stdin) vm->lane->fuel_at_stdin = vm->lane->fuel + fuel;
+    vm->pc++;
+  } else if (!vm->stopped && !vm->wanted_bytes) {
+    post_request(vm, ip, frame);
+  }
 }
 
 /* Runs one step of a rare instruction, and gives the fuel that it cost. */

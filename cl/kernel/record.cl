@@ -52,7 +52,7 @@ INLINE void begin_launch(Vm *vm, GLOBAL const WarpEntry *entry) {
   GLOBAL LaneState *state = STATE(vm);
   GLOBAL Lane *lane = vm->lane;
   lane->flags &= ~(FLAG_RUN | FLAG_FAVOURED | FLAG_LOADING | FLAG_COUNTED_CALLS);
-  lane->detail = lane->miss = 0;
+  lane->detail = lane->miss = lane->fuel_at_stdin = 0;
   lane->reason = lane->transfers_done = lane->stdin_taken = lane->first_entry = lane->written_blocks = 0;
   for (u32 i = 0; i < MAX_SAMPLES; i++) lane->samples[i] = 0;
   state->transfer_count = state->last_entry = 0;

@@ -284,6 +284,8 @@ records! {
         launch_fuel: i64,
         /// The part of that which was interpreted.
         launch_interpreted: i64,
+        /// Its fuel when it first read stdin by itself in this launch, or 0.
+        fuel_at_stdin: i64,
         /// The sum of `work` since its last report.
         unreported_work: u64,
         /// The same for `warp_work`.
@@ -410,8 +412,6 @@ records! {
         start: u32,
         /// The `pc` of the jump.
         from: u32,
-        /// Where it led.
-        to: u32,
     }
 
     /// How to reach a function that the host's compiler has built. See `links.cl`.

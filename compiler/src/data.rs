@@ -1,6 +1,7 @@
 //! Lays out a module's read-only data: the records that `abi::Module` points to, and the initial
 //! image of each space, with the active segments already applied.
 
+use crate::Image;
 use crate::limits::{self, MAX_TABLE_ELEMENTS};
 use crate::module::{Mode, Module};
 use anyhow::{Result, ensure};
@@ -8,17 +9,14 @@ use bytemuck::{Pod, cast_slice, cast_slice_mut};
 use gpuwasm_cl::TrapCode;
 use gpuwasm_cl::abi::{self, BLOCK_BYTES, PAGE_BYTES, SHARED_TABLE, SLOT_BYTES};
 use std::ops::Range;
+use std::sync::Arc;
 
 /// The most words in the boxes of a job's exceptions, times the number of tables that it writes.
 const MAX_BOX_WORDS: u32 = 1 << 26;
 const BLOCK: usize = BLOCK_BYTES as usize;
 
 pub(crate) struct Data {
-    pub words: Vec<u32>,
-    /// By space, the bytes that an instance starts with.
-    pub initial_bytes: [u64; 3],
-    /// The runs of blocks in the heap's image that are not all zeroes.
-    pub content: Vec<Range<u64>>,
+    pub image: Arc<Image>,
     /// Set if an active segment is out of bounds, so that no instance can be made.
     pub trap: Option<TrapCode>,
     /// By table, the words that hold its references. None do if any instruction changes it.
@@ -79,6 +77,7 @@ pub(crate) fn lay_out(module: &Module, wasm: &[u8], entries: &[u32], written: &[
         data_segments: builder.append(&data),
         element_segments: builder.append(&elements),
         columns: columns as u32,
+        // These come last, since `Image::changed` replaces all that follows the first.
         images: [
             builder.image(heap_bytes, active)?,
             builder.image(stack_bytes, [(0, cast_slice(&statics))])?,
@@ -86,14 +85,7 @@ pub(crate) fn lay_out(module: &Module, wasm: &[u8], entries: &[u32], written: &[
         ],
     };
     builder.words[..size_of::<abi::Module>() / 4].copy_from_slice(cast_slice(&[header]));
-    let blocks = &builder.words[header.images[0] as usize..][..header.image_blocks[0] as usize];
-    let (mut content, mut end) = (Vec::new(), 0);
-    for run in blocks.chunk_by(|&a, &b| (a == builder.zeroes) == (b == builder.zeroes)) {
-        let start = end;
-        end += (run.len() * BLOCK) as u64;
-        content.extend((run[0] != builder.zeroes).then_some(start..end));
-    }
-    Ok(Data { fixed_tables, content, words: builder.words, initial_bytes, trap: builder.trap })
+    Ok(Data { fixed_tables, image: Image::new(builder.words, initial_bytes).into(), trap: builder.trap })
 }
 
 /// The data while it is laid out.

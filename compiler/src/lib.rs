@@ -11,6 +11,7 @@ mod bytecode;
 mod data;
 mod debug;
 mod emit;
+mod image;
 mod ir;
 mod limits;
 mod link;
@@ -24,6 +25,7 @@ mod validate;
 
 pub use debug::{Local, Slack};
 pub use emit::{HotCode, MAX_LOCKSTEP_SIZE, Part};
+pub use image::{Blocks, Image};
 pub use limits::{MAX_MODULE_BYTES, check_module_bytes};
 pub use link::{Import, ImportKind, Linked};
 pub use module::Export;

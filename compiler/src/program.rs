@@ -5,11 +5,11 @@ use crate::data::{self, Data};
 use crate::ir::{Function, Kind};
 use crate::limits::{self, MAX_SIZE_PER_BYTE};
 use crate::module::{Body, Module};
-use crate::{Export, Import, Limits, Linked, Signature, lower, validate};
+use crate::{Export, Image, Import, Limits, Linked, Signature, lower, validate};
 use anyhow::{Result, ensure};
 use gpuwasm_cl::abi::{Instruction, PC_BITS, SLOT_BYTES, SPACE_STACK};
 use gpuwasm_cl::{Control, Form, Opcode, TrapCode, VectorOp};
-use std::ops::Range;
+use std::sync::Arc;
 
 /// A valid, linked module with its bytecode and data.
 ///
@@ -102,19 +102,14 @@ impl Program {
         &self.code
     }
 
-    /// The read-only data, which starts with an `abi::Module`.
-    pub fn data(&self) -> &[u32] {
-        &self.data.words
-    }
-
-    /// The runs of the heap that do not start as zeroes.
-    pub fn initial_content(&self) -> &[Range<u64>] {
-        &self.data.content
+    /// The read-only data, with the content that a new instance has.
+    pub fn image(&self) -> &Arc<Image> {
+        &self.data.image
     }
 
     /// The `sp` of an outermost call.
     pub fn first_frame(&self) -> u32 {
-        (self.data.initial_bytes[SPACE_STACK as usize] / u64::from(SLOT_BYTES)) as u32
+        (self.initial_bytes()[SPACE_STACK as usize] / u64::from(SLOT_BYTES)) as u32
     }
 
     /// The most slots in any function's frame.
@@ -129,7 +124,7 @@ impl Program {
 
     /// By space, the bytes that an instance starts with.
     pub fn initial_bytes(&self) -> [u64; 3] {
-        self.data.initial_bytes
+        self.data.image.bytes()
     }
 
     /// The trap that making an instance ends in, before any code runs.
@@ -225,7 +220,7 @@ impl Program {
 
     /// Each element of a table that never changes, as its index and function.
     pub(crate) fn fixed_elements(&self, table: usize) -> impl Iterator<Item = (u32, u32)> {
-        let references = &self.data.words[self.data.fixed_tables[table].clone()];
+        let references = &self.data.image.words()[self.data.fixed_tables[table].clone()];
         (0..).zip(references).filter_map(|(index, reference)| Some((index, reference.checked_sub(1)?)))
     }
 

@@ -65,15 +65,18 @@ pub mod cli;
 pub mod unstable;
 
 pub use anyhow::{Error, Result};
-pub use api::{Batch, Engine, EngineBuilder, Footprint, Instances, Module, Outcomes, Problem, Stage};
+pub use api::{
+    Batch, Engine, EngineBuilder, Footprint, Instances, Module, Outcomes, Problem, ReusableBatch, Stage,
+};
 pub use cache::{cache_dir, clear_cache};
 #[cfg(feature = "embedded-cli")]
 #[doc(hidden)]
 pub use device::nvrtc::set_python_path;
 pub use device::{devices, driver_advice};
 pub use model::{
-    Access, DeviceChoice, DeviceInfo, DeviceKind, DeviceList, FileAccess, FileUse, Frame, HotFunction,
-    Hypercalls, Job, Layout, Outcome, Profile, SharedInput, Stats, Status, Tier, TierStatus, Trap, Value,
+    Access, DeviceChoice, DeviceInfo, DeviceKind, DeviceList, FileAccess, FileUse, ForkPoint, Frame,
+    FunctionType, HotFunction, Hypercalls, Job, Layout, Outcome, Profile, START_INDEX, SharedInput, Stats,
+    Status, Tier, TierStatus, Trap, Value, ValueKind,
 };
-pub use spec::{Address, Caller, IntoHostFunction};
+pub use spec::{Address, Caller, Canceller, IntoHostFunction};
 pub use tiering::serve_build;

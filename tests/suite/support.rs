@@ -83,8 +83,11 @@ impl Config {
         self.shared_engine(false)
     }
 
+    /// Its batches share no start unless a test asks, so that every lane runs all of a guest.
     pub fn builder(self) -> EngineBuilder {
-        Engine::builder().device(self.device()).tier(self.1).layout(self.2).cache_dir(cache_dir())
+        let builder =
+            Engine::builder().device(self.device()).tier(self.1).layout(self.2).cache_dir(cache_dir());
+        gpuwasm::unstable::unshared(builder)
     }
 
     fn shared_engine(self, helper: bool) -> Engine {

@@ -1,13 +1,14 @@
 //! Describes a run, by filling in its [`RunSpec`].
 
-use super::{Instances, Module, Outcomes};
+use super::{Instances, Module, Outcomes, ReusableBatch};
 use crate::inspect::{Profiler, Timeline, TimelineObserver};
-use crate::model::{Access, DeviceKind, Job};
-use crate::schedule::{Observer, RunSetup, Scheduler};
+use crate::model::{Access, DeviceKind, ForkPoint, Job, Value};
+use crate::schedule::{KeptStart, Observer, RunSetup, Scheduler};
 use crate::service::Entry;
-use crate::spec::{IntoHostFunction, Intrinsic, RunSpec};
+use crate::spec::{Caller, Canceller, HostFunction, IntoHostFunction, Intrinsic, RunSpec};
 use anyhow::{Context as _, Result, bail, ensure};
 use gpuwasm_cl::hypercall::WASI_MODULE;
+use gpuwasm_compiler::Signature;
 use std::fmt;
 use std::io::Write;
 use std::path::PathBuf;
@@ -24,6 +25,7 @@ pub struct Batch {
     /// The first thing that was wrong with a host function.
     bad_import: Option<String>,
     timeline: Option<Arc<Timeline>>,
+    pub(super) kept_start: Option<Arc<KeptStart>>,
 }
 
 impl Batch {
@@ -32,13 +34,42 @@ impl Batch {
 
     pub(super) fn new(module: Module) -> Self {
         let mut spec = RunSpec::new(module.guest.clone());
-        spec.wasi.caches = module.engine.caches.clone();
-        Self { module, spec, bad_import: None, timeline: None }
+        (spec.wasi.caches, spec.share_start) = (module.engine.caches.clone(), module.engine.shares_starts);
+        Self { module, spec, bad_import: None, timeline: None, kept_start: None }
     }
 
     /// Calls this export in place of `_start`, with each job's arguments for its parameters.
     pub fn invoke(mut self, export: impl Into<String>) -> Self {
         self.spec.invoke = Some(export.into());
+        self
+    }
+
+    /// Starts the guest once, up to this point. Every job is a copy of it from there, and is charged for the start.
+    ///
+    /// The start sees [`Batch::args`], [`Batch::env`] and the mounts. It reads its clocks and draws its random bytes
+    /// once for all jobs. A job that has its own of anything that the start has read ends as [`crate::Status::Error`].
+    pub fn fork_at(mut self, point: ForkPoint) -> Self {
+        self.spec.fork_at = Some(point);
+        self
+    }
+
+    /// Calls this export once, after `_initialize`. Every job or instance starts as a copy of the result, by the rules
+    /// of [`Batch::fork_at`]. It may name `_initialize` itself.
+    pub fn init(mut self, export: impl Into<String>) -> Self {
+        self.spec.init = Some(export.into());
+        self
+    }
+
+    /// Whether what all jobs would do alike runs only once, even without [`Batch::fork_at`] and [`Batch::init`].
+    /// It does by default, which changes no outcome. Turn it off to time a guest that has no input.
+    pub fn share_start(mut self, on: bool) -> Self {
+        self.spec.share_start = on;
+        self
+    }
+
+    /// Adds arguments that every job gets, ahead of its own.
+    pub fn args(mut self, args: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        self.spec.wasi.args.extend(args.into_iter().map(Into::into));
         self
     }
 
@@ -93,12 +124,32 @@ impl Batch {
     /// The closure takes a [`crate::Caller`] and up to eight numbers, and gives nothing, a number or
     /// a pair of them. It may be called for several jobs at once, on any thread. An error from it
     /// ends that job as [`crate::Status::Error`].
-    pub fn import<Types>(mut self, module: &str, name: &str, function: impl IntoHostFunction<Types>) -> Self {
+    pub fn import<Types>(self, module: &str, name: &str, function: impl IntoHostFunction<Types>) -> Self {
         let (offered, function) = function.into_parts().0;
+        self.supply(module, name, Some(offered), function)
+    }
+
+    /// As [`Batch::import`], for a function of any type. [`Module::import_type`] says what it must give.
+    pub fn import_untyped(
+        self,
+        module: &str,
+        name: &str,
+        function: impl Fn(&mut Caller, &[Value]) -> Result<Vec<Value>> + Send + Sync + 'static,
+    ) -> Self {
+        self.supply(module, name, None, Arc::new(function))
+    }
+
+    fn supply(
+        mut self,
+        module: &str,
+        name: &str,
+        offered: Option<Signature>,
+        function: HostFunction,
+    ) -> Self {
         let imports = self.module.guest.host_imports.iter().zip(&mut self.spec.host_functions);
         for (import, slot) in imports.filter(|(import, _)| import.module == module && import.name == name) {
             *slot = Some(function.clone());
-            if import.signature != offered {
+            if let Some(offered) = offered.as_ref().filter(|&offered| *offered != import.signature) {
                 let wanted = &import.signature;
                 self.bad_import
                     .get_or_insert(format!("it imports {module:?} {name:?} as {wanted}, not {offered}"));
@@ -117,6 +168,17 @@ impl Batch {
     /// Each has run its start function and `_initialize`. Limits apply to each call.
     pub fn instantiate(self, count: usize) -> Result<Instances> {
         Instances::checked(self, count)
+    }
+
+    /// Lets another thread end the calls on its instances, those that make them included. One serves one [`Instances`].
+    pub fn canceller(mut self, canceller: &Canceller) -> Self {
+        self.spec.canceller = Some(canceller.clone());
+        self
+    }
+
+    /// For jobs that come in several parts, all of which share one start.
+    pub fn reusable(self) -> ReusableBatch {
+        ReusableBatch::new(self)
     }
 
     /// Links the imported functions that nothing supplies as functions that trap.
@@ -190,7 +252,8 @@ impl Batch {
 
     /// Calls `observe` with a job's index and each of its accesses, which is what it takes to know later
     /// whether its outcome still holds. It may be called for several jobs at once, on any thread. An error
-    /// for a file ends that job as [`crate::Status::Error`], before the file is touched.
+    /// for a file ends that job as [`crate::Status::Error`], before the file is touched. A shared start's accesses
+    /// come once, with [`crate::START_INDEX`].
     pub fn on_access(mut self, observe: impl Fn(u64, Access) -> Result<()> + Send + Sync + 'static) -> Self {
         self.spec.wasi.on_access = Some(Arc::new(observe));
         self
@@ -309,7 +372,7 @@ impl Batch {
     }
 
     pub(super) fn into_scheduler(self, entry: Entry, expected_jobs: Option<usize>) -> Scheduler {
-        let Self { module: Module { engine, guest, kernels }, spec, timeline, .. } = self;
+        let Self { module: Module { engine, guest, kernels }, spec, timeline, kept_start, .. } = self;
         let mut observers: Vec<Box<dyn Observer>> = Vec::new();
         if spec.inspection.profile {
             observers.push(Box::new(Profiler::new(guest)));
@@ -318,7 +381,16 @@ impl Batch {
             observers.push(Box::new(TimelineObserver::new(timeline, engine.builds)));
         }
         let (devices, pool) = (kernels.to_vec(), engine.pool);
-        Scheduler::new(RunSetup { spec, entry, devices, pool, memory: None, expected_jobs, observers })
+        Scheduler::new(RunSetup {
+            spec,
+            entry,
+            devices,
+            pool,
+            memory: None,
+            expected_jobs,
+            observers,
+            kept_start,
+        })
     }
 }
 

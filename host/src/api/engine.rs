@@ -22,6 +22,8 @@ pub struct Engine {
     pub(super) pool: Arc<ServicePool>,
     pub(super) builds: Arc<BuildLog>,
     pub(super) caches: Arc<LazyLocations>,
+    /// The default of [`crate::Batch::share_start`].
+    pub(super) shares_starts: bool,
     fallback_notice: Option<Arc<str>>,
 }
 
@@ -67,6 +69,7 @@ pub struct EngineBuilder {
     pub(crate) settings: Settings,
     threads: Option<usize>,
     pub(crate) as_gpu: bool,
+    pub(crate) is_unshared: bool,
 }
 
 impl EngineBuilder {
@@ -138,6 +141,7 @@ impl EngineBuilder {
             contexts: devices.into_iter().map(context).collect(),
             pool: ServicePool::new(threads).into(),
             builds,
+            shares_starts: !self.is_unshared,
             caches: LazyLocations::new(self.settings.cache_dir).into(),
             fallback_notice: fallback_notice.map(Into::into),
         }

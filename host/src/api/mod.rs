@@ -6,6 +6,7 @@ mod engine;
 mod instances;
 mod module;
 mod outcomes;
+mod reusable;
 #[cfg(test)]
 mod tests;
 
@@ -15,3 +16,4 @@ pub use engine::{Engine, EngineBuilder};
 pub use instances::Instances;
 pub use module::{Module, Stage};
 pub use outcomes::Outcomes;
+pub use reusable::ReusableBatch;

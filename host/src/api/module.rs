@@ -1,8 +1,9 @@
 //! A program that is ready to run on an engine.
 
 use super::{Batch, Engine};
-use crate::model::TierStatus;
+use crate::model::{FunctionType, TierStatus};
 use crate::policy::DeviceModel;
+use crate::service::exported_function;
 use crate::spec::{GuestModule, read, unknown_import};
 use crate::tiering::{LayoutChoice, ModuleKernels};
 use anyhow::{Context, Result};
@@ -69,6 +70,20 @@ impl Module {
     /// Whether it imports one of the barriers of module `gpuwasm`, and so needs a [`Batch::count`].
     pub fn has_barrier(&self) -> bool {
         self.guest.has_barrier
+    }
+
+    /// The type of the function that it exports as `name`.
+    pub fn export_type(&self, name: &str) -> Result<FunctionType> {
+        let function =
+            exported_function(&self.guest.program, name).with_context(|| self.guest.name.clone())?;
+        Ok(FunctionType::new(self.guest.program.signature(function)))
+    }
+
+    /// The type of a function that it imports, unless that is WASI's.
+    pub fn import_type(&self, module: &str, name: &str) -> Option<FunctionType> {
+        let import =
+            self.guest.host_imports.iter().find(|import| import.module == module && import.name == name)?;
+        Some(FunctionType::new(&import.signature))
     }
 
     /// Starts to describe a run of many jobs.

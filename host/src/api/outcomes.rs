@@ -37,6 +37,7 @@ struct Callbacks<'a> {
     jobs: Jobs<'a>,
     observer: Option<Observer<'a>>,
     idle: Box<dyn FnMut() -> Result<()> + 'a>,
+    notify: Box<dyn FnMut(String) + 'a>,
 }
 
 struct Run {
@@ -55,7 +56,7 @@ impl<'a> Outcomes<'a> {
             Run { scheduler, verifier: Verifier::default(), on_disk: Vec::new(), reorder }
         });
         let (run, failure) = run.map_or_else(|error| (None, Some(error)), |run| (Some(run), None));
-        let callbacks = Callbacks { jobs, observer: None, idle: Box::new(|| Ok(())) };
+        let callbacks = Callbacks { jobs, observer: None, idle: Box::new(|| Ok(())), notify: Box::new(drop) };
         Self { run, callbacks, failure, has_ended: false, is_broken: false }
     }
 
@@ -79,6 +80,12 @@ impl<'a> Outcomes<'a> {
         self
     }
 
+    /// Gives `notify` each line that the user should read about a shared start: that it drew random bytes, or failed.
+    pub fn on_notice(mut self, notify: impl FnMut(String) + 'a) -> Self {
+        self.callbacks.notify = Box::new(notify);
+        self
+    }
+
     /// Where the time has gone so far.
     pub fn stats(&self) -> Stats {
         let stats = |run: &Run| Stats { verified: run.verifier.verified, ..run.scheduler.stats() };
@@ -93,7 +100,7 @@ impl<'a> Outcomes<'a> {
     /// Does one step towards the next outcome. `false` if there is nothing left to do.
     fn step(&mut self) -> bool {
         let Some(run) = &mut self.run else { return false };
-        let Callbacks { jobs, observer, idle } = &mut self.callbacks;
+        let Callbacks { jobs, observer, idle, notify } = &mut self.callbacks;
         let unread = run.reorder.ready_count();
         let has_more = if unread > 0 {
             let polled = run.scheduler.poll(jobs, unread);
@@ -106,6 +113,7 @@ impl<'a> Outcomes<'a> {
             return false;
         } else {
             let advanced = run.scheduler.advance(jobs, idle);
+            run.scheduler.notices.drain(..).for_each(notify);
             run.take_ended(observer).and(advanced)
         };
         if !matches!(has_more, Ok(true)) && !std::mem::replace(&mut self.has_ended, true) {

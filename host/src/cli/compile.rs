@@ -4,7 +4,7 @@ use crate::cli::args::Compile;
 use crate::cli::execute::limited_batch;
 use crate::cli::exit::Usage;
 use crate::cli::jobs::planner;
-use crate::cli::plan::Numbering;
+use crate::cli::plan::{Command, Numbering};
 use crate::cli::terminal::{print, say};
 use anyhow::{Result, bail, ensure};
 use gpuwasm::{DeviceKind, Job, Module, Outcome, Status};
@@ -27,8 +27,8 @@ pub fn compile(options: &Compile) -> Result<()> {
         return Ok(());
     }
     let has_source = options.sources.file().is_some();
-    let has_samples =
-        has_source || !options.args.is_empty() || options.repeat.is_some() || options.guest.invoke.is_some();
+    let names_export = options.guest.invoke.is_some() || options.guest.init.is_some();
+    let has_samples = has_source || !options.args.is_empty() || options.repeat.is_some() || names_export;
     let functions = match has_samples {
         true => run_samples(options, &module).and_then(|()| module.compile_hot_code())?,
         false => module.compile()?,
@@ -45,17 +45,20 @@ pub fn compile(options: &Compile) -> Result<()> {
 fn run_samples(options: &Compile, module: &Module) -> Result<()> {
     // With no source there is one job, and stdin is not read.
     let planner = planner(&options.args, &options.sources, options.repeat.or(Some(1)))?;
-    let mut batch = limited_batch(module, &options.guest, &options.limits).sample(true).unordered(true);
+    let mut batch = limited_batch(module, &options.guest, &options.limits)
+        .args(planner.common_args())
+        .sample(true)
+        .unordered(true);
     if module.has_barrier() {
         batch = batch.count(planner.source.count.unwrap_or(1).saturating_mul(planner.repeats));
     }
     let mut bad_input = Ok(());
     let jobs = planner.map_while(|plan| {
         let mut plan = plan.map_err(|error| bad_input = Err(error)).ok()?;
-        Some(Numbering::Batch.apply(plan.job(Job::new(), false), plan.index))
+        Some(Numbering::new(Command::Batch, &options.guest).apply(plan.job(Job::new(), false), plan.index))
     });
     let (mut ended, mut exited, mut failed, mut first_failure) = (0, 0, 0, None);
-    for outcome in batch.run(jobs) {
+    for outcome in batch.run(jobs).on_notice(say) {
         let outcome = outcome?;
         (ended, exited) = (ended + 1, exited + u64::from(outcome.status == Status::Exit));
         if !outcome.ok() {

@@ -5,7 +5,7 @@ use crate::cli::execute::{Total, Work, execute};
 use crate::cli::exit::{SOME_FAILED, Usage, stdout_error};
 use crate::cli::interrupt::Interrupt;
 use crate::cli::is_standard_stream;
-use crate::cli::plan::{Arguments, Numbering, Planner, Plans};
+use crate::cli::plan::{Arguments, Command, Numbering, Planner, Plans};
 use crate::cli::source::{JobLine, Source};
 use crate::cli::streams::{STDIN, STDOUT};
 use crate::cli::terminal::say;
@@ -28,10 +28,10 @@ pub fn run(run: &Run) -> Result<ExitCode> {
         stdin.as_ref().map_or_else(|| Job::new().inherit_stdio(), |stdin| Job::new().shared_stdin(stdin));
     let work = Work {
         planner: Planner::new(Source::nothing(count), Arguments::literal(&args), 1).with_output(output)?,
-        sample: Some(blank.clone().args(args)),
+        sample: Some(blank.clone()),
         blank,
         stdin,
-        numbering: run.lanes.map_or(Numbering::Lone, Numbering::Lanes),
+        numbering: Numbering::new(run.lanes.map_or(Command::Lone, Command::Lanes), &options.guest),
         total: Total::Known(count),
         lanes: None,
         blocks: Some((count, run.block.unwrap_or(count))),
@@ -58,7 +58,7 @@ pub fn batch(batch: &Batch) -> Result<ExitCode> {
         planner,
         blank: Job::new(),
         stdin: None,
-        numbering: Numbering::Batch,
+        numbering: Numbering::new(Command::Batch, &options.guest),
         sample: None,
         total,
         lanes: batch.lanes,

@@ -1,11 +1,10 @@
 //! Runs jobs again on the simulator, from their tapes, and finds the first thing that differs.
 
-use crate::device;
-use crate::model::{DeviceChoice, Job, Outcome, Status};
+use crate::model::{Job, Outcome, Status};
 use crate::schedule::{RunSetup, Scheduler, Shared};
-use crate::service::{Attachments, Entry, Tape};
+use crate::service::{Attachments, Tape};
 use crate::spec::RunSpec;
-use crate::tiering::{DeviceContext, ModuleKernels, Settings};
+use crate::tiering::ModuleKernels;
 use anyhow::{Context, Result};
 use std::sync::Arc;
 use std::task::{Poll, Waker};
@@ -60,19 +59,18 @@ impl Verifier {
         mut tapes: Vec<Box<Tape>>,
     ) -> Result<Vec<(Outcome, Attachments)>> {
         if self.simulator.is_empty() {
-            let device = device::open_one(DeviceChoice::Sim, run.pool.threads, false)?.0;
-            let context = DeviceContext::new(device, &Settings::default(), Arc::default());
-            self.simulator = ModuleKernels::on_devices(&spec.module, &[context.into()]);
+            self.simulator.push(ModuleKernels::simulated(&spec.module, run.pool.threads)?);
         }
         let jobs: Vec<_> = tapes.iter_mut().map(|tape| Job::new().args(tape.start_playing())).collect();
         let mut scheduler = Scheduler::new(RunSetup {
-            entry: Entry::new(&spec)?.playing(tapes.into_iter()),
+            entry: run.entry.playing(tapes.into_iter()),
             spec,
             devices: self.simulator.clone(),
             pool: run.pool.clone(),
             memory: Some(run.memory.clone()),
             expected_jobs: Some(jobs.len()),
             observers: Vec::new(),
+            kept_start: None,
         });
         let (mut jobs, mut reruns) = (jobs.into_iter(), Vec::new());
         while scheduler.advance(&mut |_: &Waker| Poll::Ready(jobs.next()), &mut || Ok(()))? {
@@ -87,7 +85,7 @@ fn rerun_spec(spec: &RunSpec, most_fuel: u64) -> RunSpec {
     let mut rerun = RunSpec::new(spec.module.clone());
     (rerun.max_memory, rerun.max_stack, rerun.wasi.max_output) =
         (spec.max_memory, spec.max_stack, spec.wasi.max_output);
-    rerun.invoke = spec.invoke.clone();
+    (rerun.invoke, rerun.wasi.args) = (spec.invoke.clone(), spec.wasi.args.clone());
     rerun.fuel = Some(spec.fuel.unwrap_or(u64::MAX).min(most_fuel.saturating_add(SPARE_FUEL)));
     rerun
 }

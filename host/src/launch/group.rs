@@ -5,7 +5,7 @@ use super::mailbox::{Allowance, Contents, LaunchReport, Mailbox, MailboxLayout, 
 use super::plan::{self, Planner};
 use super::storage::Storage;
 use super::{Phase, PreparedReplies, ServicePool};
-use crate::device::{Done, FAILED, LAUNCH_FAILED};
+use crate::device::{Done, FAILED, Handle, LAUNCH_FAILED};
 use crate::memory::HostMemory;
 use crate::policy::{HotSet, JobStats, MailboxLimits, Pace, Shape, TierProfile};
 use crate::service::{ReadNow, Task, Transfers};
@@ -14,6 +14,7 @@ use crate::sync::lock;
 use crate::tiering::{DeviceContext, ModuleKernels, SharedKernels};
 use anyhow::{Context, Result};
 use gpuwasm_cl::abi::{INTERPRETER_WEIGHT, SPACE_HEAP, WarpEntry};
+use gpuwasm_compiler::Image;
 use std::ops::Range;
 use std::sync::{Arc, Mutex};
 use std::time::Instant;
@@ -29,6 +30,7 @@ const LANES_PER_PART: usize = 512;
 #[derive(Clone, Copy)]
 pub(crate) struct LaunchParams<'a> {
     pub spec: &'a RunSpec,
+    pub image: &'a Image,
     pub memory: &'a HostMemory,
     pub pool: &'a ServicePool,
     /// `None` if the host takes every call.
@@ -74,16 +76,16 @@ pub(crate) struct Group {
 }
 
 impl Group {
-    /// Only the group of a lone job `may_pass_share` of the host's memory.
+    /// Only the group of a lone job `may_pass_share` of the host's memory. See [`Storage::image`].
     pub fn new(
         kernels: &ModuleKernels,
         memory: &HostMemory,
-        shape: Shape,
+        (shape, image): (Shape, Option<Handle>),
         may_pass_share: bool,
     ) -> Result<Self> {
         let (context, kernels) = (kernels.context.clone(), kernels.for_target(shape.target));
         let is_all_compiled = !kernels.lock().compiled_set().is_empty();
-        let storage = Storage::new(&context, memory, shape, may_pass_share)?;
+        let storage = Storage::new(&context, memory, (shape, image), may_pass_share)?;
         tracing::debug!("new group: {shape:?}");
         Ok(Self {
             mailbox: Mailbox::new(&context, MailboxLimits::new(&context.model, memory.shares.mailbox))?,

@@ -14,6 +14,8 @@ const MAX_SPARE_BYTES: u64 = 256 << 20;
 pub(super) struct Storage {
     pub shape: Shape,
     pub buffers: [Handle; BUFFERS],
+    /// The module's data with the image that the lanes are given, unless that is the module's own.
+    pub image: Option<Handle>,
     /// How many of the pool's pages have gone to rows.
     pub pool_pages_taken: u32,
     /// For the buffers, if they are host memory.
@@ -40,7 +42,7 @@ impl Storage {
     pub fn new(
         context: &DeviceContext,
         memory: &HostMemory,
-        shape: Shape,
+        (shape, image): (Shape, Option<Handle>),
         may_pass_share: bool,
     ) -> Result<Self> {
         let mut charge = Charge::default();
@@ -52,6 +54,7 @@ impl Storage {
         Ok(Self {
             shape,
             buffers: [heaps?, stacks?, tables?, maps?, pool?, states?],
+            image,
             pool_pages_taken: 0,
             charge,
         })

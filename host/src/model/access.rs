@@ -20,6 +20,9 @@ pub enum Access<'a> {
         /// Whether it may have seen that no more follow.
         to_end: bool,
     },
+    /// It begins as a copy of the start of [`crate::Batch::fork_at`] or [`crate::Batch::init`]. So it has seen all that
+    /// was told for [`crate::START_INDEX`].
+    SharedStart,
     /// It is about to use a path in a mount or in its output folder.
     File(FileAccess<'a>),
 }

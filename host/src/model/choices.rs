@@ -43,3 +43,11 @@ pub struct TierStatus {
     /// Whether such a build goes on if this process ends, and leaves its result in the cache.
     pub build_outlives_process: bool,
 }
+
+/// Where [`crate::Batch::fork_at`] ends the start that jobs share.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum ForkPoint {
+    /// Just before the guest first reads or polls stdin.
+    Stdin,
+}

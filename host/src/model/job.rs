@@ -3,6 +3,9 @@
 use super::SharedInput;
 use std::path::PathBuf;
 
+/// The index under which a shared start calls a host function or uses a file, on behalf of every job.
+pub const START_INDEX: u64 = u64::MAX;
+
 /// One fresh instance of a module, to be run to its end.
 ///
 /// It starts with no arguments, no environment and an empty stdin, and its output is captured.
@@ -63,7 +66,7 @@ impl Job {
         Self { repeat, ..self }
     }
 
-    /// Adds arguments, which follow `argv[0]`. Under [`crate::Batch::invoke`] they are the parameters.
+    /// Adds arguments, which follow those of [`crate::Batch::args`]. Under [`crate::Batch::invoke`] they are the parameters.
     pub fn args(mut self, args: impl IntoIterator<Item = impl Into<String>>) -> Self {
         self.args.extend(args.into_iter().map(Into::into));
         self

@@ -14,15 +14,15 @@ mod value;
 
 pub(crate) use access::AccessCallback;
 pub use access::{Access, FileAccess, FileUse};
-pub use choices::{Layout, Tier, TierStatus};
+pub use choices::{ForkPoint, Layout, Tier, TierStatus};
 pub use device_choice::{DeviceChoice, DeviceList};
 pub use device_info::{DeviceInfo, DeviceKind};
-pub use job::Job;
 pub(crate) use job::Stdio;
+pub use job::{Job, START_INDEX};
 pub use outcome::{Frame, Outcome, Status, Trap};
 pub use profile::{HotFunction, Hypercalls, Profile};
 pub use shared_input::SharedInput;
 pub(crate) use shared_input::SharedReader;
 pub use stats::Stats;
 pub(crate) use tuning::Tuning;
-pub use value::Value;
+pub use value::{FunctionType, Value, ValueKind};

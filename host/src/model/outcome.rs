@@ -19,7 +19,8 @@ pub enum Status {
     OutOfFuel,
     /// It wrote more than [`crate::Batch::max_output`].
     OutputLimit,
-    /// Another job failed under [`crate::Batch::halt`], or one of its [`crate::Batch::block`] did.
+    /// Another job failed under [`crate::Batch::halt`], or one of its [`crate::Batch::block`] did. For a call on
+    /// an instance, a [`crate::Canceller`] was used.
     Cancelled,
     /// The host could not run it.
     Error,
@@ -127,15 +128,32 @@ impl Outcome {
 
     /// Writes the job's stdout and stderr out, in the order in which it wrote them.
     pub fn write_to(&self, mut stdout: impl Write, mut stderr: impl Write) -> io::Result<()> {
-        let (mut out, mut err, mut position) = (&self.stdout[..], &self.stderr[..], 0);
-        for &[after, length] in &self.interruptions {
-            stdout.write_all(out.split_off(..after - position).unwrap_or_default())?;
-            stdout.flush()?;
-            stderr.write_all(err.split_off(..length).unwrap_or_default())?;
-            position = after;
+        for (to_stderr, bytes) in self.output_in_order() {
+            if !to_stderr {
+                stdout.write_all(bytes)?;
+            } else if !bytes.is_empty() {
+                stdout.flush()?;
+                stderr.write_all(bytes)?;
+            }
         }
-        stdout.write_all(out)?;
-        stderr.write_all(err)
+        Ok(())
+    }
+
+    /// Each run of its writes to one stream, and whether that is stderr.
+    pub(crate) fn output_in_order(&self) -> impl Iterator<Item = (bool, &[u8])> {
+        let (mut out, mut err, mut position) = (&self.stdout[..], &self.stderr[..], 0);
+        let runs = self.interruptions.iter().copied().chain([[usize::MAX; 2]]);
+        runs.flat_map(move |[after, length]| {
+            let before = out.split_off(..(after - position).min(out.len())).unwrap_or_default();
+            position = after;
+            [(false, before), (true, err.split_off(..length.min(err.len())).unwrap_or_default())]
+        })
+    }
+
+    pub(crate) fn without_output(&self) -> Self {
+        let (trap, frames, message) = (self.trap.clone(), self.frames.clone(), self.message.clone());
+        let (values, stdout, stderr, interruptions) = Default::default();
+        Self { trap, frames, message, values, stdout, stderr, interruptions, ..*self }
     }
 
     pub(crate) fn frames_mut(&mut self) -> &mut Vec<Frame> {

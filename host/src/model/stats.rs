@@ -24,9 +24,15 @@ pub struct Stats {
     pub longest_launch_ms: f64,
     /// The most device memory that was allocated for lanes at once.
     pub device_bytes: u64,
-    /// Fuel that all jobs have used.
+    /// Fuel that all jobs have been charged. Each is charged for a shared start.
     pub fuel: u64,
-    /// The part of that fuel, from 0 to 1, that compiled code used.
+    /// The fuel of the start that jobs shared, which ran once.
+    pub shared_fuel: u64,
+    /// Fuel that jobs used by themselves before they first read stdin. [`crate::Batch::fork_at`] might share it.
+    pub fuel_before_stdin: u64,
+    /// The same for the start section and `_initialize`, and [`crate::Batch::init`].
+    pub fuel_in_initialize: u64,
+    /// Of the fuel that the devices ran, the part from 0 to 1 that compiled code used.
     pub compiled_share: f64,
     /// The part of that fuel that lanes used while they were in lockstep.
     pub lockstep_share: f64,

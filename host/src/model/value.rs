@@ -2,7 +2,7 @@
 
 use anyhow::{Result, anyhow};
 use gpuwasm_cl::Type;
-use gpuwasm_compiler::{Program, ValueType};
+use gpuwasm_compiler::{Program, Signature, ValueType};
 use std::fmt;
 
 /// A parameter or a result. Integers print signed, and floats in their shortest exact form.
@@ -27,7 +27,52 @@ pub enum Value {
     ExnRef(Option<u32>),
 }
 
+/// The type of a [`Value`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+#[expect(missing_docs, reason = "they are those of `Value`")]
+pub enum ValueKind {
+    I32,
+    I64,
+    F32,
+    F64,
+    FuncRef,
+    ExternRef,
+    V128,
+    ExnRef,
+}
+
+/// What a function takes and gives.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct FunctionType {
+    /// Its parameters.
+    pub params: Vec<ValueKind>,
+    /// Its results.
+    pub results: Vec<ValueKind>,
+}
+
+impl FunctionType {
+    pub(crate) fn new(signature: &Signature) -> Self {
+        let kinds = |types: &[ValueType]| types.iter().map(|&ty| Value::from_bits(ty, 0).kind()).collect();
+        Self { params: kinds(&signature.params), results: kinds(&signature.results) }
+    }
+}
+
 impl Value {
+    /// Its type.
+    pub fn kind(self) -> ValueKind {
+        match self {
+            Self::I32(_) => ValueKind::I32,
+            Self::I64(_) => ValueKind::I64,
+            Self::F32(_) => ValueKind::F32,
+            Self::F64(_) => ValueKind::F64,
+            Self::FuncRef(_) => ValueKind::FuncRef,
+            Self::ExternRef(_) => ValueKind::ExternRef,
+            Self::V128(_) => ValueKind::V128,
+            Self::ExnRef(_) => ValueKind::ExnRef,
+        }
+    }
+
     pub(crate) fn from_bits(ty: ValueType, bits: u128) -> Self {
         match ty {
             ValueType::Number(Type::I32) => Self::I32(bits as i32),

@@ -88,7 +88,7 @@ mod tests {
         let (inner, back) = (branches.next().unwrap(), branches.next().unwrap());
         let mut profile = BranchProfile::default();
         for iteration in 0..iterations {
-            let jump = |start, from| Jump { start, from, to: 0 };
+            let jump = |start, from| Jump { start, from };
             let skips = [jump(inner, inner), jump(back, back)];
             let passes = [jump(inner, back)];
             profile.record(&program, if iteration % period == 0 { &skips } else { &passes });

@@ -199,7 +199,8 @@ impl Scheduler {
     /// lane may pass its share of the host's memory, if no other group exists.
     fn allocate_group(&mut self, id: GroupId, shape: Shape, needs: [u64; 3]) -> Result<Group> {
         let (kernels, sizing) = (self.runners[id.device].kernels.clone(), self.runners[id.device].sizing);
-        let mut result = Group::new(&kernels, &self.shared.memory, shape, false);
+        let image = self.runners[id.device].image(&self.shared)?;
+        let mut result = Group::new(&kernels, &self.shared.memory, (shape, image.clone()), false);
         if result.is_ok() {
             return result;
         }
@@ -216,7 +217,7 @@ impl Scheduler {
         let is_only_group = self.groups().next().is_none();
         let alone = shapes().filter(|shape| shape.lanes == 1 && is_only_group).map(|shape| (shape, true));
         for (shape, may_pass_share) in shapes().map(|shape| (shape, false)).chain(alone) {
-            result = Group::new(&kernels, &self.shared.memory, shape, may_pass_share);
+            result = Group::new(&kernels, &self.shared.memory, (shape, image.clone()), may_pass_share);
             if result.is_ok() {
                 break;
             }

@@ -14,6 +14,7 @@ pub(super) enum Event {
     Notified,
 }
 
+#[derive(Clone)]
 pub(super) struct Events {
     pub sender: Sender<Event>,
     receiver: Receiver<Event>,
@@ -45,6 +46,7 @@ impl Events {
 }
 
 /// However often its waker is woken, it makes one event until the notification is taken.
+#[derive(Clone)]
 pub(super) struct Notifier {
     flag: Arc<Flag>,
     pub waker: Waker,

@@ -57,6 +57,9 @@ pub(super) struct JobQueue {
     pub is_waiting_for_source: bool,
     /// Whether no job is to be taken for now.
     pub is_paused: bool,
+    /// Whether a shared start must run before any job is set up, and the job that waits for that.
+    pub awaits_start: bool,
+    held_job: Option<Job>,
     waker: Waker,
     /// The jobs of one step, with their positions. It is kept for its allocation.
     step: Vec<(u64, Job)>,
@@ -82,10 +85,27 @@ impl JobQueue {
             is_exhausted: false,
             is_waiting_for_source: false,
             is_paused: false,
+            awaits_start: false,
+            held_job: None,
             waker,
             step: Vec::new(),
             setting_up: Phase::new(JOBS_PER_PART),
         }
+    }
+
+    /// The first job, if it has come and waits for the shared start. [`JobQueue::release`] must follow.
+    pub fn take_held_job(&mut self) -> Option<Job> {
+        self.held_job.take_if(|_| self.awaits_start)
+    }
+
+    pub fn release(&mut self, first_job: Job) {
+        (self.held_job, self.awaits_start) = (Some(first_job), false);
+    }
+
+    /// Takes a task that no source has given.
+    pub fn add_new(&mut self, task: Box<Task>) {
+        self.taken += 1;
+        self.ready.push_back(task);
     }
 
     pub fn in_flight(&self) -> u64 {
@@ -133,7 +153,10 @@ impl JobQueue {
         // What the step's jobs hold is not charged until they are set up.
         let mut step_bytes = 0;
         while self.step.len() < count && self.may_take(shared, step_bytes) {
-            match source(&self.waker) {
+            match self.held_job.take().map_or_else(|| source(&self.waker), |job| Poll::Ready(Some(job))) {
+                Poll::Ready(Some(job)) if self.awaits_start && job.refusal.is_none() => {
+                    self.held_job = Some(job)
+                }
                 Poll::Ready(Some(job)) => {
                     let job = self.admit(shared, job, &mut step_bytes);
                     let ends_run = shared.spec.halt && job.refusal.is_some();
@@ -172,8 +195,13 @@ impl JobQueue {
 
     fn may_take(&self, shared: &Shared, step_bytes: u64) -> bool {
         let halts = shared.spec.halt && !self.unstarted.is_empty();
-        let is_stopped = self.is_exhausted || self.is_waiting_for_source || self.is_paused || halts;
-        let is_full = self.in_flight() >= self.max_in_flight || self.unstarted.len() >= MAX_UNSTARTED;
+        let is_paused = self.is_paused || self.awaits_start && self.held_job.is_some();
+        let is_stopped = self.is_exhausted || self.is_waiting_for_source || is_paused || halts;
+        // After a shared start has failed, each job ends at once with a copy of its output.
+        let copied_bytes = shared.entry.fork.as_ref().map_or(0, |fork| fork.output_of_failure());
+        let is_full = self.in_flight() >= self.max_in_flight
+            || self.unstarted.len() >= MAX_UNSTARTED
+            || (self.unstarted.len() + self.step.len()) as u64 * copied_bytes > shared.memory.shares.inputs;
         let has_memory = self.input_bytes(shared, step_bytes) < shared.memory.shares.inputs
             && self.resting_bytes / 2 < max_resting_bytes(shared);
         !is_stopped && !is_full && (has_memory || self.in_flight() == 0 || joins_others(shared))
@@ -225,7 +253,7 @@ impl JobQueue {
 
     /// Gives up every job, and takes no more.
     pub fn close(&mut self) -> impl Iterator<Item = Box<Task>> {
-        (self.is_exhausted, self.is_waiting_for_source) = (true, false);
+        (self.is_exhausted, self.is_waiting_for_source, self.held_job) = (true, false, None);
         self.evicted.drain(..).chain(self.resting.drain(..)).chain(self.ready.drain(..))
     }
 }
@@ -237,7 +265,7 @@ fn joins_others(shared: &Shared) -> bool {
 }
 
 fn set_up(shared: &Shared, position: u64, job: &mut Job) -> Arrival {
-    let mut task = shared.entry.arrival(&shared.spec, position, job)?;
+    let mut task = shared.entry.arrival(&shared.spec, &shared.memory, position, job)?;
     if let Some(outcome) = shared.blocks.as_ref().and_then(|blocks| blocks.cancellation(position)) {
         return Err(Box::new(task.end(&shared.spec, outcome)));
     }

@@ -9,15 +9,18 @@
 //!
 //! | Step | Where |
 //! |---|---|
+//! | The start that jobs share is run | `start` |
 //! | A job is taken and set up | `job_queue` |
 //! | It gets a lane, in a group that is made or enlarged to suit | `assign` |
 //! | A launch ends | `events`, `runner`, `lockstep` |
 //! | Its jobs end, wait, grow or leave their lanes | `verdicts`, `parking`, `runner` |
+//! | Warm instances are called, read and saved | `instances` |
 //! | Outcomes wait for their turn | `reorder` |
 //! | The run is counted and watched | `run_stats`, `observer` |
 
 mod assign;
 mod events;
+mod instances;
 mod job_queue;
 mod lockstep;
 mod observer;
@@ -25,12 +28,14 @@ mod parking;
 mod reorder;
 mod run_stats;
 mod runner;
+mod start;
 mod verdicts;
 
 pub(crate) use job_queue::Source;
 pub(crate) use observer::{EndedLaunch, Observer};
 pub(crate) use reorder::Reorder;
 pub(crate) use runner::{GroupId, sizing};
+pub(crate) use start::KeptStart;
 pub(crate) use verdicts::Ended;
 
 use crate::device::SILENCE;
@@ -65,14 +70,16 @@ pub(crate) struct RunSetup {
     /// The most jobs that there will be, if that is known.
     pub expected_jobs: Option<usize>,
     pub observers: Vec<Box<dyn Observer>>,
+    /// `None` unless it shares its start with other runs.
+    pub kept_start: Option<Arc<KeptStart>>,
 }
 
-/// The parts of a run that never change, which all threads use.
+/// The parts of a run that do not change while jobs run, which all threads use.
 pub(crate) struct Shared {
     pub spec: Arc<RunSpec>,
     pub memory: Arc<HostMemory>,
     pub pool: Arc<ServicePool>,
-    entry: Entry,
+    pub entry: Entry,
     replies: Option<PreparedReplies>,
     service: Service,
     blocks: Option<Arc<Blocks>>,
@@ -82,6 +89,7 @@ impl Shared {
     fn launch_params(&self, job_stats: Option<JobStats>) -> LaunchParams<'_> {
         LaunchParams {
             spec: &self.spec,
+            image: &self.entry.origin.image,
             memory: &self.memory,
             pool: &self.pool,
             replies: self.replies.as_ref(),
@@ -107,11 +115,19 @@ pub(crate) struct Scheduler {
     pub ended: Ended,
     /// Whether a job has failed under [`crate::Batch::halt`].
     is_halting: bool,
+    kept_start: Option<Arc<KeptStart>>,
+    /// Lines for the user about the shared start, until the caller takes them.
+    pub notices: Vec<String>,
 }
 
 impl Scheduler {
-    pub fn new(RunSetup { spec, entry, devices, pool, memory, expected_jobs, observers }: RunSetup) -> Self {
-        let (spec, events) = (Arc::new(spec), Events::new());
+    pub fn new(setup: RunSetup) -> Self {
+        Self::with_events(setup, Events::new())
+    }
+
+    fn with_events(setup: RunSetup, events: Events) -> Self {
+        let RunSetup { spec, entry, devices, pool, memory, expected_jobs, observers, kept_start } = setup;
+        let spec = Arc::new(spec);
         let models: Vec<_> = devices.iter().map(|kernels| kernels.context.model).collect();
         let memory = memory.unwrap_or_else(|| {
             HostMemory::new(spec.host_memory, &models, spec.inspection.verify > 0.0).into()
@@ -120,13 +136,19 @@ impl Scheduler {
         // Devices that are not GPUs divide the share for lanes.
         let host_bytes =
             memory.shares.lanes / models.iter().filter(|model| !model.is_gpu()).count().max(1) as u64;
-        let runners: Vec<_> = devices
+        let mut runners: Vec<_> = devices
             .into_iter()
             .map(|kernels| DeviceRunner::new(&spec, kernels, host_bytes, stats.job_stats))
             .collect();
+        runners.iter_mut().for_each(|runner| runner.change_image(entry.origin.needs));
         let max_in_flight =
             runners.iter().map(|runner| runner.sizing.max_jobs_in_flight()).fold(0, u64::saturating_add);
         let waker = events.parked.waker.clone();
+        if let Some(canceller) = &spec.canceller {
+            canceller.watch(&waker);
+        }
+        let mut queue = JobQueue::new(&spec, expected_jobs, max_in_flight, events.source.waker.clone());
+        queue.awaits_start = spec.tries_shared_start(expected_jobs) && !entry.plays_tapes();
         let blocks = Blocks::new(&spec, waker.clone()).map(Arc::new);
         let shared = Shared {
             service: Service::new(spec.clone(), memory.clone(), waker, blocks.clone(), !observers.is_empty()),
@@ -139,7 +161,7 @@ impl Scheduler {
         };
         Self {
             runners,
-            queue: JobQueue::new(&shared.spec, expected_jobs, max_in_flight, events.source.waker.clone()),
+            queue,
             shared,
             events,
             alarm: Alarm::Off,
@@ -149,6 +171,8 @@ impl Scheduler {
             observers,
             ended: Ended::default(),
             is_halting: false,
+            kept_start,
+            notices: Vec::new(),
         }
     }
 
@@ -161,7 +185,7 @@ impl Scheduler {
     pub fn advance(&mut self, source: &mut Source, idle: &mut dyn FnMut() -> Result<()>) -> Result<bool> {
         self.stats.resume();
         self.launch_idle_groups(source)?;
-        if self.has_outcomes_to_give() {
+        if self.has_outcomes_to_give() || self.share_start(idle)? {
             return Ok(true);
         }
         let is_running = self.groups().any(Group::is_running);
@@ -271,6 +295,9 @@ impl Scheduler {
     }
 
     fn launch(&mut self, id: GroupId) -> Result<()> {
+        if let Some(group) = &mut self.runners[id.device].groups[id.slot] {
+            group.wants_all_reports |= self.shared.spec.is_cancelled();
+        }
         let events = self.events.sender.clone();
         let done = Box::new(move || _ = events.send(Event::Completed(id, Instant::now())));
         let adjust =
@@ -357,10 +384,10 @@ impl Scheduler {
     /// Takes in the jobs that ended while they were set up.
     fn take_in_unstarted(&mut self) -> Result<()> {
         let mut verdicts = Verdicts::default();
-        self.queue
-            .unstarted
-            .drain(..)
-            .for_each(|outcome| verdicts.add_outcome(&self.shared.spec, outcome, None));
+        for outcome in self.queue.unstarted.drain(..) {
+            verdicts.counts.shared_fuel += outcome.fuel;
+            verdicts.add_outcome(&self.shared.spec, outcome, None);
+        }
         self.take_in(verdicts)
     }
 
@@ -378,15 +405,6 @@ impl Scheduler {
         self.queue.close().for_each(|task| cancel(&mut Some(task)));
         self.alarm = Alarm::Off;
         self.take_in(verdicts)
-    }
-
-    /// Shows each idle instance to `visit`, which may give it work.
-    pub fn visit_instances(&mut self, mut visit: impl FnMut(&mut Task)) {
-        self.visit_resting(|_, task| {
-            if let Some(task) = task {
-                visit(task);
-            }
-        });
     }
 
     /// Shows each job that is parked or idle to `visit`, whether or not it has a lane. It may take them.

@@ -56,7 +56,8 @@ impl Scheduler {
         self.visit_resting(|shared, slot| {
             let Some(task) = slot else { return };
             let is_called = is_notified && task.parked.as_ref().is_some_and(|parked| parked.listens);
-            let may_go_on = is_called || Alarm::of(&shared.spec, task) <= Alarm::At(now);
+            let may_go_on =
+                is_called || shared.spec.is_cancelled() || Alarm::of(&shared.spec, task) <= Alarm::At(now);
             let verdict = if may_go_on { shared.service.retry(task) } else { Verdict::Stays };
             // Its hypercall was counted when it was first made.
             let verdict = if matches!(verdict, Verdict::Serviced) { Verdict::Stays } else { verdict };

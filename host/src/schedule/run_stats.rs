@@ -26,6 +26,8 @@ pub(super) struct RunStats {
 #[derive(Default)]
 struct Sums {
     fuel: i64,
+    /// What jobs have been charged for a shared start, less what that has added to `fuel`.
+    saved_fuel: i64,
     interpreted: i64,
     in_lockstep: i64,
     active_work: u64,
@@ -78,9 +80,29 @@ impl RunStats {
         self.stats.jobs += counts.jobs;
         self.stats.hypercalls += counts.hypercalls;
         self.stats.evictions += evictions as u64;
+        self.stats.fuel_before_stdin += counts.fuel_before_stdin;
+        self.stats.fuel_in_initialize += counts.fuel_in_initialize;
+        self.sums.saved_fuel += counts.shared_fuel as i64;
         if counts.exited.jobs > 0 {
             self.job_stats.get_or_insert_default().add(self.exited_jobs, &counts.exited);
             self.exited_jobs += counts.exited.jobs;
+        }
+    }
+
+    /// Takes in the run of a shared start. Only one that `is_on_own_device` counts towards that device's figures.
+    pub fn add_start(&mut self, start: &Self, is_on_own_device: bool) {
+        let (stats, sums) = (&mut self.stats, &mut self.sums);
+        stats.hypercalls += start.stats.hypercalls;
+        stats.host_seconds += start.stats.host_seconds;
+        if is_on_own_device {
+            stats.launches += start.stats.launches;
+            stats.longest_launch_ms = stats.longest_launch_ms.max(start.stats.longest_launch_ms);
+            stats.device_seconds += start.stats.device_seconds;
+            stats.transfer_seconds += start.stats.transfer_seconds;
+            sums.fuel += start.sums.fuel;
+            sums.saved_fuel -= start.sums.fuel;
+            sums.interpreted += start.sums.interpreted;
+            sums.in_lockstep += start.sums.in_lockstep;
         }
     }
 
@@ -94,12 +116,19 @@ impl RunStats {
 
     pub fn stats(&self) -> Stats {
         let share = |part: f64, whole: f64| if whole > 0.0 { (part / whole).clamp(0.0, 1.0) } else { 0.0 };
-        let Sums { fuel, interpreted, in_lockstep, active_work, possible_work, has_unseen_divergence } =
-            self.sums;
+        let Sums {
+            fuel,
+            saved_fuel,
+            interpreted,
+            in_lockstep,
+            active_work,
+            possible_work,
+            has_unseen_divergence,
+        } = self.sums;
         let wall_seconds =
             self.stats.wall_seconds + self.busy_since.map_or(0.0, |since| since.elapsed().as_secs_f64());
         Stats {
-            fuel: fuel.max(0) as u64,
+            fuel: (fuel + saved_fuel).max(0) as u64,
             compiled_share: share((fuel - interpreted) as f64, fuel as f64),
             lockstep_share: share(in_lockstep as f64, fuel as f64),
             active_share: if has_unseen_divergence {

@@ -2,13 +2,13 @@
 
 use super::lockstep::LockstepTrial;
 use super::{EndedLaunch, Shared};
-use crate::device::Done;
+use crate::device::{Done, Handle};
 use crate::launch::{Group, Lanes, LaunchParams};
 use crate::model::Tier;
 use crate::policy::{Demand, GROUPS, JobStats, Pace, Pilot, Shape, Sizing};
 use crate::spec::RunSpec;
 use crate::tiering::{DeviceContext, ModuleKernels};
-use anyhow::Result;
+use anyhow::{Context, Result};
 use gpuwasm_cl::Target;
 use gpuwasm_cl::abi::{HYPERCALL_NONE, HYPERCALL_POOL, PAGE_BYTES, WarpEntry};
 use std::sync::Arc;
@@ -29,6 +29,8 @@ pub(super) struct DeviceRunner {
     pub groups: [Option<Group>; GROUPS],
     pub kernels: Arc<ModuleKernels>,
     pub sizing: Sizing,
+    /// The run's image, once it is on the device, unless it is the module's own.
+    image: Option<Handle>,
     pace: Pace,
     /// `Some` while the pilot runs.
     pilot: Option<Pilot>,
@@ -75,9 +77,14 @@ impl DeviceRunner {
         let slice = spec.tuning.slice.or((spec.is_sample && !sizing.device.is_gpu()).then_some(SAMPLE_SLICE));
         Self {
             groups: Default::default(),
+            image: None,
             pace: Pace::new(&sizing.device, context.target, spec.timeout, has_fixed_order, slice),
             pilot: sizing.needs_pilot().then(|| Pilot::new(job_stats)),
-            lockstep: if spec.warm || spec.is_sample { None } else { LockstepTrial::new(&kernels) },
+            lockstep: if spec.warm || spec.is_sample || spec.is_start {
+                None
+            } else {
+                LockstepTrial::new(&kernels)
+            },
             pool_pages_per_row: 0,
             max_lanes: usize::MAX,
             main_target: context.target,
@@ -87,6 +94,23 @@ impl DeviceRunner {
             sizing,
             kernels,
         }
+    }
+
+    /// Drops its groups, for new ones whose lanes have these `first_needs`.
+    pub fn change_image(&mut self, first_needs: [u64; 3]) {
+        (self.groups, self.image, self.sizing.first_needs) = (Default::default(), None, first_needs);
+        self.pool_pages_per_row = 0;
+    }
+
+    /// What a new group is given. See [`Group::new`].
+    pub fn image(&mut self, shared: &Shared) -> Result<Option<Handle>> {
+        let image = &shared.entry.origin.image;
+        if self.image.is_none() && !Arc::ptr_eq(image, shared.spec.program().image()) {
+            let uploaded = self.kernels.context.device.upload(bytemuck::cast_slice(image.words()));
+            self.image =
+                Some(uploaded.context("the device has no room for the image that lanes start from")?);
+        }
+        Ok(self.image.clone())
     }
 
     /// Whether this slot's group may take new jobs, or be made for them.
@@ -205,7 +229,7 @@ impl DeviceRunner {
 
     /// Saves what the next run can use, and starts the builds that it will want.
     pub fn end_run(&mut self, spec: &RunSpec, job_stats: Option<JobStats>, known_jobs: u64) {
-        if self.has_launched {
+        if self.has_launched && !spec.is_start {
             self.kernels.for_target(self.main_target).lock().end_run(job_stats, !spec.is_sample);
             if let Some(trial) = &mut self.lockstep {
                 trial.choice.end_run(known_jobs);

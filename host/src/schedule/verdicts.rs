@@ -34,6 +34,11 @@ pub(super) struct Counts {
     pub hypercalls: u64,
     /// Of the jobs that have exited.
     pub exited: JobTotals,
+    /// See [`crate::Stats`].
+    pub fuel_before_stdin: u64,
+    pub fuel_in_initialize: u64,
+    /// What they were charged for a shared start.
+    pub shared_fuel: u64,
 }
 
 pub(super) fn larger_needs(first: [u64; 3], second: [u64; 3]) -> [u64; 3] {
@@ -68,14 +73,19 @@ impl Verdicts {
             }
             Verdict::Stays => return,
         };
-        if outcome.status == Status::Exit && outcome.fuel > 0 {
+        let own_part = |fuel: u64| fuel.saturating_sub(task.shared_fuel);
+        self.counts.fuel_before_stdin += own_part(task.fuel_at_stdin);
+        self.counts.fuel_in_initialize += own_part(task.fuel_after_initialize);
+        self.counts.shared_fuel += task.shared_fuel;
+        let own_fuel = own_part(outcome.fuel);
+        if outcome.status == Status::Exit && outcome.fuel > 0 && !spec.is_start {
             let (exited, output_bytes) =
                 (&mut self.counts.exited, outcome.stdout.len() + outcome.stderr.len());
             exited.add_memory(task.lane.pages, task.needs[SPACE_STACK as usize], task.lane.written_blocks);
-            exited.add_exit(outcome.fuel, output_bytes as u64, std::mem::take(&mut task.hypercalls));
+            exited.add_exit(own_fuel, output_bytes as u64, std::mem::take(&mut task.hypercalls));
         }
         self.add_outcome(spec, outcome, task.take_attachments());
-        if !spec.warm {
+        if !spec.warm && !spec.is_start {
             *slot = None;
         }
     }

@@ -1,7 +1,7 @@
 //! Prints the calls and returns that `trace.cl` logs, and the hypercalls among them.
 
 use super::task::{SLOT, Task};
-use crate::model::Value;
+use crate::model::{START_INDEX, Value};
 use crate::spec::RunSpec;
 use gpuwasm_cl::abi::{MAX_TRACED_SLOTS, TRACED_THROW};
 use gpuwasm_compiler::ValueType;
@@ -11,7 +11,7 @@ use std::fmt::Write;
 const MAX_INDENT: usize = 40;
 
 /// What is kept of one job between its launches.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct CallLog {
     /// What the lane has logged and has not been printed.
     pub entries: Vec<u8>,
@@ -23,7 +23,8 @@ impl CallLog {
     /// Closes the call at `sp`, which a tail call also does, and starts a line at its depth.
     fn start_line(&mut self, text: &mut String, index: u64, sp: u32) {
         self.open.truncate(self.open.partition_point(|&outer| outer < sp));
-        _ = write!(text, "job {index}: {:1$}", "", 2 * self.open.len().min(MAX_INDENT));
+        _ = if index == START_INDEX { write!(text, "start: ") } else { write!(text, "job {index}: ") };
+        _ = write!(text, "{:1$}", "", 2 * self.open.len().min(MAX_INDENT));
     }
 
     fn call(

@@ -1,25 +1,29 @@
 //! The calls that a job makes: those that set an instance up, and then its own.
 
+use super::fork::{Fork, Origin};
+use super::start::{Inputs, Start};
 use super::tape::Tape;
 use super::task::{Call, Task};
-use crate::model::{Job, Outcome, Trap, Value};
+use crate::memory::HostMemory;
+use crate::model::{Access, Job, Outcome, START_INDEX, Trap, Value};
 use crate::spec::RunSpec;
 use crate::sync::lock;
-use crate::wasi::Context;
-use anyhow::{Context as _, Result, bail, ensure};
+use crate::wasi::{Context, OwnFolders};
+use anyhow::{Context as _, Result, anyhow, bail, ensure};
 use gpuwasm_compiler::{Export, Program};
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 
 /// A job that is ready for a lane, or the outcome of one that needs none.
 pub(crate) type Arrival = Result<Box<Task>, Box<Outcome>>;
 
 pub(crate) struct Entry {
-    /// The start function and `_initialize`, where there are any.
+    /// The start function, `_initialize` and the export of [`crate::Batch::init`], where there are any.
     setup: Vec<u32>,
     /// `None` for warm instances, which are given their calls later.
     main: Option<u32>,
-    /// See [`RunSpec::first_needs`].
-    needs: [u64; 3],
+    pub origin: Origin,
+    /// The start that jobs share, once it has run.
+    pub fork: Option<Arc<Fork>>,
     /// If the jobs are played from tapes: each one's, by position, until it is set up.
     tapes: Option<Mutex<Vec<Option<Box<Tape>>>>>,
 }
@@ -60,40 +64,95 @@ impl Entry {
             // A reactor has nothing to run but its set-up, as under wasmtime.
             None => parameterless(program, default_export(program))?,
         };
+        let init = spec.init.as_ref().map(|name| {
+            exported_function(program, name).and_then(|init| parameterless(program, name).map(|_| init))
+        });
+        let init = init.transpose().context("--init")?;
         ensure!(
-            spec.warm || main.or(initialize).is_some(),
+            spec.warm || main.or(initialize).or(init).is_some(),
             "it exports no `_start`; name a function to call with --invoke"
         );
-        let setup = program.start().into_iter().chain(initialize).collect();
-        Ok(Self { setup, main, needs: spec.first_needs(), tapes: None })
+        // Guests abort if `_initialize` is called twice.
+        let init = init.filter(|&init| Some(init) != initialize);
+        let setup = program.start().into_iter().chain(initialize).chain(init).collect();
+        Ok(Self { setup, main, origin: Origin::of_module(spec), fork: None, tapes: None })
     }
 
-    /// Has each job play its tape in place of calling the host.
-    pub fn playing(self, tapes: impl Iterator<Item = Box<Tape>>) -> Self {
-        Self { tapes: Some(Mutex::new(tapes.map(Some).collect())), ..self }
+    /// The same calls from the same start, but each job plays its tape in place of calling the host.
+    pub fn playing(&self, tapes: impl Iterator<Item = Box<Tape>>) -> Self {
+        let (setup, origin, fork) = (self.setup.clone(), self.origin.clone(), self.fork.clone());
+        Self { setup, main: self.main, origin, fork, tapes: Some(Mutex::new(tapes.map(Some).collect())) }
+    }
+
+    pub fn plays_tapes(&self) -> bool {
+        self.tapes.is_some()
     }
 
     /// Whether jobs would do nothing but run the module's `_initialize`.
     pub fn only_initializes(spec: &RunSpec) -> bool {
-        spec.invoke.is_none() && function(spec.program(), default_export(spec.program())).is_none()
+        spec.invoke.is_none()
+            && spec.init.is_none()
+            && function(spec.program(), default_export(spec.program())).is_none()
+    }
+
+    /// The task of the start that jobs like this one would share. `None` if there is no call to share.
+    pub fn start(&self, spec: &RunSpec, first_job: &Job) -> Result<Option<Box<Task>>> {
+        let folders = OwnFolders::of(&spec.wasi, first_job);
+        let avoided = Inputs::own_of(spec, first_job, folders);
+        let shares_main = match spec.asks_for_fork() {
+            true => spec.fork_at.is_some(),
+            false => spec.invoke.is_none() || !avoided.args,
+        };
+        let main = if shares_main { self.main_call(spec, &[]) } else { Ok(None) };
+        let main = main.context("the shared start (--fork-at) has only the arguments that all jobs get")?;
+        let (has_main, calls) = (main.is_some(), self.setup.len() + usize::from(main.is_some()));
+        if calls == 0 || spec.program().instantiation_trap().is_some() {
+            return Ok(None);
+        }
+        let mut task =
+            Task::new(spec, (START_INDEX, 0), &self.origin, Context::for_start(&spec.wasi, folders)?);
+        task.start = Some(Box::new(Start { avoided, seen: Inputs::default(), folders, calls, has_main }));
+        task.begin(spec.program(), self.calls_after(0, main));
+        Ok(Some(task))
+    }
+
+    fn calls_after(&self, begun: usize, main: Option<Call>) -> impl DoubleEndedIterator<Item = Call> {
+        let setup = self.setup.get(begun..).unwrap_or_default().iter().copied().map(Call::plain);
+        setup.chain(main.filter(|_| begun <= self.setup.len()))
     }
 
     /// The task for the job at this position of the source, or its outcome if it cannot start.
-    pub fn arrival(&self, spec: &RunSpec, position: u64, job: &mut Job) -> Arrival {
+    pub fn arrival(&self, spec: &RunSpec, memory: &HostMemory, position: u64, job: &mut Job) -> Arrival {
         let index = job.index.unwrap_or(position);
         let tape = match &self.tapes {
             Some(tapes) => lock(tapes)[position as usize].take(),
             None => spec.inspection.verifies(index).then(|| Box::new(Tape::new(job.args.clone()))),
         };
-        let (main, wasi) = self
-            .prepare(spec, index, job)
-            .map_err(|error| Box::new(Outcome { index, position, ..Outcome::error(&error) }))?;
-        let calls = self.setup.iter().copied().map(Call::plain).chain(main);
-        let mut task = Task::new(spec, (index, position), self.needs, calls, wasi);
+        let refuse = |error| Box::new(Outcome { index, position, ..Outcome::error(&error) });
+        let (main, wasi) = self.prepare(spec, index, job).map_err(refuse)?;
+        let mut task = Task::new(spec, (index, position), &self.origin, wasi);
         if let Some(code) = spec.program().instantiation_trap() {
             let trap = Trap { kind: code.message(), address: None, frames: Vec::new() };
             return Err(Box::new(task.end(spec, Outcome::trapped(trap))));
         }
+        let mut calls_begun = 0;
+        if let Some(fork) = &self.fork {
+            match fork.difference(spec, job).filter(|_| !self.plays_tapes()) {
+                Some(why) if spec.asks_for_fork() => return Err(refuse(anyhow!(why))),
+                Some(_) => fork.undo_for(&mut task, spec.program(), memory).map_err(refuse)?,
+                None => {
+                    if let Some(observe) = spec.wasi.on_access.as_ref().filter(|_| spec.asks_for_fork()) {
+                        observe(index, Access::SharedStart).map_err(refuse)?;
+                    }
+                    if let Some(failure) = fork.copy_to(&mut task, memory).map_err(refuse)? {
+                        let outcome = task.end(spec, failure);
+                        return Err(Box::new(task.take_attachments().unwrap_or_default().complete(outcome)));
+                    }
+                    calls_begun = fork.calls_begun;
+                }
+            }
+        }
+        task.begin(spec.program(), self.calls_after(calls_begun, main));
         task.tape = tape;
         Ok(task)
     }
@@ -103,18 +162,23 @@ impl Entry {
         if let Some(message) = job.refusal.take() {
             bail!(message);
         }
+        Ok((self.main_call(spec, &job.args)?, Context::new(&spec.wasi, index, job)?))
+    }
+
+    fn main_call(&self, spec: &RunSpec, own_args: &[String]) -> Result<Option<Call>> {
         let mut main = self.main.map(Call::plain);
         if let Some((name, call)) = spec.invoke.as_ref().zip(main.as_mut()) {
-            let signature = spec.program().signature(call.function);
+            let (signature, count) =
+                (spec.program().signature(call.function), spec.wasi.args.len() + own_args.len());
             ensure!(
-                job.args.len() == signature.params.len(),
-                "{name:?} is {signature}, so it needs {} argument(s), not {}",
+                count == signature.params.len(),
+                "{name:?} is {signature}, so it needs {} argument(s), not {count}",
                 signature.params.len(),
-                job.args.len()
             );
-            let args = signature.params.iter().zip(&job.args).map(|(&ty, text)| Value::parse(ty, text));
+            let texts = spec.wasi.args.iter().chain(own_args);
+            let args = signature.params.iter().zip(texts).map(|(&ty, text)| Value::parse(ty, text));
             (call.args, call.wants_results) = (Value::to_slots(&args.collect::<Result<Vec<_>>>()?), true);
         }
-        Ok((main, Context::new(&spec.wasi, index, job)?))
+        Ok(main)
     }
 }

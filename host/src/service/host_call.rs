@@ -9,7 +9,7 @@ use crate::spec::{Caller, HostFunction, Memory};
 use crate::sync::lock;
 use anyhow::{Result, ensure};
 use gpuwasm_cl::abi::SPACE_HEAP;
-use gpuwasm_compiler::Signature;
+use gpuwasm_compiler::{Program, Signature};
 use std::ops::Range;
 use std::sync::Mutex;
 
@@ -109,6 +109,7 @@ impl Memory for Fetched<'_> {
 /// Makes the call of `request`, or that which the task has been fetching for, and gives its results.
 pub(super) fn call(
     (function, signature, hints): (&HostFunction, &Signature, &ReadHints),
+    program: &Program,
     task: &mut Task,
     mut request: Vec<u8>,
     read_now: ReadNow,
@@ -134,5 +135,6 @@ pub(super) fn call(
         types.eq(signature.results.iter().copied()),
         "a host function of type {signature} returned {results:?}"
     );
+    ensure!(results.iter().all(|value| value.fits(program)), "{results:?} holds a reference to nothing");
     Ok(Value::to_slots(&results))
 }

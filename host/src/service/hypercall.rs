@@ -104,7 +104,13 @@ impl Service {
             return Ok(self.trap(task, TrapCode::UnknownImport, 0));
         };
         let signature = &self.spec.module.host_imports[import].signature;
-        let results = host_call::call((function, signature, &self.hints[import]), task, request, read_now);
+        let results = host_call::call(
+            (function, signature, &self.hints[import]),
+            self.spec.program(),
+            task,
+            request,
+            read_now,
+        );
         task.seconds += started.elapsed().as_secs_f64();
         Ok(resume(task, &results?))
     }
@@ -113,8 +119,13 @@ impl Service {
         if !self.spec.module.exports_memory {
             return Ok(self.trap(task, TrapCode::MissingMemory, 0));
         }
+        let call =
+            Wasi::from_number(task.lane.hypercall_num).context("the device reports an unknown call")?;
+        if task.fuel_at_stdin == 0 && task.wasi.reads_stdin(call, &request) {
+            task.fuel_at_stdin = task.fuel();
+        }
         let reply = task.wasi.call(Request {
-            call: Wasi::from_number(task.lane.hypercall_num).context("the device reports an unknown call")?,
+            call,
             bytes: &request,
             memory_bytes: task.heap_bytes(),
             max_gather: self.spec.max_gather(),

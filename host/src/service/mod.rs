@@ -6,10 +6,13 @@
 mod barrier;
 mod call_log;
 mod entry;
+mod fork;
 mod host_call;
 mod hypercall;
+mod instance;
 mod large_call;
 mod snapshot;
+mod start;
 mod tape;
 mod task;
 mod transfers;
@@ -17,7 +20,9 @@ mod unwind;
 
 pub(crate) use barrier::Blocks;
 pub(crate) use entry::{Arrival, Entry, exported_function};
+pub(crate) use fork::{Fork, Origin};
 pub(crate) use host_call::ReadNow;
+pub(crate) use instance::ImageChange;
 pub(crate) use tape::Tape;
 pub(crate) use task::{Attachments, Call, OnLane, SentStdin, Task};
 pub(crate) use transfers::{DirtyExtent, PendingTransfer, Transfers};
@@ -116,14 +121,18 @@ impl Service {
         self.conclude(task, verdict)
     }
 
-    /// Ends a job that is past its time or whose block has failed, and finds the frames of a failure.
+    /// Ends a job that is cancelled, is past its time or whose block has failed, and finds the frames of a failure.
     fn conclude(&self, task: &mut Task, verdict: Result<Verdict>) -> Verdict {
         let is_late = self.spec.timeout.is_some_and(|timeout| task.seconds > timeout.as_secs_f64());
         let outcome = match verdict {
             Ok(Verdict::Ended(outcome)) => outcome,
+            Ok(Verdict::Stays) if is_late && matches!(task.state, State::AtFork(_)) => {
+                Outcome::limit(Status::Timeout)
+            }
             Ok(verdict) if matches!(verdict, Verdict::Left) || !matches!(task.state, State::Calling(_)) => {
                 return verdict;
             }
+            Ok(_) if self.spec.is_cancelled() => Outcome::limit(Status::Cancelled),
             Ok(_) if is_late => Outcome::limit(Status::Timeout),
             Ok(_)
                 if let Some(blocks) = &self.blocks
@@ -159,7 +168,9 @@ impl Service {
             State::Fetching(_) => return self.host_function(task, Vec::new(), read_now),
             State::Starting => return Ok(Verdict::Ended(Outcome::exit(0))),
             State::Calling(function) if task.parked.is_none() => function,
-            State::Calling(_) | State::Unwinding(_) | State::Idle => return Ok(Verdict::Stays),
+            State::Calling(_) | State::Unwinding(_) | State::AtFork(_) | State::Idle => {
+                return Ok(Verdict::Stays);
+            }
         };
         let Lane { hypercall_num, reason, detail, .. } = task.lane;
         if hypercall_num == abi::HYPERCALL_TRAP {
@@ -169,6 +180,9 @@ impl Service {
         // No effect happens past the limit, so it does not matter how soon this is noticed.
         if self.is_out_of_fuel(task) {
             return Ok(Verdict::Ended(Outcome::limit(Status::OutOfFuel)));
+        }
+        if self.stop_at_fork(task, function)? {
+            return Ok(Verdict::Stays);
         }
         match hypercall_num {
             abi::HYPERCALL_NONE => self.reserve_for_request(task),
@@ -198,6 +212,7 @@ impl Service {
     fn returned(&self, task: &mut Task, function: u32, results: &[u8]) -> Verdict {
         let program = self.spec.program();
         if task.next_call(program) {
+            task.fuel_after_initialize = task.fuel();
             return Verdict::Stays;
         }
         let values = Value::from_slots(&program.signature(function).results, results);

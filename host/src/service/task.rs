@@ -4,9 +4,12 @@
 //! last reported. The host changes a task only just after such a report, and the lane then gets a command.
 
 use super::call_log::CallLog;
+use super::fork::Origin;
 use super::host_call::Fetching;
+use super::instance::SavedInstance;
 use super::large_call::LargeCall;
 use super::snapshot::Leaving;
+use super::start::Start;
 use super::tape::Tape;
 use super::transfers::{Bytes, Transfers};
 use super::unwind::{StackSample, Unwinding};
@@ -16,7 +19,7 @@ use crate::policy::LaunchHints;
 use crate::spec::RunSpec;
 use crate::wasi::{Context, SpilledOutput};
 use gpuwasm_cl::abi::{self, Lane, PAGE_BYTES, SLOT_BYTES, SPACE_HEAP, SPACE_STACK};
-use gpuwasm_compiler::{Program, slots};
+use gpuwasm_compiler::{Image, Program, slots};
 use std::time::Instant;
 
 pub(super) const SLOT: u64 = SLOT_BYTES as u64;
@@ -44,6 +47,8 @@ pub(super) enum State {
     Unwinding(Box<Unwinding>),
     /// An instance that has transfers and no call. It has an outcome once they are done.
     Starting,
+    /// A shared start that has stopped, in a call to this function or between two calls.
+    AtFork(Option<u32>),
     /// A warm instance between calls.
     Idle,
 }
@@ -85,6 +90,7 @@ pub(crate) struct OnLane {
 }
 
 /// What a job has left besides its outcome. Few have any.
+#[derive(Default)]
 pub(crate) struct Attachments {
     pub tape: Option<Box<Tape>>,
     /// If there is one, the outcome's own stdout and stderr are empty.
@@ -112,7 +118,7 @@ pub(crate) struct Task {
     pub(super) state: State,
     pub parked: Option<Box<Parked>>,
     /// The calls still to make, last first.
-    calls: Vec<Call>,
+    pub(super) calls: Vec<Call>,
     pub transfers: Transfers,
     /// What has come so far of its reads, or of its request.
     pub inbound: Vec<u8>,
@@ -120,6 +126,8 @@ pub(crate) struct Task {
     pub failure: Option<anyhow::Error>,
     /// By space, the capacity that its lane must have.
     pub needs: [u64; 3],
+    /// The size of its image's heap. It may be above that of its own.
+    image_pages: u32,
     /// Whether a pool has run out for it, so that it needs a heap of its own.
     pub needs_flat: bool,
     pub seconds: f64,
@@ -127,6 +135,11 @@ pub(crate) struct Task {
     pub hypercalls: u64,
     /// The fuel of a warm instance's earlier calls.
     pub(super) earlier_fuel: u64,
+    /// The part of its fuel that a shared start has run for it.
+    pub shared_fuel: u64,
+    /// Its fuel when it first read stdin, and when its last call began. Each is 0 until then.
+    pub fuel_at_stdin: u64,
+    pub fuel_after_initialize: u64,
     pub hints: LaunchHints,
     /// For the memory that it holds and that cannot go to disk.
     charge: Charge,
@@ -137,38 +150,41 @@ pub(crate) struct Task {
     pub call_log: Option<Box<CallLog>>,
     /// Under [`crate::Batch::verify`], its hypercalls and their replies.
     pub(super) tape: Option<Box<Tape>>,
+    /// If it is a shared start.
+    pub(super) start: Option<Box<Start>>,
+    /// If it is a warm instance.
+    pub(super) saved: Option<Box<SavedInstance>>,
 }
 
 impl Task {
-    /// Starts the first of its calls. `needs` is [`RunSpec::first_needs`].
+    /// A new instance of the module, with no call yet.
     pub(super) fn new(
         spec: &RunSpec,
         (index, position): (u64, u64),
-        needs: [u64; 3],
-        mut calls: impl DoubleEndedIterator<Item = Call>,
+        origin: &Origin,
         wasi: Context,
     ) -> Box<Self> {
-        let first = calls.next();
-        let mut task = Box::new(Self {
+        Box::new(Self {
             index,
             position,
             wasi,
-            lane: Lane {
-                pages: (needs[SPACE_HEAP as usize] / u64::from(PAGE_BYTES)) as u32,
-                ..Lane::default()
-            },
+            lane: Lane { pages: pages_of(spec.program().image()), ..Lane::default() },
             on_lane: OnLane::default(),
             state: State::Starting,
             parked: None,
-            calls: calls.rev().collect(),
+            calls: Vec::new(),
             transfers: Transfers::default(),
             inbound: Vec::new(),
             failure: None,
-            needs,
+            needs: origin.needs,
+            image_pages: pages_of(&origin.image),
             needs_flat: false,
             seconds: 0.0,
             hypercalls: 0,
             earlier_fuel: 0,
+            shared_fuel: 0,
+            fuel_at_stdin: 0,
+            fuel_after_initialize: 0,
             hints: LaunchHints::default(),
             charge: Charge::default(),
             large_call: None,
@@ -176,11 +192,19 @@ impl Task {
             sample: None,
             call_log: spec.inspection.call_log.as_ref().map(|_| Box::default()),
             tape: None,
-        });
-        if let Some(call) = first {
-            task.call(spec.program(), call);
+            start: None,
+            saved: None,
+        })
+    }
+
+    /// Gives it its calls, and starts the first unless it is in the middle of an earlier one.
+    pub(super) fn begin(&mut self, program: &Program, mut calls: impl DoubleEndedIterator<Item = Call>) {
+        if matches!(self.state, State::Starting)
+            && let Some(call) = calls.next()
+        {
+            self.call(program, call);
         }
-        task
+        self.calls = calls.rev().collect();
     }
 
     /// Starts the next of its calls, and says whether there was one.
@@ -206,8 +230,10 @@ impl Task {
         self.call(program, call);
     }
 
-    fn forget_last_call(&mut self) {
+    pub(super) fn forget_last_call(&mut self) {
         self.earlier_fuel += self.fuel();
+        (self.shared_fuel, self.fuel_at_stdin, self.fuel_after_initialize) = (0, 0, 0);
+        self.wasi.stop_polling();
         let (pages, flags) = (self.lane.pages, self.lane.flags & abi::FLAG_UNMARKED);
         (self.lane, self.seconds) = (Lane { pages, flags, ..Lane::default() }, 0.0);
         self.inbound.clear();
@@ -216,6 +242,15 @@ impl Task {
 
     pub fn heap_bytes(&self) -> u64 {
         u64::from(self.lane.pages) * u64::from(PAGE_BYTES)
+    }
+
+    pub(super) fn set_image(&mut self, image: &Image) {
+        self.image_pages = pages_of(image);
+    }
+
+    /// Beyond this many pages, its lane's heap is all zeroes and has no marks.
+    pub fn used_pages(&self) -> u32 {
+        self.lane.pages.max(self.image_pages)
     }
 
     pub fn fuel(&self) -> u64 {
@@ -253,7 +288,7 @@ impl Task {
 
     /// Whether it waits for something other than the device.
     pub fn is_resting(&self) -> bool {
-        self.parked.is_some() || matches!(self.state, State::Idle)
+        self.parked.is_some() || matches!(self.state, State::Idle | State::AtFork(_))
     }
 
     /// Writes to the start of the innermost frame.
@@ -273,6 +308,11 @@ impl Task {
     pub fn read(&mut self, space: u32, address: u64, bytes: u64) {
         self.forget_last_call();
         self.transfers.read(space, address, bytes);
+        self.load();
+    }
+
+    /// Has a warm instance get a lane and do its transfers.
+    pub(super) fn load(&mut self) {
         self.state = State::Starting;
     }
 
@@ -339,4 +379,8 @@ impl Task {
             _ = observe(self.index, access);
         }
     }
+}
+
+fn pages_of(image: &Image) -> u32 {
+    (image.bytes()[SPACE_HEAP as usize] / u64::from(PAGE_BYTES)) as u32
 }

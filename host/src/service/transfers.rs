@@ -3,7 +3,7 @@
 use crate::memory::SpillBuffer;
 use anyhow::Result;
 use gpuwasm_cl::abi::{self, SPACE_HEAP, SPACE_STACK, SPACE_TABLES};
-use gpuwasm_compiler::Program;
+use gpuwasm_compiler::Image;
 use smallvec::SmallVec;
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -31,11 +31,11 @@ enum Data {
 }
 
 impl PendingTransfer {
-    /// Fills `buffer` with the next bytes of a write.
-    pub fn read_data(&self, buffer: &mut [u8]) -> Result<()> {
+    /// Fills `buffer` with the bytes of a write from `start` on.
+    pub fn read_data(&self, start: u64, buffer: &mut [u8]) -> Result<()> {
         match &self.data {
-            Data::Own(bytes) => buffer.copy_from_slice(&bytes[self.done as usize..][..buffer.len()]),
-            Data::Snapshot(content, offset) => content.read_at(offset + self.done, buffer)?,
+            Data::Own(bytes) => buffer.copy_from_slice(&bytes[start as usize..][..buffer.len()]),
+            Data::Snapshot(content, offset) => content.read_at(offset + start, buffer)?,
         }
         Ok(())
     }
@@ -108,18 +108,18 @@ impl Transfers {
         self.0.extend(later.0);
     }
 
-    /// Puts the transfers that make a lane a new instance ahead of all others.
-    pub fn set_up(&mut self, program: &Program, dirty: DirtyExtent) {
+    /// Puts the transfers that give a lane the content of `image` ahead of all others.
+    pub fn set_up(&mut self, image: &Image, dirty: DirtyExtent) {
         let mut put_first = |kind, space, address, bytes| {
             if let Some(transfer) = without_data(kind, space, address, bytes) {
                 self.0.push_front(transfer);
             }
         };
         for space in [SPACE_TABLES, SPACE_STACK] {
-            put_first(abi::TRANSFER_RESTORE, space, 0, program.initial_bytes()[space as usize]);
+            put_first(abi::TRANSFER_RESTORE, space, 0, image.bytes()[space as usize]);
         }
         if dirty.pages == 0 {
-            for range in program.initial_content() {
+            for range in image.heap_content() {
                 put_first(abi::TRANSFER_INIT, SPACE_HEAP, range.start, range.end - range.start);
             }
         } else {

@@ -83,7 +83,7 @@ impl<'a> Caller<'a> {
         Self { index, memory_size, memory, writes: Vec::new() }
     }
 
-    /// The index of the job, or of the instance.
+    /// The index of the job or the instance, or [`crate::START_INDEX`].
     pub fn index(&self) -> u64 {
         self.index
     }

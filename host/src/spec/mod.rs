@@ -1,5 +1,6 @@
 //! What a run is asked to do: the guest's module, and the options that hold for all of its jobs.
 
+mod canceller;
 mod guest_module;
 mod host_function;
 mod imports;
@@ -9,6 +10,7 @@ mod module_bytes;
 mod run_spec;
 mod symbols;
 
+pub use canceller::Canceller;
 pub(crate) use guest_module::GuestModule;
 pub use host_function::{Address, Caller, IntoHostFunction};
 pub(crate) use host_function::{HostFunction, Memory, checked_range};

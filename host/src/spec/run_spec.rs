@@ -2,8 +2,8 @@
 
 use super::inspection::Inspection;
 use super::symbols::Symbols;
-use super::{GuestModule, HostFunction};
-use crate::model::Tuning;
+use super::{Canceller, GuestModule, HostFunction};
+use crate::model::{ForkPoint, Tuning};
 use crate::wasi;
 use anyhow::{Result, bail, ensure};
 use gpuwasm_cl::abi::{PAGE_BYTES, SLOT_BYTES, SPACE_HEAP, SPACE_STACK};
@@ -20,6 +20,9 @@ pub(crate) const MAX_TOGETHER: u64 = 1 << 22;
 pub(crate) struct RunSpec {
     pub module: Arc<GuestModule>,
     pub invoke: Option<String>,
+    pub init: Option<String>,
+    pub fork_at: Option<ForkPoint>,
+    pub share_start: bool,
     pub max_memory: u64,
     pub max_stack: u64,
     pub timeout: Option<Duration>,
@@ -38,7 +41,10 @@ pub(crate) struct RunSpec {
     pub halt: bool,
     /// Whether instances outlive their calls, each of which has an outcome.
     pub warm: bool,
+    /// Whether its one task is the shared start of another run.
+    pub is_start: bool,
     pub is_sample: bool,
+    pub canceller: Option<Canceller>,
     pub tuning: Tuning,
 }
 
@@ -54,6 +60,9 @@ impl RunSpec {
             host_functions: vec![None; module.host_imports.len()],
             module,
             invoke: None,
+            init: None,
+            fork_at: None,
+            share_start: true,
             max_memory: 1 << 30,
             max_stack: 8 << 20,
             timeout: None,
@@ -68,7 +77,9 @@ impl RunSpec {
             unordered: false,
             halt: false,
             warm: false,
+            is_start: false,
             is_sample: false,
+            canceller: None,
             tuning: Tuning::default(),
         }
     }
@@ -76,6 +87,37 @@ impl RunSpec {
     /// Makes it the specification of warm instances, which are all in flight at once.
     pub fn make_warm(&mut self) {
         (self.warm, self.halt, self.lanes, self.wasi.jobs_live_together) = (true, false, u64::MAX, true);
+        self.wasi.tracks_files = true;
+    }
+
+    /// Whether the user has said where the shared start ends.
+    pub fn asks_for_fork(&self) -> bool {
+        self.fork_at.is_some() || self.init.is_some()
+    }
+
+    /// The option that says so, for messages.
+    pub fn fork_flag(&self) -> &'static str {
+        if self.fork_at.is_some() { "--fork-at" } else { "--init" }
+    }
+
+    /// What comes after "before" in a message.
+    pub fn fork_point(&self) -> String {
+        match (self.fork_at, &self.init) {
+            (None, Some(init)) => format!("{init:?} returned (--init)"),
+            _ => "it read stdin (--fork-at)".into(),
+        }
+    }
+
+    /// Whether the run tries to share a start. One that nobody asked for gains a lone job nothing, and would keep
+    /// a part of each job from those who inspect it.
+    pub fn tries_shared_start(&self, expected_jobs: Option<usize>) -> bool {
+        let is_inspected = self.inspection.has_fixed_order() || self.inspection.verify > 0.0;
+        let may_share = self.share_start && !is_inspected && expected_jobs.is_none_or(|jobs| jobs > 1);
+        !self.is_start && (self.asks_for_fork() || may_share)
+    }
+
+    pub fn is_cancelled(&self) -> bool {
+        self.canceller.as_ref().is_some_and(Canceller::is_set)
     }
 
     pub fn program(&self) -> &Program {
@@ -88,7 +130,7 @@ impl RunSpec {
 
     /// How many jobs meet at each barrier. `None` unless the module imports one.
     pub fn block_size(&self) -> Option<u64> {
-        self.module.has_barrier.then(|| self.block.min(self.count).max(1))
+        (self.module.has_barrier && !self.is_start).then(|| self.block.min(self.count).max(1))
     }
 
     pub fn max_pages(&self) -> u32 {
@@ -133,6 +175,7 @@ impl RunSpec {
             "it starts with {initial} bytes of memory, above the limit of {} (--max-memory)",
             self.max_memory
         );
+        ensure!(!self.warm || self.fork_at.is_none(), "instances have no stdin to fork at; use --init");
         ensure!(self.max_stack <= Self::MAX_STACK, "the stack's limit can be 1 GiB at most");
         Ok(())
     }

@@ -23,6 +23,7 @@ use std::time::Instant;
 #[derive(Clone)]
 pub(crate) struct Loaded {
     pub kernel: Handle,
+    /// With the module's own image.
     pub data: Handle,
     pub code: Handle,
     /// Whether it marks all that it writes to a heap.
@@ -402,7 +403,7 @@ impl Kernels {
         let device = &self.context.device;
         let data = match self.loaded.as_ref().or(self.interpreter.as_ref()) {
             Some(loaded) => loaded.data.clone(),
-            None => device.upload(bytemuck::cast_slice(self.program.data()))?,
+            None => device.upload(bytemuck::cast_slice(self.program.image().words()))?,
         };
         let resident_lanes = device.resident_lanes(&kernel, self.target);
         Ok(Loaded { kernel, data, marks, resident_lanes, code: device.upload(bytemuck::cast_slice(code))? })

@@ -8,7 +8,6 @@ use crate::tiering::SharedKernels;
 use crate::{Batch, Caller, DeviceChoice, Engine, EngineBuilder, Instances, Job, Module, Outcome, Value};
 use anyhow::Result;
 pub use gpuwasm_cl::Target;
-use gpuwasm_cl::abi::{SLOT_BYTES, SPACE_STACK};
 use gpuwasm_compiler::{CallRates, Import, Linked, Program, Signature, ValueType};
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -54,7 +53,9 @@ pub fn train(module: &Module, jobs: impl IntoIterator<Item = Job>) -> Result<Tra
     let module = module.on(Engine::builder().device(DeviceChoice::Sim).threads(1).build()?);
     fastrand::seed(0);
     usual_kernels(&module).lock().start_training();
-    slice(module.batch(), TRAINING_SLICE).run(jobs).try_for_each(|outcome| outcome.map(drop))?;
+    slice(module.batch().share_start(false), TRAINING_SLICE)
+        .run(jobs)
+        .try_for_each(|outcome| outcome.map(drop))?;
     Ok(Trained(module))
 }
 
@@ -149,6 +150,12 @@ pub fn as_gpu(mut builder: EngineBuilder) -> EngineBuilder {
     builder
 }
 
+/// Turns [`Batch::share_start`] off by default, so that each lane runs all of a guest that has no input.
+pub fn unshared(mut builder: EngineBuilder) -> EngineBuilder {
+    builder.is_unshared = true;
+    builder
+}
+
 /// Builds kernels for this target, in place of the one that the device and the layout call for.
 pub fn target(mut builder: EngineBuilder, target: Target) -> EngineBuilder {
     builder.settings.target = Some(target);
@@ -162,7 +169,5 @@ pub fn instantiate(batch: Batch, count: usize) -> Result<(Instances, Vec<Outcome
 
 /// The value of each instance's global in this static slot.
 pub fn globals(instances: &mut Instances, slot: u32, ty: ValueType) -> Result<Vec<Value>> {
-    let [start, end] = [slot, slot + ty.slots().len() as u32].map(|slot| u64::from(slot * SLOT_BYTES));
-    instances.fetch(SPACE_STACK, start..end, 0..instances.len())?;
-    Ok(instances.take_fetched().flat_map(|slots| Value::from_slots(&[ty], &slots)).collect())
+    (0..instances.len()).map(|index| instances.global_in_slot(index, slot, ty)).collect()
 }

@@ -13,6 +13,8 @@ pub(super) enum Clock {
     Real {
         /// `None` until the job has a lane.
         started: Option<Instant>,
+        /// What it reads then. It is 0 unless the job goes on from a shared start.
+        first_reading: Duration,
         /// When the poll in which the job is parked began.
         polling_since: Option<u64>,
     },
@@ -20,17 +22,33 @@ pub(super) enum Clock {
     Virtual { slept: u64 },
 }
 
+/// A real clock's reading, or what a virtual one has slept.
+#[derive(Clone, Copy)]
+pub(super) struct SavedClock(u64);
+
 impl Clock {
     pub fn new(is_virtual: bool) -> Self {
         match is_virtual {
             true => Self::Virtual { slept: 0 },
-            false => Self::Real { started: None, polling_since: None },
+            false => Self::Real { started: None, first_reading: Duration::ZERO, polling_since: None },
         }
     }
 
     pub fn start(&mut self, now: Instant) {
-        if let Self::Real { started, .. } = self {
-            *started = Some(now);
+        if let Self::Real { started: started @ None, first_reading, .. } = self {
+            *started = Some(now.checked_sub(*first_reading).unwrap_or(now));
+        }
+    }
+
+    pub fn save(&self) -> SavedClock {
+        SavedClock(self.monotonic(0))
+    }
+
+    /// A real clock that has started does not go back.
+    pub fn restore(&mut self, SavedClock(saved): SavedClock) {
+        match self {
+            Self::Real { first_reading, .. } => *first_reading = Duration::from_nanos(saved),
+            Self::Virtual { slept } => *slept = saved,
         }
     }
 

@@ -27,7 +27,7 @@ pub(super) enum Descriptor {
 const STDIO: [Descriptor; 3] = [Descriptor::Stdin, Descriptor::Stdout, Descriptor::Stderr];
 
 impl Descriptor {
-    fn key(self) -> Option<u32> {
+    pub fn key(self) -> Option<u32> {
         match self {
             Self::Preopen(key) | Self::Dir(key) | Self::File(key) => Some(key),
             Self::Stdin | Self::Stdout | Self::Stderr => None,
@@ -35,6 +35,7 @@ impl Descriptor {
     }
 }
 
+#[derive(Clone)]
 pub(super) struct Descriptors {
     /// How many the job starts with.
     initial: u32,
@@ -45,6 +46,11 @@ pub(super) struct Descriptors {
 impl Descriptors {
     pub fn new(preopens: u32) -> Self {
         Self { initial: FIRST_PREOPEN + preopens, table: Vec::new() }
+    }
+
+    /// If `saved` has opened or closed any, it must have begun with the same ones.
+    pub fn restore(&mut self, saved: &Self) {
+        self.table.clone_from(&saved.table);
     }
 
     fn at_start(fd: u32) -> Descriptor {

@@ -5,6 +5,7 @@
 
 mod clock;
 mod descriptors;
+mod fork;
 mod fs;
 mod guest;
 mod inherited;
@@ -16,6 +17,8 @@ mod stdin;
 mod stdio;
 mod strings;
 
+pub(crate) use fork::{SavedContext, Subject};
+pub(crate) use fs::{OwnFolders, UsedPaths};
 pub(crate) use guest::most_reply_bytes;
 pub(crate) use options::Options;
 pub(crate) use output::SpilledOutput;
@@ -87,13 +90,22 @@ pub(crate) struct Context {
 impl Context {
     /// It copies what it needs of the job, but for a large stdin, which it takes.
     pub fn new(options: &Options, index: u64, job: &mut Job) -> Result<Self> {
-        let files = FileSystem::new(options, index, job.files.clone(), job.output_dir.clone())?;
+        let files = FileSystem::new(options, index, job)?;
+        Self::with_files(options, index, job, files)
+    }
+
+    fn with_files(
+        options: &Options,
+        index: u64,
+        job: &mut Job,
+        files: Option<Box<FileSystem>>,
+    ) -> Result<Self> {
         let stdio = match &job.stdio {
             Stdio::Bytes(bytes) if bytes.len() > MAX_COPIED_STDIN_BYTES => std::mem::take(&mut job.stdio),
             stdio => stdio.clone(),
         };
         Ok(Self {
-            args: Strings::args(&options.program_name, &job.args)?,
+            args: Strings::args(&options.program_name, &options.args, &job.args)?,
             env: Strings::env(&options.env, &job.env)?,
             clock: Clock::new(options.virtual_clock),
             random: Random::new(options.seed, job.id.clone(), job.repeat, index),
@@ -159,9 +171,16 @@ impl Context {
         (self.args.parts().1.len() + self.env.parts().1.len() + streams) as u64
     }
 
-    /// Starts the monotonic clock from 0, when the job gets its first lane.
+    /// Starts the monotonic clock, if this is the job's first lane.
     pub fn start_clock(&mut self, now: Instant) {
         self.clock.start(now);
+    }
+
+    /// Forgets a poll that a warm instance's last call did not live to finish.
+    pub fn stop_polling(&mut self) {
+        if let Clock::Real { polling_since, .. } = &mut self.clock {
+            *polling_since = None;
+        }
     }
 }
 

@@ -1,4 +1,4 @@
-//! What a batch gives to all of its jobs: a name, variables, mounts, a seed and clocks.
+//! What a batch gives to all of its jobs: a name, arguments, variables, mounts, a seed and clocks.
 
 use super::fs::{HostPath, Mount, Scope};
 use crate::cache::LazyLocations;
@@ -11,12 +11,15 @@ use std::sync::Arc;
 pub(crate) struct Options {
     /// A guest's `argv[0]`.
     pub program_name: String,
+    pub args: Vec<String>,
     pub env: Vec<(String, String)>,
     pub max_output: u64,
     /// What no guest may write to.
     pub caches: Arc<LazyLocations>,
     /// Whether jobs wait for one another, or never end. Such a job cannot wait for another's descriptors.
     pub jobs_live_together: bool,
+    /// Whether what jobs have open must be known, for [`super::Context::save`].
+    pub tracks_files: bool,
     pub(super) mounts: Vec<Arc<Mount>>,
     /// Where the files of [`crate::Job::file`] are shared.
     pub(super) job_files: Arc<Scope>,

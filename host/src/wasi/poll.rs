@@ -53,7 +53,7 @@ impl Context {
                 *slept += deadline - now;
                 now = deadline;
             }
-            (Clock::Real { started, polling_since }, Some(deadline)) => {
+            (Clock::Real { started, polling_since, .. }, Some(deadline)) => {
                 *polling_since = Some(began);
                 return Err(Stop::sleep(
                     started.and_then(|started| started.checked_add(Duration::from_nanos(deadline))),
@@ -117,6 +117,12 @@ impl Context {
             _ => Err(Errno::Badf.into()),
         }
     }
+}
+
+/// The descriptors that a request's subscriptions wait to read.
+pub(super) fn awaited_reads(subscriptions: &[u8]) -> impl Iterator<Item = u32> {
+    let reads = subscriptions.chunks_exact(SUBSCRIPTION_BYTES as usize).filter(|record| record[8] == READ);
+    reads.map(|record| field(record, 16, 4) as u32)
 }
 
 fn field(record: &[u8], at: usize, bytes: usize) -> u64 {

@@ -11,17 +11,31 @@ use wasi_common::snapshots::preview_1::types::Errno;
 const MAX_BYTES: u32 = 64 << 20;
 
 /// Nothing is hashed until the job asks.
+#[derive(Clone)]
 pub(super) struct Random {
     seed: Option<u64>,
     id: Option<String>,
-    /// The repeat if there is an id, else the index.
-    number: u64,
+    /// The repeat if there is an id, else the index. A shared start has neither.
+    number: Option<u64>,
     stream: Option<Box<OutputReader>>,
 }
 
 impl Random {
     pub fn new(seed: Option<u64>, id: Option<String>, repeat: u64, index: u64) -> Self {
-        Self { seed, number: if id.is_some() { repeat } else { index }, id, stream: None }
+        Self { seed, number: Some(if id.is_some() { repeat } else { index }), id, stream: None }
+    }
+
+    pub fn for_start(seed: Option<u64>) -> Self {
+        Self { seed, id: None, number: None, stream: None }
+    }
+
+    pub fn has_drawn(&self) -> bool {
+        self.stream.is_some()
+    }
+
+    /// What an instance goes on with after each reset: with a seed the same bytes again, and else new ones.
+    pub fn save(&self) -> Option<Self> {
+        self.number.map(|_| Self { stream: self.seed.and(self.stream.clone()), ..self.clone() })
     }
 
     pub fn get(&mut self, guest: &mut Guest) -> Step {
@@ -44,7 +58,12 @@ impl Random {
             return Ok(Hasher::new_keyed(&key).finalize_xof());
         };
         let mut hasher = Hasher::new();
-        hasher.update(b"gpuwasm random 1").update(&seed.to_le_bytes()).update(&self.number.to_le_bytes());
+        match self.number {
+            Some(number) => {
+                hasher.update(b"gpuwasm random 1").update(&seed.to_le_bytes()).update(&number.to_le_bytes())
+            }
+            None => hasher.update(b"gpuwasm start 1").update(&seed.to_le_bytes()),
+        };
         if let Some(id) = &self.id {
             hasher.update(b":").update(id.as_bytes());
         }

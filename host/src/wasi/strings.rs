@@ -14,8 +14,8 @@ pub(super) struct Strings {
 }
 
 impl Strings {
-    pub fn args(name: &String, args: &[String]) -> Result<Self> {
-        let args = [name].into_iter().chain(args);
+    pub fn args(name: &String, batch: &[String], job: &[String]) -> Result<Self> {
+        let args = [name].into_iter().chain(batch).chain(job);
         let mut strings = Self::with_room(args.clone().map(|arg| arg.len() + 1).sum())?;
         for arg in args {
             ensure!(!arg.contains('\0'), "the argument {arg:?} holds a NUL");

@@ -3,6 +3,7 @@
 use super::values::{Mount, delimiter, duration, guest_argument, mount, percent, size, stack_size, variable};
 use super::{EngineOptions, Tier};
 use clap::{Args, ValueEnum, value_parser};
+use serde::Serialize;
 use std::ffi::OsString;
 use std::path::PathBuf;
 use std::time::Duration;
@@ -179,6 +180,15 @@ pub struct Guest {
     /// Call this export, with the arguments for its parameters, and print what it returns
     #[arg(long, value_name = "NAME")]
     pub invoke: Option<String>,
+    /// Start the guest once, up to its first read of stdin; each job is a copy of it from there
+    #[arg(long, value_enum, value_name = "POINT", ignore_case = true)]
+    pub fork_at: Option<ForkAt>,
+    /// Call this export once, after _initialize; each job starts as a copy of the result
+    #[arg(long, value_name = "EXPORT")]
+    pub init: Option<String>,
+    /// Have each job run even what all jobs do alike, as when timing a guest with no input
+    #[arg(long, conflicts_with_all = ["fork_at", "init"])]
+    pub no_shared_start: bool,
     /// Link unknown imports as functions that trap
     #[arg(long)]
     pub trap_unknown_imports: bool,
@@ -188,6 +198,12 @@ pub struct Guest {
     /// Clocks advance 1 ns for each unit of fuel, and sleeps take no time
     #[arg(long)]
     pub virtual_clock: bool,
+}
+
+/// Its names are in the keys of stored rows.
+#[derive(Clone, Copy, Serialize, ValueEnum)]
+pub enum ForkAt {
+    Stdin,
 }
 
 impl Guest {

@@ -3,7 +3,7 @@
 mod jobs;
 mod values;
 
-pub use jobs::{Batch, Guest, Limits, OldRows, Options, Output, Run, Sources};
+pub use jobs::{Batch, ForkAt, Guest, Limits, OldRows, Options, Output, Run, Sources};
 pub use values::Mount;
 
 use crate::cli::invocation;

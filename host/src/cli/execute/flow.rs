@@ -9,6 +9,7 @@ use crate::cli::lock;
 use crate::cli::output::Sink;
 use crate::cli::plan::{Feed, Numbering};
 use crate::cli::results::Ending;
+use crate::cli::terminal::say;
 use anyhow::Result;
 use gpuwasm::{Batch, Job, Outcome, Profile, Stats, Status};
 use std::cell::{Cell, RefCell};
@@ -68,6 +69,7 @@ impl<'a> Flow<'a> {
         };
         let mut outcomes = (batch.unordered(!is_ordered).run_polled(next, expected))
             .on_finish_mut(|outcome| self.finish(outcome))
+            .on_notice(say)
             .on_idle(|| check().and_then(|()| lock(self.sink).flush()));
         for outcome in &mut outcomes {
             let outcome = outcome?;

@@ -13,6 +13,9 @@ use std::fs::File;
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
+/// With less fuel than this, starting a job costs more than what a fork could save of it.
+const LEAST_ADVISED_FUEL: f64 = 10e3;
+
 /// The files of `--stats-json`, `--flamegraph` and `--trace`.
 pub struct Reports {
     stats: Option<File>,
@@ -54,6 +57,9 @@ impl Reports {
         }
         if options.output.stats {
             print_stats(stats);
+            if let Some(advice) = fork_advice(stats) {
+                say(advice);
+            }
         }
         if let Some(mut file) = self.stats {
             writeln!(file, "{}", serde_json::to_string(stats)?).context("cannot write the statistics")?;
@@ -93,12 +99,34 @@ fn print_stats(stats: &Stats) {
     let code = if lockstep > 0.0 { format!("{lockstep:.1}% in lockstep") } else { "all scalar".into() };
     let Stats { device, jobs, lanes, launches, hypercalls, fuel, longest_launch_ms, .. } = stats;
     let Stats { wall_seconds, build_seconds, device_seconds, transfer_seconds, host_seconds, .. } = stats;
+    let shared = match stats.shared_fuel {
+        0 => String::new(),
+        fuel => format!("\n  shared    {fuel} of each job's fuel, which ran once"),
+    };
     say(format!(
         "{device}
   jobs      {jobs} in {wall_seconds:.3} s ({rate:.0}/s), on {lanes} lanes of {mib:.1} MiB together
   launches  {launches}, the longest {longest_launch_ms:.1} ms; {hypercalls} hypercalls
-  fuel      {fuel}, {compiled:.1}% of it compiled, {code}; {active}
+  fuel      {fuel}, {compiled:.1}% of it compiled, {code}; {active}{shared}
   seconds   {device_seconds:.3} kernels, {transfer_seconds:.3} transfers, \
 {host_seconds:.3} hypercalls, {build_seconds:.3} builds (these overlap)"
     ));
+}
+
+/// Names the flag that would save most of the fuel that the jobs ran, if one would.
+fn fork_advice(stats: &Stats) -> Option<String> {
+    let jobs = stats.jobs as f64;
+    let own_fuel = stats.fuel as f64 - stats.shared_fuel as f64 * jobs;
+    let flags = [
+        (stats.fuel_before_stdin, "before they read stdin", "--fork-at stdin"),
+        (stats.fuel_in_initialize, "in `_initialize`", "--init _initialize"),
+    ];
+    let (fuel, part, flag) = flags.into_iter().max_by_key(|&(fuel, ..)| fuel)?;
+    let saved_share = fuel as f64 * (1.0 - 1.0 / jobs) / own_fuel;
+    (fuel as f64 >= LEAST_ADVISED_FUEL * jobs && saved_share > 0.5).then(|| {
+        format!(
+            "jobs spent most of their fuel {part}; if that part is the same in each, {flag} would save {:.0}% of it",
+            saved_share * 100.0
+        )
+    })
 }

@@ -4,7 +4,7 @@ use crate::cli::args::{OldRows, Options};
 use crate::cli::exit::Usage;
 use crate::cli::named_inputs::NamedInputs;
 use crate::cli::output::Sink;
-use crate::cli::plan::{Keys, Numbering, Plan, Plans};
+use crate::cli::plan::{Command, Keys, Numbering, Plan, Plans};
 use crate::cli::results::{Checker, Earlier, Entry, Evidence, LineReader, Matcher, ResultsFile};
 use crate::cli::seen::{Journal, Recorder};
 use crate::cli::terminal::say;
@@ -70,7 +70,7 @@ pub fn open_results(
 /// Its rows say nothing of the stdin and count of `run`, of mounts, or of output files.
 fn trusts_version_1(options: &Options, numbering: Numbering) -> bool {
     let (output, has_mounts) = (&options.output, options.guest.mounts().next().is_some());
-    let is_whole = matches!(numbering, Numbering::Batch) && !has_mounts && !output.has_files();
+    let is_whole = matches!(numbering.command, Command::Batch) && !has_mounts && !output.has_files();
     output.old_rows.map_or(is_whole, |choice| choice == OldRows::Keep)
 }
 

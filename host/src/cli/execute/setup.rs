@@ -1,11 +1,11 @@
 //! From a command's options to the library's engine and batch.
 
 use super::Work;
-use crate::cli::args::{Guest, Limits, Options};
+use crate::cli::args::{ForkAt, Guest, Limits, Options};
 use crate::cli::exit::Usage;
 use crate::cli::terminal::Stderr;
 use anyhow::{Result, ensure};
-use gpuwasm::{Batch, DeviceChoice, Engine, Module};
+use gpuwasm::{Batch, DeviceChoice, Engine, ForkPoint, Module};
 
 pub fn engine(options: &Options) -> Result<Engine> {
     let builder = options.engine.builder().tier(options.tier.into());
@@ -26,6 +26,7 @@ pub fn checked_batch(options: &Options, module: &Module, work: &Work) -> Result<
         Usage(format!("{name} imports a barrier, so it runs only under `gpuwasm run`"))
     );
     let mut batch = set(batch(options, module), work.lanes, Batch::lanes);
+    batch = work.numbering.apply_to_batch(batch.args(work.planner.common_args()));
     batch = set(batch, work.blocks, |batch, (count, block)| batch.count(count).block(block));
     batch.check()?;
     if let Some(job) = &work.sample {
@@ -53,6 +54,8 @@ pub fn limited_batch(module: &Module, guest: &Guest, limits: &Limits) -> Batch {
     let mut batch = module.batch().trap_unknown_imports(guest.trap_unknown_imports);
     batch = set(batch.virtual_clock(guest.virtual_clock), guest.seed, Batch::seed);
     batch = set(batch, guest.invoke.clone(), Batch::invoke);
+    batch = set(batch, guest.fork_at.map(|ForkAt::Stdin| ForkPoint::Stdin), Batch::fork_at);
+    batch = set(batch, guest.init.clone(), Batch::init).share_start(!guest.no_shared_start);
     batch = set(batch, limits.max_memory, Batch::max_memory);
     batch = set(batch, limits.max_stack, Batch::max_stack);
     batch = set(batch, limits.max_output, Batch::max_output);

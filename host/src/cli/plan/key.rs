@@ -4,7 +4,7 @@
 //! [`Hashed`] only where it is in use.
 
 use super::Plan;
-use crate::cli::args::{Mount, Options};
+use crate::cli::args::{ForkAt, Mount, Options};
 use crate::cli::hash::{hash_file, short_hash};
 use crate::cli::source::Stdin;
 use anyhow::Result;
@@ -44,6 +44,17 @@ struct Hashed<'a> {
     /// A job that is refused in one batch may not be in the next.
     #[serde(skip_serializing_if = "Option::is_none")]
     refusal: &'a Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    fork: Option<Fork<'a>>,
+}
+
+#[derive(Serialize)]
+struct Fork<'a> {
+    at: Option<ForkAt>,
+    init: &'a Option<String>,
+    /// The start sees only the batch's arguments and variables, so it matters which those are.
+    common_args: usize,
+    common_env: &'a BTreeMap<String, String>,
 }
 
 /// A hash of bytes, or the path of a file whose bytes cannot be known.
@@ -58,6 +69,8 @@ pub struct Keys {
     module: [u8; 32],
     env: BTreeMap<String, String>,
     invoke: Option<String>,
+    fork_at: Option<ForkAt>,
+    init: Option<String>,
     mounts: Vec<(String, String, bool)>,
     virtual_clock: bool,
     seed: Option<u64>,
@@ -73,6 +86,8 @@ impl Keys {
             module: module.hash(),
             env: guest.env().map(|(name, value)| (name.clone(), value.clone())).collect(),
             invoke: guest.invoke.clone(),
+            fork_at: guest.fork_at,
+            init: guest.init.clone(),
             mounts: guest.dir.iter().map(mount(true)).chain(guest.dir_ro.iter().map(mount(false))).collect(),
             virtual_clock: guest.virtual_clock,
             seed: guest.seed,
@@ -103,6 +118,12 @@ impl Keys {
             virtual_clock: self.virtual_clock,
             random: self.seed.map(|seed| (seed, if input.id.is_some() { plan.repeat } else { plan.index })),
             refusal: &plan.refusal,
+            fork: (self.fork_at.is_some() || self.init.is_some()).then_some(Fork {
+                at: self.fork_at,
+                init: &self.init,
+                common_args: plan.common_args,
+                common_env: &self.env,
+            }),
         };
         self.text.clear();
         self.text.extend(self.module);

@@ -8,7 +8,7 @@ mod template;
 
 pub use feed::Feed;
 pub use key::{Key, Keys};
-pub use numbering::Numbering;
+pub use numbering::{Command, INDEX_VARIABLE, Numbering};
 
 use crate::cli::args::Output;
 use crate::cli::exit::Usage;
@@ -27,6 +27,8 @@ pub struct Plan {
     pub repeat: u64,
     /// With all of the job's arguments.
     pub input: Input,
+    /// How many of those, from the first, are [`Planner::common_args`].
+    pub common_args: usize,
     pub stdout_file: Option<String>,
     pub output_dir: Option<String>,
     pub refusal: Option<Refusal>,
@@ -50,7 +52,10 @@ impl Plan {
             return Job::refused(refusal).index(self.index);
         }
         let input = &mut self.input;
-        job = if keeps_args { job.args(&input.args) } else { job.args(std::mem::take(&mut input.args)) };
+        job = match keeps_args {
+            true => job.args(&input.args[self.common_args..]),
+            false => job.args(input.args.drain(self.common_args..)),
+        };
         job = match std::mem::take(&mut input.stdin) {
             Stdin::Empty => job,
             Stdin::Bytes(bytes) => job.stdin(bytes),
@@ -83,6 +88,10 @@ impl Arguments {
             words.iter().map(|word| Template::parse(word, schema)).collect::<Result<_, _>>()?;
         let appends_columns = schema.kind == Kind::Values && !templates.iter().any(Template::has_placeholder);
         Ok(Self { templates, appends_columns })
+    }
+
+    fn common(&self) -> impl Iterator<Item = &str> {
+        self.templates.iter().take_while(|template| !template.has_placeholder()).map(Template::prefix)
     }
 
     fn expand(&self, index: u64, input: &mut Input) -> Result<(), Refusal> {
@@ -134,6 +143,11 @@ impl Planner {
         Ok(Self { stdout_file, output_dir, ..self })
     }
 
+    /// The first arguments, which are the same for all jobs. The batch is given them, and its jobs the rest.
+    pub fn common_args(&self) -> impl Iterator<Item = &str> {
+        self.arguments.common()
+    }
+
     /// The fixed folders of `--stdout-file` and `--output-dir`.
     pub fn output_folders(&self) -> [Option<String>; 2] {
         [&self.stdout_file, &self.output_dir].map(|path| Some(path.as_ref()?.folder.clone()))
@@ -169,6 +183,7 @@ impl Planner {
 
     fn expand(&mut self, plan: &mut Plan) -> Result<(), Refusal> {
         self.arguments.expand(plan.index, &mut plan.input)?;
+        plan.common_args = self.arguments.common().count();
         plan.input.not_text.clone().map_or(Ok(()), Err)?;
         plan.output_dir = self.output_dir.as_mut().map(|path| path.take(plan)).transpose()?;
         plan.stdout_file = self.stdout_file.as_mut().map(|path| path.take(plan)).transpose()?;

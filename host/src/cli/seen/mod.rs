@@ -19,7 +19,7 @@ use crate::cli::plan::{Numbering, Plan};
 use crate::cli::results::old_rows_path;
 use anyhow::Result;
 use files::Files;
-use gpuwasm::{Access, FileAccess, FileUse, SharedInput};
+use gpuwasm::{Access, FileAccess, FileUse, START_INDEX, SharedInput};
 use state::Aspect;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::io;
@@ -105,8 +105,12 @@ impl Recorder {
         Ok(recorder)
     }
 
-    pub fn end_run(&self) -> io::Result<()> {
-        lock(&self.files.journal).note_contents()
+    pub fn end_run(&self) -> Result<()> {
+        // Jobs may write to the files that a shared start has opened, so its writes end only now.
+        let start = std::mem::take(&mut *lock(&self.job(START_INDEX)));
+        let journal = &mut *lock(&self.files.journal);
+        start.writing.keys().try_for_each(|path| journal.end_write(path))?;
+        Ok(journal.note_contents()?)
     }
 
     fn job(&self, index: u64) -> Arc<Mutex<Running>> {
@@ -123,6 +127,12 @@ impl Recorder {
         let job = self.job(index);
         let job = &mut *lock(&job);
         match access {
+            Access::SharedStart => {
+                let start = self.job(START_INDEX);
+                let Running { saw, looked_at, real_paths, .. } = &*lock(&start);
+                (job.saw.files, job.looked_at, job.real_paths) =
+                    (saw.files.clone(), looked_at.clone(), real_paths.clone());
+            }
             Access::Environment => job.saw.env = Some(self.variables(index)),
             Access::Index => job.saw.index = Some(index),
             Access::Count => job.saw.count = Some(self.numbering.count()),

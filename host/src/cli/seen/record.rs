@@ -1,6 +1,7 @@
 //! The keys `saw` and `wrote` of a row.
 
 use super::state::{Aspect, describe, stamp};
+use crate::cli::plan::INDEX_VARIABLE;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 use std::ops::Not;
@@ -42,7 +43,7 @@ impl Saw {
 
     /// Whether the row can serve no job with another index.
     pub fn depends_on_index(&self) -> bool {
-        self.env.is_some() || self.index.is_some()
+        self.env.as_ref().is_some_and(|env| env.contains_key(INDEX_VARIABLE)) || self.index.is_some()
     }
 }
 
@@ -54,7 +55,7 @@ pub struct SeenStdin {
     pub to_end: bool,
 }
 
-#[derive(PartialEq, Serialize, Deserialize)]
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct SeenPath {
     pub path: String,
     pub aspect: Aspect,

@@ -199,9 +199,10 @@ impl Mailbox {
         uploads.extend((!inputs.is_empty()).then(|| copy(&self.inputs, input_offset as usize, inputs)));
         let (mailbox, inputs) = (self.buffer.handle(), self.inputs.handle());
         let [heaps, stacks, tables, maps, pool, states] = storage.buffers.clone();
+        let data = storage.image.clone().unwrap_or(loaded.data);
         let launch = Launch {
             kernel: loaded.kernel,
-            buffers: [mailbox, inputs, loaded.data, loaded.code, heaps, stacks, tables, maps, pool, states],
+            buffers: [mailbox, inputs, data, loaded.code, heaps, stacks, tables, maps, pool, states],
             uploads,
             download: copy(&self.buffer, counters, counters..downloaded),
             work_items: entries.len() * target.work_items_per_warp() as usize,

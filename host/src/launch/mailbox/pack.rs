@@ -80,10 +80,8 @@ impl<'a> Packer<'a> {
     pub fn add_task(&mut self, slot: &mut Slot, mut allowance: Allowance, group_clock: f64) {
         let Some(task) = slot.task.as_deref_mut() else { return };
         if !std::mem::replace(&mut task.on_lane.is_set_up, true) {
-            task.transfers.set_up(self.params.spec.program(), slot.dirty);
-            if task.fuel() == 0 && task.seconds == 0.0 {
-                task.wasi.start_clock(self.started);
-            }
+            task.transfers.set_up(self.params.image, slot.dirty);
+            task.wasi.start_clock(self.started);
         }
         let lane = &task.lane;
         let mut command = Command {
@@ -187,7 +185,7 @@ impl<'a> Packer<'a> {
         self.part.read_bytes += logged_bytes.map_or(0, |bytes| bytes + 2 * u64::from(LOG_UNIT_BYTES));
         let data = match kind {
             abi::TRANSFER_WRITE => {
-                self.part.data.share_filled(bytes as usize, |room| transfer.read_data(room))?
+                self.part.data.share_filled(bytes as usize, |room| transfer.read_data(transfer.done, room))?
             }
             _ => moved_bytes as u32 * WORK_PER_BYTE,
         };
@@ -211,7 +209,11 @@ impl<'a> Packer<'a> {
     /// Gives the offset of the [`Input`] record.
     fn add_input(&mut self, task: &mut Task, allowance: Allowance) -> u32 {
         let (inputs, mut room) = (&mut self.part.inputs, allowance.sent_bytes);
-        let most = if task.fuel() < EARLY_FUEL { allowance.moved_bytes } else { SHORT_STRINGS_BYTES };
+        let most = if task.fuel().saturating_sub(task.shared_fuel) < EARLY_FUEL {
+            allowance.moved_bytes
+        } else {
+            SHORT_STRINGS_BYTES
+        };
         let [args, env] = [task.wasi.args(), task.wasi.env()].map(|(count, bytes)| {
             if bytes.len() as u64 > most.min(room) {
                 return Strings { at: NOT_SENT, ..Strings::default() };

@@ -163,9 +163,10 @@ impl Unpacker<'_> {
         if task.on_lane.is_running {
             sums.longest_seconds = sums.longest_seconds.max(task.seconds);
         }
+        let pages = task.used_pages();
         slot.dirty = match task.transfers.is_set_up() {
-            true => DirtyExtent { pages: report.pages, is_marked: report.flags & abi::FLAG_UNMARKED == 0 },
-            false => DirtyExtent { pages: report.pages.max(slot.dirty.pages), is_marked: false },
+            true => DirtyExtent { pages, is_marked: report.flags & abi::FLAG_UNMARKED == 0 },
+            false => DirtyExtent { pages: pages.max(slot.dirty.pages), is_marked: false },
         };
     }
 
@@ -207,6 +208,9 @@ impl<'a> Received<'a> {
 /// Takes in what a lane has read of stdin. One that would run out in its next launch gets more before that.
 fn note_stdin(task: &mut Task, report: &Lane) {
     task.wasi.skip_stdin(report.stdin_taken as usize);
+    if task.fuel_at_stdin == 0 {
+        task.fuel_at_stdin = report.fuel_at_stdin as u64;
+    }
     let mut runs_out = false;
     if let Some(sent) = &mut task.on_lane.stdin {
         sent.bytes -= report.stdin_taken;

@@ -20,6 +20,8 @@ pub(super) struct OpenFile {
     flags: FdFlags,
     /// Whether it is open for writing, and so not shared.
     writes: bool,
+    /// Whether copies of a guest write through its descriptor too, so that none may change that.
+    is_forked: bool,
     in_writable_mount: bool,
     pub observed: Option<Observed>,
     /// Whether the job can read what the file held before it was opened.
@@ -35,12 +37,18 @@ impl OpenFile {
             offset: Mutex::new(0),
             flags: FdFlags::empty(),
             writes,
+            is_forked: false,
             in_writable_mount: scope.writable,
             observed: None,
             shows_older_content: false,
         };
         file.set_fdflags(flags).await?;
         Ok(file)
+    }
+
+    /// For the copies of a guest, each of which goes on from this offset with these flags.
+    pub fn forked(&self, offset: u64, flags: FdFlags) -> Self {
+        Self { offset: Mutex::new(offset), flags, is_forked: true, ..self.clone() }
     }
 
     /// The system lets an owner change a file's times through a descriptor that only reads.
@@ -61,6 +69,13 @@ impl OpenFile {
 
     async fn size(&self) -> Result<u64, Error> {
         Ok(self.file.get_filestat().await?.size)
+    }
+}
+
+impl Clone for OpenFile {
+    fn clone(&self) -> Self {
+        let (file, observed) = (self.file.clone(), self.observed.clone());
+        Self { file, observed, offset: Mutex::new(self.offset()), ..*self }
     }
 }
 
@@ -98,6 +113,9 @@ impl WasiFile for OpenFile {
         }
         // The system appends, so that jobs that share a log do not write over one another.
         if self.writes && (flags ^ self.flags).contains(FdFlags::APPEND) {
+            if self.is_forked {
+                return Err(Error::not_supported());
+            }
             let append = if flags.contains(FdFlags::APPEND) { OFlags::APPEND } else { OFlags::empty() };
             fcntl_setfl(&**self.file, append).map_err(io::Error::from)?;
         }

@@ -47,12 +47,12 @@ pub(super) fn normal(path: &str) -> Option<String> {
 
 impl Given {
     /// The root. Fails if a file cannot be read, whether or not the job would read it.
-    pub fn new(options: &Options, named: Vec<(String, PathBuf)>) -> Result<Self> {
+    pub fn new(options: &Options, named: &[(String, PathBuf)]) -> Result<Self> {
         let mut files = BTreeMap::new();
         for (guest, host) in named {
-            let path = normal(&guest).filter(|path| !path.is_empty() && !path.contains('\0'));
+            let path = normal(guest).filter(|path| !path.is_empty() && !path.contains('\0'));
             let path = path.with_context(|| format!("{guest:?} cannot be the guest's path of a file"))?;
-            let host = options.locate(host);
+            let host = options.locate(host.clone());
             host.open().with_context(|| format!("cannot read {host}"))?;
             files.insert(path, GivenFile { host, scope: options.job_files.clone() });
         }
@@ -61,12 +61,6 @@ impl Given {
             ensure!(!next.starts_with(path), "the guest's path {name:?} is both a file and a folder");
         }
         Ok(Self { files: Arc::new(files), path: String::new() })
-    }
-
-    /// Whether each file lies in one of these folders.
-    pub fn lies_under<'a>(&self, folders: impl Iterator<Item = &'a str>) -> bool {
-        let folders: Vec<_> = folders.filter_map(normal).collect();
-        self.files.keys().all(|path| folders.iter().any(|folder| path.starts_with(folder) && path != folder))
     }
 
     /// The folder at `path` from here, if it holds any file.

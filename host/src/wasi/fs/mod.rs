@@ -9,14 +9,21 @@ mod host_dir;
 mod marshal;
 mod mount;
 mod observed;
+mod own_folders;
 mod shared;
+mod tracked;
 
 pub(super) use mount::{HostPath, Mount};
+pub(crate) use own_folders::OwnFolders;
 pub(super) use shared::Scope;
+pub(super) use tracked::OpenFiles;
+pub(crate) use tracked::UsedPaths;
 
 use super::Options;
 use super::descriptors::{Descriptor, FIRST_PREOPEN};
 use super::guest::{Guest, Step, Stop};
+use crate::model::{Job, START_INDEX};
+use crate::sync::lock;
 use anyhow::Result;
 use budget::Account;
 use dir::Directory;
@@ -24,7 +31,9 @@ use given::Given;
 use gpuwasm_cl::hypercall::Wasi;
 use marshal::Scratch;
 use observed::Observed;
-use std::path::PathBuf;
+use std::path::Path;
+use std::sync::{Arc, Mutex};
+use tracked::{Tracked, Tracker};
 use wasi_common::snapshots::preview_1::types::{Filetype, Oflags, Rights, Whence};
 use wasi_common::{Table, WasiClocks, WasiCtx};
 
@@ -33,8 +42,15 @@ const OUTPUT: &str = "/out";
 const DIRENT_BYTES: usize = 24;
 
 pub(super) struct FileSystem {
+    job: u64,
     /// By key from [`FIRST_PREOPEN`], with the guest's name for each.
     preopens: Vec<(String, Directory)>,
+    /// Whether the last of those is the job's output folder.
+    has_output: bool,
+    given: Option<Given>,
+    /// `Some` if the guest may be saved. Only then are its `open_files` known.
+    tracker: Option<Arc<Mutex<Tracker>>>,
+    open_files: OpenFiles,
     /// Made at the first call that needs it.
     wasi: Option<WasiCtx>,
     /// Dropped after `wasi`, whose descriptors are then free for the next job.
@@ -43,44 +59,80 @@ pub(super) struct FileSystem {
 
 impl FileSystem {
     /// `None` if the job can reach nothing.
-    pub fn new(
+    pub fn new(options: &Options, index: u64, job: &Job) -> Result<Option<Box<Self>>> {
+        let (folders, tracker) = (OwnFolders::of(options, job), options.tracks_files.then(Tracker::default));
+        let Some(mut files) = Self::with_folders(options, index, folders, tracker)? else { return Ok(None) };
+        if let Some(path) = &job.output_dir {
+            let folder =
+                Directory::output(options.locate_output(path.clone())?, options.caches.get().clone());
+            let observed = files.observed(options, OUTPUT, Some(path));
+            let observed = observed.map(|observed| Observed { is_output: true, ..observed });
+            files.preopens.last_mut().expect("it has that folder").1 = folder.observed(observed);
+        }
+        if !job.files.is_empty() {
+            let given = Given::new(options, &job.files)?;
+            files.preopens.iter_mut().for_each(|(name, directory)| directory.given = given.at(name));
+            files.given = Some(given);
+        }
+        Ok(Some(files))
+    }
+
+    pub fn for_start(options: &Options, folders: OwnFolders) -> Result<Option<Box<Self>>> {
+        let tracker = Tracker { used_paths: Some(UsedPaths::default()), ..Tracker::default() };
+        Self::with_folders(options, START_INDEX, folders, Some(tracker))
+    }
+
+    /// With the batch's mounts, and with nothing in a job's own folders yet.
+    fn with_folders(
         options: &Options,
         job: u64,
-        files: Vec<(String, PathBuf)>,
-        output: Option<PathBuf>,
+        folders: OwnFolders,
+        tracker: Option<Tracker>,
     ) -> Result<Option<Box<Self>>> {
-        if options.mounts.is_empty() && files.is_empty() && output.is_none() {
+        if options.mounts.is_empty() && folders == OwnFolders::default() {
             return Ok(None);
         }
-        let observed = |path: &PathBuf, is_output| {
-            options.on_access.clone().map(|callback| Observed {
-                callback,
-                job,
-                path: path.clone(),
-                is_output,
-            })
-        };
-        let mut preopens = Vec::new();
+        let mut files = Box::new(Self {
+            job,
+            preopens: Vec::new(),
+            has_output: folders.has_output,
+            given: None,
+            account: Account::new(!options.jobs_live_together && tracker.is_none()),
+            tracker: tracker.map(|tracker| Arc::new(Mutex::new(tracker))),
+            open_files: OpenFiles::default(),
+            wasi: None,
+        });
         for mount in &options.mounts {
-            preopens
-                .push((mount.guest.clone(), mount.root()?.clone().observed(observed(&mount.host, false))));
+            let observed = files.observed(options, &mount.guest, Some(&mount.host));
+            files.preopens.push((mount.guest.clone(), mount.root()?.clone().observed(observed)));
         }
-        if let Some(path) = output {
-            let (observed, caches) = (observed(&path, true), options.caches.get().clone());
-            preopens.push((
-                OUTPUT.into(),
-                Directory::output(options.locate_output(path)?, caches).observed(observed),
-            ));
+        // The root comes before `/out`, since Go and Zig take the first for the current folder.
+        for name in folders.has_root.then_some("/").into_iter().chain(folders.has_output.then_some(OUTPUT)) {
+            let folder = Directory::empty(&options.job_files).observed(files.observed(options, name, None));
+            files.preopens.push((name.into(), folder));
         }
-        if !files.is_empty() {
-            let given = Given::new(options, files)?;
-            if !given.lies_under(preopens.iter().map(|(name, _)| name.as_str())) {
-                // Before `/out`, since Go and Zig take the first for the current folder.
-                preopens.insert(options.mounts.len(), ("/".into(), Directory::empty(&options.job_files)));
-            }
-            preopens.iter_mut().for_each(|(name, directory)| directory.given = given.at(name));
-        }
-        Ok(Some(Box::new(Self { preopens, wasi: None, account: Account::new(!options.jobs_live_together) })))
+        Ok(Some(files))
+    }
+
+    /// For a folder that the job starts with. `None` if nobody asks what it does there.
+    fn observed(&self, options: &Options, guest_path: &str, host: Option<&Path>) -> Option<Observed> {
+        let (callback, tracked) = (host.and(options.on_access.clone()), self.tracked(guest_path));
+        let path = || host.map(Path::to_path_buf).unwrap_or_default();
+        (callback.is_some() || tracked.is_some()).then(|| Observed {
+            callback,
+            tracked,
+            job: self.job,
+            path: path(),
+            is_output: false,
+        })
+    }
+
+    fn tracked(&self, guest_path: &str) -> Option<Tracked> {
+        self.tracker.clone().map(|tracker| Tracked { tracker, guest_path: guest_path.into() })
+    }
+
+    pub fn is_output(&self, key: u32) -> bool {
+        self.has_output && key + 1 == FIRST_PREOPEN + self.preopens()
     }
 
     pub fn preopens(&self) -> u32 {
@@ -132,19 +184,25 @@ impl FileSystem {
         if flags.intersects(Oflags::CREAT | Oflags::TRUNC) {
             *rights |= Rights::FD_WRITE.bits();
         }
-        scratch.call(self.wasi())?;
-        let key = scratch.result()[0] as u32;
+        let result = scratch.call(self.wasi());
+        let opened = self.tracker.as_ref().and_then(|tracker| lock(tracker).last_opened.take());
+        let key = result.map(|()| scratch.result()[0] as u32)?;
+        self.open_files.0.extend(opened.map(|opened| (key, opened)));
         let is_dir = self.ask(Wasi::fd_fdstat_get, &[key.into()])?[0] as u8 == Filetype::Directory as u8;
         Ok(if is_dir { Descriptor::Dir(key) } else { Descriptor::File(key) })
     }
 
     pub fn close(&mut self, key: u32) -> Step {
+        self.open_files.0.remove(&key);
         self.ask(Wasi::fd_close, &[key.into()]).map(drop)
     }
 
     pub fn is_at_end(&mut self, key: u32) -> Step<bool> {
-        let offset = self.ask(Wasi::fd_seek, &[key.into(), 0, Whence::Cur as u64])?[0];
-        Ok(offset >= self.ask(Wasi::fd_filestat_get, &[key.into()])?[4])
+        Ok(self.offset(key)? >= self.ask(Wasi::fd_filestat_get, &[key.into()])?[4])
+    }
+
+    fn offset(&mut self, key: u32) -> Step<u64> {
+        Ok(self.ask(Wasi::fd_seek, &[key.into(), 0, Whence::Cur as u64])?[0])
     }
 
     /// The result of a call of the host's own.

@@ -1,6 +1,7 @@
-//! Tells [`crate::Batch::on_access`] of the paths that a job uses.
+//! Tells [`crate::Batch::on_access`], and the job's tracker if it has one, of the paths that it uses.
 
 use super::host_dir::Change;
+use super::tracked::Tracked;
 use crate::model::{Access, AccessCallback, FileAccess, FileUse};
 use anyhow::anyhow;
 use std::path::PathBuf;
@@ -9,7 +10,8 @@ use wasi_common::Error;
 /// A folder or a file that one job has open.
 #[derive(Clone)]
 pub(super) struct Observed {
-    pub callback: AccessCallback,
+    pub callback: Option<AccessCallback>,
+    pub tracked: Option<Tracked>,
     pub job: u64,
     /// On the host.
     pub path: PathBuf,
@@ -20,13 +22,21 @@ impl Observed {
     pub fn at(&self, path: &str) -> Self {
         // A guest's absolute path reaches nothing, and must not stand for the host's.
         let steps = path.split('/').filter(|name| !["", "."].contains(name));
-        Self { path: steps.fold(self.path.clone(), |path, name| path.join(name)), ..self.clone() }
+        Self {
+            path: steps.fold(self.path.clone(), |path, name| path.join(name)),
+            tracked: self.tracked.as_ref().map(|tracked| tracked.at(path)),
+            ..self.clone()
+        }
     }
 
     pub fn report(&self, kind: FileUse, follows_link: bool) -> Result<(), Error> {
+        if let Some(tracked) = &self.tracked {
+            tracked.note_use(kind);
+        }
+        let Some(callback) = &self.callback else { return Ok(()) };
         let access = FileAccess { kind, path: &self.path, follows_link, is_output: self.is_output };
         // As text, since an error of the system would become the guest's errno.
-        (self.callback)(self.job, Access::File(access)).map_err(|error| Error::trap(anyhow!("{error:#}")))
+        callback(self.job, Access::File(access)).map_err(|error| Error::trap(anyhow!("{error:#}")))
     }
 
     /// Whether a change succeeds shows what is there, or for a plain creation only that its folder is.

@@ -5,10 +5,11 @@ use crate::model::FileUse;
 use crate::wasi::fs::file::{OpenFile, in_range};
 use crate::wasi::fs::given::{Entry, Given, folder_stat};
 use crate::wasi::fs::host_dir::Change;
+use crate::wasi::fs::tracked::Opened;
 use std::any::Any;
 use std::path::PathBuf;
 use wasi_common::dir::{OpenResult, ReaddirCursor, ReaddirEntity, WasiDir};
-use wasi_common::file::{FdFlags, FileType, Filestat, OFlags, WasiFile};
+use wasi_common::file::{FdFlags, FileAccessMode, FileType, Filestat, OFlags, WasiFile};
 use wasi_common::sync::dir::{self as host, Dir};
 use wasi_common::{Error, ErrorExt, SystemTimeSpec};
 
@@ -64,7 +65,7 @@ impl WasiDir for Directory {
             }
             return Ok(OpenResult::File(Box::new(file.open(flags).await?)));
         } else if let Some(folder) = self.known_folder(path).await? {
-            return Ok(OpenResult::Dir(Box::new(folder)));
+            return Ok(self.hand_over(Opened::Dir(folder)));
         } else {
             self.report(path, FileUse::Content, follow)?;
             Target { dir: self.holding(path)?, path: path.into(), follows_link: follow }
@@ -77,16 +78,21 @@ impl WasiDir for Directory {
                 Error::not_supported()
             });
         }
-        Ok(match dir.open_file_(*follows_link, name, oflags, read, write, FdFlags::empty())? {
-            host::OpenResult::Dir(opened) => {
-                OpenResult::Dir(Box::new(self.child(dir.child(opened, name)?, path).await?))
-            }
-            host::OpenResult::File(file) => {
-                let mut file = OpenFile::new(file, &self.scope, write, flags).await?;
-                (file.observed, file.shows_older_content) = (self.observed_at(path), reads);
-                OpenResult::File(Box::new(file))
-            }
-        })
+        Ok(self.hand_over(
+            match dir.open_file_(*follows_link, name, oflags, read, write, FdFlags::empty())? {
+                host::OpenResult::Dir(opened) => {
+                    Opened::Dir(self.child(dir.child(opened, name)?, path).await?)
+                }
+                host::OpenResult::File(file) => {
+                    let mut file = OpenFile::new(file, &self.scope, write, flags).await?;
+                    (file.observed, file.shows_older_content) = (self.observed_at(path), reads);
+                    let mut access = FileAccessMode::empty();
+                    access.set(FileAccessMode::READ, read);
+                    access.set(FileAccessMode::WRITE, write);
+                    Opened::File(file, access)
+                }
+            },
+        ))
     }
 
     async fn readdir(&self, cursor: ReaddirCursor) -> Result<Entries, Error> {

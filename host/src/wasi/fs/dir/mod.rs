@@ -7,13 +7,15 @@ use super::given::{Entry, Given, normal};
 use super::host_dir::{Change, HostDir};
 use super::observed::Observed;
 use super::shared::Handle;
+use super::tracked::Opened;
 use super::{HostPath, Scope};
 use crate::cache::CacheLocations;
 use crate::model::FileUse;
+use crate::sync::lock;
 use anyhow::anyhow;
 use std::io::ErrorKind;
 use std::sync::Arc;
-use wasi_common::dir::{ReaddirEntity, WasiDir};
+use wasi_common::dir::{OpenResult, ReaddirEntity, WasiDir};
 use wasi_common::file::{FdFlags, OFlags};
 use wasi_common::snapshots::preview_1::types::Errno;
 use wasi_common::sync::dir as host;
@@ -24,7 +26,7 @@ pub(super) struct Directory {
     host: Host,
     scope: Arc<Scope>,
     pub given: Option<Given>,
-    observed: Option<Observed>,
+    pub observed: Option<Observed>,
 }
 
 /// Where a change is to be made.
@@ -58,6 +60,17 @@ impl Directory {
 
     pub fn observed(self, observed: Option<Observed>) -> Self {
         Self { observed, ..self }
+    }
+
+    /// Gives `wasi-common` what has been opened here, and a copy to the job's tracker.
+    fn hand_over(&self, opened: Opened) -> OpenResult {
+        if let Some(tracked) = self.observed.as_ref().and_then(|observed| observed.tracked.as_ref()) {
+            lock(&tracked.tracker).last_opened = Some(opened.clone());
+        }
+        match opened {
+            Opened::File(file, _) => OpenResult::File(Box::new(file)),
+            Opened::Dir(dir) => OpenResult::Dir(Box::new(dir)),
+        }
     }
 
     fn observed_at(&self, path: &str) -> Option<Observed> {
