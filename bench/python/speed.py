@@ -12,6 +12,7 @@ import time
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
+import numpy
 import wasmtime
 from distributed import Client, LocalCluster
 
@@ -21,6 +22,9 @@ COMMAND = "target/release/gpuwasm"
 PBKDF2 = "target/samples/pbkdf2.wasm"
 FACTOR = "target/samples/factor.wasm"
 ROUNDS = 3
+BENCH = "target/release/gpuwasm-bench"
+HASHER = "bench/guests/hasher.wat"
+INSTANCES = 4096
 
 
 def compare(*contenders: Callable[[], bytes]) -> list[float]:
@@ -119,6 +123,54 @@ def beside_wasmtime() -> None:
     report("Tiny jobs", len(numbers), ("Python", ours), ("a pool of wasmtime", theirs))
 
 
+def hasher_inputs(number: int) -> "numpy.typing.NDArray[numpy.uint32]":
+    """A row of 64 bytes for each instance in one round, as `bench/src/instances.rs` makes them."""
+    return numpy.arange(16 * INSTANCES, dtype=numpy.uint32).reshape(-1, 16) + numpy.uint32(number << 16)
+
+
+def on_instances() -> None:
+    """Each round resets every instance, writes its input, calls it and reads its result."""
+    rounds, instances = 100, load(HASHER).instantiate(INSTANCES)
+    inputs = [hasher_inputs(number) for number in range(rounds)]
+
+    def ours(number: int) -> bytes:
+        instances.reset()
+        instances.write(1024, inputs[number])
+        return instances.read(instances.call("hash", 1024, 64).values, 8).tobytes()
+
+    engine = wasmtime.Engine()
+    module = wasmtime.Module.from_file(engine, HASHER)
+
+    def theirs(row: bytes) -> bytearray:
+        store = wasmtime.Store(engine)
+        exports = wasmtime.Instance(store, module, []).exports(store)
+        memory, function = exports["memory"], exports["hash"]
+        assert isinstance(memory, wasmtime.Memory) and isinstance(function, wasmtime.Func)
+        memory.write(store, row, 1024)
+        at = function(store, 1024, 64)
+        result = memory.read(store, at, at + 8)
+        store.close()
+        return result
+
+    ours(0)
+    instances.settle()
+    best = dict.fromkeys(["Python", "Rust", "the wasmtime package"], float("inf"))
+    for _ in range(ROUNDS):
+        words = [BENCH, "--instances", HASHER, str(INSTANCES), str(rounds)]
+        seconds, last = subprocess.run(words, capture_output=True, check=True).stdout.split(b"\n", 1)
+        started = time.perf_counter()
+        results = [ours(number) for number in range(rounds)]
+        between = time.perf_counter()
+        expected = b"".join(theirs(row.tobytes()) for row in inputs[-1])
+        times = [(between - started) / rounds, float(seconds) / rounds, time.perf_counter() - between]
+        if not results[-1] == last == expected:
+            sys.exit("the outputs differ")
+        best = {name: min(old, new) for (name, old), new in zip(best.items(), times, strict=True)}
+    python, *others = best.items()
+    for other in others:
+        report("Reset, write, call and read", INSTANCES, python, other)
+
+
 def on_a_cluster() -> None:
     jobs, module = [gpuwasm.Job([iterations_for(0.01)])] * 2000, load(PBKDF2)
     one_core = dict.fromkeys(["GPUWASM_THREADS", "POCL_MAX_PTHREAD_COUNT", "POCL_CPU_MAX_CU_COUNT"], "1")
@@ -149,6 +201,11 @@ if __name__ == "__main__":
     os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:2])
     os.environ.update(POCL_MAX_PTHREAD_COUNT="2", POCL_CPU_MAX_CU_COUNT="2")
     print(f"On 2 cores; {gpuwasm.devices()[0].name}")
-    measurements = {"command": beside_the_command, "wasmtime": beside_wasmtime, "dask": on_a_cluster}
+    measurements = {
+        "command": beside_the_command,
+        "wasmtime": beside_wasmtime,
+        "instances": on_instances,
+        "dask": on_a_cluster,
+    }
     for name in sys.argv[1:] or measurements:
         measurements[name]()

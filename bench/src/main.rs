@@ -2,16 +2,18 @@
 //! of their throughput. Run it from the repository's root, with `make bench`.
 //!
 //! Its arguments name samples or programs, or give the paths of other modules; `tables`, `uniform`,
-//! `programs`, `first-run`, `start-up`, `batches`, `hypercalls` and `h100` name parts of the whole, which is what it does with none.
+//! `programs`, `first-run`, `start-up`, `batches`, `forks`, `hypercalls` and `h100` name parts of the whole, which is what it does with none.
 //! A guest such as `nbody:100` has jobs of that size. `--figures GUEST`, `--sweep GUEST`, `--prepare GUEST...`
-//! and `--warps [GUEST...]` are for GPUs, and each has its file in `gpu/`.
+//! and `--warps [GUEST...]` are for GPUs, and each has its file in `gpu/`. `--instances` serves `python/speed.py`.
 
 mod ahead_of_time;
 mod batches;
 mod chart;
 mod first_run;
+mod forks;
 mod gpu;
 mod h100;
+mod instances;
 mod peer;
 mod start_up;
 mod throughput;
@@ -33,6 +35,9 @@ fn main() -> Result<()> {
     let words: Vec<_> = words.iter().map(String::as_str).collect();
     match words[..] {
         [peer::ONE_JOB, module, index] => peer::one_job(module, index.parse()?),
+        ["--instances", module, count, rounds] => {
+            instances::time_rounds(module, count.parse()?, rounds.parse()?)
+        }
         ["--figures", guest] => gpu::figures::report(guest),
         ["--sweep", guest] => gpu::sweep::report(guest),
         ["--prepare", ref guests @ ..] => gpu::prepare::fill_cache(guests),
@@ -50,11 +55,13 @@ fn beside_wasmtime(words: &[&str]) -> Result<()> {
             first_run::report()?;
             start_up::report()?;
             batches::report()?;
+            forks::report()?;
             h100::report()
         }
         ["first-run"] => first_run::report(),
         ["start-up"] => start_up::report(),
         ["batches"] => batches::report(),
+        ["forks"] => forks::report(),
         ["hypercalls"] => batches::hypercalls(),
         ["h100"] => h100::report(),
         ["tables"] => tables(cores),

@@ -124,7 +124,7 @@ fn warm_module(workload: &Workload, builder: &EngineBuilder, jobs: usize) -> Res
     loop {
         // Dropping a module waits for its build.
         let module = Module::from_file(&builder.clone().build()?, &workload.path)?;
-        if run(module.batch().sample(true), workload, enough((jobs / JOBS_PER_SAMPLE) as f64))?
+        if run(workload.batch(&module).sample(true), workload, enough((jobs / JOBS_PER_SAMPLE) as f64))?
             .1
             .compiled_share
             == 0.0
@@ -132,8 +132,8 @@ fn warm_module(workload: &Workload, builder: &EngineBuilder, jobs: usize) -> Res
             module.compile_hot_code()?;
         }
         // This run loads whichever kernels so many jobs use.
-        run(module.batch(), workload, jobs)?;
-        if run(module.batch(), workload, jobs)?.1.build_seconds < 1e-3 {
+        run(workload.batch(&module), workload, jobs)?;
+        if run(workload.batch(&module), workload, jobs)?.1.build_seconds < 1e-3 {
             return Ok(module);
         }
     }
@@ -147,7 +147,7 @@ pub fn ratio(peer: &Peer, builder: &EngineBuilder, jobs: f64) -> Result<(f64, St
         let (mut theirs, mut ours, mut last) = (f64::INFINITY, f64::INFINITY, Stats::default());
         for _ in 0..ROUNDS {
             let (expected, peer_seconds) = timed(|| peer.run(jobs))?;
-            let ((outputs, stats), seconds) = timed(|| run(module.batch(), workload, jobs))?;
+            let ((outputs, stats), seconds) = timed(|| run(workload.batch(&module), workload, jobs))?;
             ensure!(outputs == expected, "the outputs of {} differ from wasmtime's", workload.name);
             if stats.build_seconds >= 1e-3 {
                 continue 'warming;

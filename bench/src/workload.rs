@@ -18,6 +18,8 @@ pub struct Workload {
     pub args: Vec<String>,
     /// For a sample, its argument. For Lua, the script's variable `size`. For another program, bytes of input.
     pub size: Option<usize>,
+    /// Whether its jobs run under `--fork-at stdin`.
+    pub forks: bool,
     inputs: Vec<Vec<u8>>,
 }
 
@@ -48,7 +50,13 @@ impl Workload {
 
     pub fn from_path(path: &str, args: &[&str]) -> Self {
         let args = args.iter().map(ToString::to_string).collect();
-        Self { name: path.into(), path: path.into(), args, size: None, inputs: Vec::new() }
+        Self { name: path.into(), path: path.into(), args, size: None, forks: false, inputs: Vec::new() }
+    }
+
+    /// CPython, forked, on scripts that come round again.
+    pub fn python(scripts: Vec<Vec<u8>>) -> Self {
+        let plain = Self::from_path("target/packaged/python.wasm", &["-"]);
+        Self { name: "python.wasm".into(), forks: true, inputs: scripts, ..plain }
     }
 
     /// The same jobs for the same source built with `-msimd128`, unless it was given by its path.
@@ -64,6 +72,9 @@ impl Workload {
             return self.sized_stdin(whole, size, index);
         }
         match index.checked_rem(self.inputs.len()) {
+            Some(number) if self.forks => {
+                [format!("seed = {index}\n").as_bytes(), &self.inputs[number]].concat()
+            }
             Some(number) => [&self.inputs[number], format!("\n-- {index}\n").as_bytes()].concat(),
             None if self.name == TINY => format!("{}\n", index + 2).into(),
             None => Vec::new(),
@@ -81,7 +92,18 @@ impl Workload {
         [&whole[start..][..size], format!("\n{index}\n").as_bytes()].concat()
     }
 
+    pub fn batch(&self, module: &gpuwasm::Module) -> gpuwasm::Batch {
+        if self.forks {
+            module.batch().args(&self.args).fork_at(gpuwasm::ForkPoint::Stdin)
+        } else {
+            module.batch()
+        }
+    }
+
     pub fn job(&self, index: usize) -> gpuwasm::Job {
+        if self.forks {
+            return gpuwasm::Job::new().stdin(self.stdin(index));
+        }
         gpuwasm::Job::new().args(&self.args).env("GPUWASM_INDEX", index.to_string()).stdin(self.stdin(index))
     }
 }

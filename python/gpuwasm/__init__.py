@@ -7,26 +7,49 @@
 `gpuwasm.dask.map` does the same on a Dask cluster.
 """
 
+from typing import TYPE_CHECKING
+
 from . import dask as dask
 from ._engine import Device, Engine, devices
 from ._job import Job
-from ._module import Module, Options
-from ._native import VERSION, DeviceError, Error, ModuleError
+from ._module import InstanceOptions, Module, Options
+from ._native import VERSION, Caller, DeviceError, Error, ModuleError
 from ._outcome import Frame, Outcome, Outcomes, Trap
+
+if TYPE_CHECKING:
+    from ._instances import Instances, Results
 
 __version__ = VERSION
 __all__ = [
+    "Caller",
     "Device",
     "DeviceError",
     "Engine",
     "Error",
     "Frame",
+    "InstanceOptions",
+    "Instances",
     "Job",
     "Module",
     "ModuleError",
     "Options",
     "Outcome",
     "Outcomes",
+    "Results",
     "Trap",
     "devices",
 ]
+
+
+def _load(name: str) -> object:
+    """These two need NumPy, which the command and `map` should not wait for."""
+    if name not in ("Instances", "Results"):
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    from . import _instances
+
+    return getattr(_instances, name)
+
+
+# Type checkers would take it to mean that every name exists.
+if not TYPE_CHECKING:
+    __getattr__ = _load

@@ -2,6 +2,7 @@
 
 import math
 import pickle
+import uuid
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import cast
@@ -11,8 +12,8 @@ from distributed import Client, Future, as_completed
 
 from . import _native
 from ._engine import PROGRAM, StrPath, Tier
-from ._job import Job, Source
-from ._module import Options
+from ._job import Job, Source, arguments
+from ._module import Options, warn
 from ._outcome import Outcome, Parcels
 from ._worker import Order, Program, Report, run_chunk
 
@@ -45,7 +46,11 @@ def run(
     client.register_plugin(program, name=program.name)
     # Chunks are sent later, when the caller may have changed its `env` for another batch.
     copied = {name: dict(value) if isinstance(value, Mapping) else value for name, value in options.items()}
-    chunks = _Chunks(client, Order(program.name, device, tier, cast(Options, copied)), source)
+    if (args := options.get("args")) is not None:
+        copied["args"] = arguments(args)
+    chunks = _Chunks(
+        client, Order(uuid.uuid4().hex, program.name, device, tier, cast(Options, copied)), source
+    )
     # An empty chunk tries the options and the device, and tells how large that is.
     chunks.size = chunks.lanes = chunks.submit(0, []).result().lanes
     return chunks.pump()
@@ -56,6 +61,7 @@ class _Chunks:
         self.client, self.order, self.source = client, order, source
         self.end = math.inf if source.count is None else source.next_index + source.count
         self.size = self.lanes = 1
+        self.shown_notices: set[str] = set()
         self.in_flight: list[Future[Report]] = []
         # Dask's `wait` would use the default client, which may be another, or none.
         self.finished = as_completed(loop=client.loop) if order.options.get("unordered") else None
@@ -92,6 +98,9 @@ class _Chunks:
                 future = self.in_flight[0] if self.finished is None else next(self.finished)
                 report = future.result()
                 self.in_flight.remove(future)
+                for notice in set(report.notices) - self.shown_notices:
+                    self.shown_notices.add(notice)
+                    warn(notice, 3)
                 outcomes: list[Outcome] = pickle.loads(report.outcomes)
                 if options.get("halt") and not all(outcome.ok for outcome in outcomes):
                     self.cancel()

@@ -20,10 +20,10 @@ class Job:
     """One fresh instance of a module, to be run to its end. It copies what it is given.
 
     Args:
-        args: Strings, numbers or paths, which follow `argv[0]`. Under `invoke` they are the parameters.
+        args: Strings, numbers or paths, after those of the batch. Under `invoke` they are the parameters.
         stdin: Text, which is sent as UTF-8, or any buffer, such as a NumPy array, in C order.
         stdin_file: A file to be its stdin instead.
-        env: Variables, over those of the batch. `GPUWASM_INDEX` is always set.
+        env: Variables, over those of the batch. `GPUWASM_INDEX` is set too, unless the job is forked.
         id: Its name. Under a seed, its random bytes then follow the name and `repeat`, not its index.
         repeat: Which repeat of that name it is, from 0.
         files: The host's files that it may read, by the guest's path.
@@ -44,9 +44,7 @@ class Job:
         files: Mapping[str, StrPath] | None = None,
         output_dir: StrPath | None = None,
     ) -> None:
-        if isinstance(args, _NOT_A_LIST):
-            raise TypeError(f"args must be a list of arguments, not {type(args).__name__}")
-        self._args = tuple(map(_word, args))
+        self._args = arguments(args)
         self._stdin = b"" if stdin is None else _bytes(stdin)
         self._extras: tuple[Any, ...] | None = None
         if env or files or repeat or id is not None or stdin_file is not None or output_dir is not None:
@@ -75,6 +73,12 @@ class Job:
 
     def __repr__(self) -> str:
         return f"<gpuwasm.Job id={self.id!r} args={self._args!r}, {len(self._stdin)} bytes of stdin>"
+
+
+def arguments(args: Iterable[Word]) -> tuple[str, ...]:
+    if isinstance(args, _NOT_A_LIST):
+        raise TypeError(f"args must be a list of arguments, not {type(args).__name__}")
+    return tuple(map(_word, args))
 
 
 def _word(value: object) -> str:

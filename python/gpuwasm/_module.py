@@ -2,27 +2,36 @@
 
 import functools
 import json
+import operator
 import os
+import warnings
 import weakref
-from collections.abc import Iterable, Mapping
-from typing import Any, TypedDict, Unpack
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Literal, TypedDict, Unpack
 
 from . import _native
 from ._engine import Engine, StrPath, Tier, claim_devices
-from ._job import Job, Source
-from ._outcome import Frame, Outcome, Outcomes, Parcels, Trap
+from ._job import Job, Source, Word, arguments
+from ._outcome import Outcomes, Parcels, from_row
+
+if TYPE_CHECKING:
+    from ._instances import Instances
 
 # The jobs, bytes of stdin and seconds of the caller's code at which a parcel of jobs is full.
 _PARCEL = (256, 1 << 20, 0.002)
 
 
-class Options(TypedDict, total=False):
-    """The keyword arguments of `map`, which are the command's options. None means the default.
+class InstanceOptions(TypedDict, total=False):
+    """The keyword arguments of `instantiate`, which are the command's options. None means the default.
 
     Sizes are bytes, and `timeout` is seconds. `dir` and `dir_ro` give the host's folders by the guest's path.
+    `imports` gives functions by their module and name. Each takes a `Caller` and the guest's numbers.
     """
 
-    invoke: str | None
+    imports: Mapping[tuple[str, str], Callable[..., object]] | None
+    init: str | None
+    share_start: bool
+    args: Sequence[Word] | None
     env: Mapping[str, str] | None
     dir: Mapping[str, StrPath] | None
     dir_ro: Mapping[str, StrPath] | None
@@ -35,9 +44,28 @@ class Options(TypedDict, total=False):
     timeout: float | None
     fuel: int | None
     host_memory: int | None
+
+
+class Options(InstanceOptions, total=False):
+    """The keyword arguments of `map`: those of `instantiate`, and some that only jobs have."""
+
+    invoke: str | None
+    fork_at: Literal["stdin"] | None
     lanes: int | None
     unordered: bool
     halt: bool
+
+
+def warn(notice: str, stacklevel: int) -> None:
+    """Shows a line of the library's, with its options spelled as they are here."""
+    for flag, keyword in [("--invoke", "invoke="), ("--fork-at", "fork_at="), ("--init", "init=")]:
+        notice = notice.replace(flag, keyword)
+    warnings.warn(notice, RuntimeWarning, stacklevel=stacklevel + 1)
+
+
+def _for_native(options: InstanceOptions) -> dict[str, object]:
+    args = options.get("args")
+    return {**options, "args": None if args is None else arguments(args)}
 
 
 @functools.cache
@@ -76,19 +104,46 @@ class Module:
             options: See `Options`.
         """
         source = Source(jobs, start)
-        return Outcomes(self._run(source, options), progress, source.count)
+        batch = self._batch(options)
+        if batch.notice:
+            warn(batch.notice, 2)
+        return Outcomes(run_batch(batch, source, lambda notice: warn(notice, 4)), progress, source.count)
 
-    def _run(self, source: Source, options: Options) -> Parcels:
+    def instantiate(self, count: int, **options: Unpack[InstanceOptions]) -> "Instances":
+        """Makes instances that stay on the device. Each has run its start function and `_initialize`.
+
+        Args:
+            options: See `InstanceOptions`. Limits apply to each call.
+        """
+        # Here, so that the command does not wait for NumPy.
+        from ._instances import Instances
+
+        if not 0 <= operator.index(count) < 1 << 63:
+            raise ValueError(f"there cannot be {count} instances")
+        if for_jobs := options.keys() & (Options.__optional_keys__ - InstanceOptions.__optional_keys__):
+            raise TypeError(f"{min(for_jobs)}= is an option of map, and not of instantiate")
+        claim_devices()
+        native, notices = self._native.instantiate(count, _for_native(options))
+        instances = Instances(self._native, native, count)
+        for notice in notices:
+            warn(notice, 2)
+        return instances
+
+    def _batch(self, options: Options) -> _native.Batch:
         """Bad options are refused here and now, and not when the first outcome is read."""
         claim_devices()
-        run = self._native.start(options, source.count)
-        parcels = _pump(run, source)
-        # Also at exit, where a driver must not be torn down under a running kernel.
-        weakref.finalize(parcels, run.close)
-        return parcels
+        return self._native.batch(_for_native(options))
 
 
-def _pump(run: _native.Run, source: Source) -> Parcels:
+def run_batch(batch: _native.Batch, source: Source, notify: Callable[[str], object]) -> Parcels:
+    run = batch.run(source.count)
+    parcels = _pump(run, source, notify)
+    # Also at exit, where a driver must not be torn down under a running kernel.
+    weakref.finalize(parcels, run.close)
+    return parcels
+
+
+def _pump(run: _native.Run, source: Source, notify: Callable[[str], object]) -> Parcels:
     labels: dict[int, tuple[str | None, tuple[str, ...]]] = {}
     try:
         while True:
@@ -99,13 +154,11 @@ def _pump(run: _native.Run, source: Source) -> Parcels:
                 labels.update(enumerate([(job.id, job._args) for job in jobs], first))
             if (rows := run.take()) is None:
                 break
-            yield [Outcome(row[0], *labels.pop(row[0]), row[1] and _trap(*row[1]), *row[2:]) for row in rows]
+            for notice in run.take_notices():
+                notify(notice)
+            yield [from_row(row, *labels.pop(row[0])) for row in rows]
     finally:
         run.close()
     source.check()
     stats: dict[str, Any] | None = json.loads(run.stats() or "null")
     return stats
-
-
-def _trap(kind: str, address: int | None, frames: list[tuple[Any, ...]]) -> Trap:
-    return Trap(kind, address, [Frame(*frame) for frame in frames])

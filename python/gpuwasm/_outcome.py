@@ -84,6 +84,12 @@ class Outcome:
         }
 
 
+def from_row(row: tuple[Any, ...], id: str | None, args: tuple[str, ...]) -> Outcome:
+    """A row is an outcome as the native module gives it."""
+    trap = row[1] and Trap(row[1][0], row[1][1], [Frame(*frame) for frame in row[1][2]])
+    return Outcome(row[0], id, args, trap, *row[2:])
+
+
 class Outcomes(Iterator[Outcome]):
     """A running batch. Closing or dropping it cancels the rest, as does Ctrl-C while it waits."""
 

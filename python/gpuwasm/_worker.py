@@ -13,14 +13,16 @@ from distributed import Reschedule, WorkerPlugin, get_worker
 
 from ._engine import Device, Tier
 from ._job import Source
-from ._module import Module, Options, shared_engine
-from ._native import Error
+from ._module import Module, Options, run_batch, shared_engine
+from ._native import Batch, Error
 
 # The lanes that keep one compute unit busy, as the library's scheduler reckons them.
 _GPU_LANES = 1024
 _CPU_LANES = 2
 # How long a module may be on its way.
 _ARRIVAL_SECONDS = 300
+# Nobody tells a worker that a batch has ended, so it keeps the shared starts of this many.
+_KEPT_BATCHES = 4
 
 _loading = threading.Lock()
 
@@ -34,6 +36,8 @@ class Program(WorkerPlugin):
         self.name = f"gpuwasm-{hashlib.sha256(content).hexdigest()[:32]}-{file_name}"
         self._file_name, self._content = file_name, content
         self._loaded: dict[tuple[str | None, Tier], Module] = {}
+        # By their orders' names, the one that was used last coming last.
+        self._batches: dict[str, Batch] = {}
 
     def load(self, device: str | None, tier: Tier) -> Module:
         with _loading:
@@ -45,17 +49,25 @@ class Program(WorkerPlugin):
                     self._loaded[device, tier] = Module(path, shared_engine(device, tier))
             return self._loaded[device, tier]
 
+    def batch(self, module: Module, order: "Order") -> Batch:
+        """The same for each chunk of a batch, so that its start runs once on this worker."""
+        with _loading:
+            batch = self._batches.pop(order.name, None) or module._batch(order.options)
+            self._batches = dict([*self._batches.items(), (order.name, batch)][-_KEPT_BATCHES:])
+            return batch
+
 
 @dataclass(frozen=True)
 class Order:
     """What all chunks of a batch have in common."""
 
+    name: str
     program: str
     device: str | None
     tier: Tier
     options: Options
 
-    def module(self) -> Module:
+    def find_program(self) -> Program:
         # Of two batches that register one module at once, Dask lets only the first wait for its arrival.
         plugins, deadline = get_worker().plugins, time.monotonic() + _ARRIVAL_SECONDS
         while (program := plugins.get(self.program)) is None:
@@ -64,7 +76,7 @@ class Order:
             _stop_if_cancelled()
             time.sleep(0.05)
         assert isinstance(program, Program)
-        return program.load(self.device, self.tier)
+        return program
 
 
 @dataclass(frozen=True)
@@ -74,6 +86,7 @@ class Report:
     outcomes: bytes
     seconds: float
     lanes: int
+    notices: list[str]
 
 
 def _lanes(device: Device) -> int:
@@ -88,9 +101,12 @@ def _stop_if_cancelled() -> None:
 
 
 def run_chunk(order: Order, first: int, jobs: bytes) -> Report:
-    module, started, outcomes = order.module(), time.monotonic(), []
-    with closing(module._run(Source(pickle.loads(jobs), first), order.options)) as parcels:
+    program = order.find_program()
+    module = program.load(order.device, order.tier)
+    batch, started, outcomes = program.batch(module, order), time.monotonic(), []
+    notices = [batch.notice] if batch.notice else []
+    with closing(run_batch(batch, Source(pickle.loads(jobs), first), notices.append)) as parcels:
         for parcel in parcels:
             outcomes += parcel
             _stop_if_cancelled()
-    return Report(pickle.dumps(outcomes), time.monotonic() - started, _lanes(module.engine.device))
+    return Report(pickle.dumps(outcomes), time.monotonic() - started, _lanes(module.engine.device), notices)

@@ -1,11 +1,15 @@
 //! `gpuwasm._native`: what the Python package needs of the library. `_native.pyi` describes it.
 
+mod host_function;
+mod instances;
 mod options;
 mod rows;
 mod run;
+mod worker;
 
 use gpuwasm::cli::Invocation;
-use gpuwasm::{DeviceInfo, DeviceKind, Tier};
+use gpuwasm::{DeviceInfo, DeviceKind, ReusableBatch, Tier, ValueKind};
+use instances::Instances;
 use pyo3::exceptions::{PyException, PyOSError, PyValueError};
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
@@ -13,6 +17,13 @@ use run::Run;
 use std::ffi::OsString;
 use std::path::PathBuf;
 use std::process::ExitCode;
+use std::time::Duration;
+use worker::Worker;
+
+/// How often the interpreter gets to see its signals.
+const TICK: Duration = Duration::from_millis(50);
+/// Long enough for a launch to end. A thread that waits for a compiler is left to it.
+const FAREWELL: Duration = Duration::from_millis(500);
 
 pyo3::create_exception!(gpuwasm, Error, PyException, "The host or the device failed, so no job can go on.");
 pyo3::create_exception!(gpuwasm, DeviceError, Error, "The device cannot be opened.");
@@ -31,6 +42,10 @@ type Device = (String, String, String, &'static str, u32, u64, Option<String>);
 /// With all its causes.
 fn message(error: &anyhow::Error) -> String {
     format!("{error:#}")
+}
+
+fn names(kinds: &[ValueKind]) -> Vec<String> {
+    kinds.iter().map(ValueKind::to_string).collect()
 }
 
 fn device(info: &DeviceInfo) -> Device {
@@ -108,14 +123,43 @@ struct Module(gpuwasm::Module);
 
 #[pymethods]
 impl Module {
-    fn start(&self, options: &Bound<PyDict>, expected: Option<usize>) -> PyResult<Run> {
-        let batch = options::apply(self.0.batch(), options)?;
+    fn batch(&self, options: &Bound<PyDict>) -> PyResult<Batch> {
+        let batch = options::batch(&self.0, options)?;
         batch.check().map_err(|error| ModuleError::new_err(message(&error)))?;
-        if let Some(notice) = batch.idle_notice() {
-            let (py, notice) = (options.py(), std::ffi::CString::new(notice.replace("--invoke", "invoke="))?);
-            PyErr::warn(py, &py.get_type::<pyo3::exceptions::PyRuntimeWarning>(), &notice, 3)?;
-        }
-        Run::start(batch, expected)
+        let (notice, tells_index) = (batch.idle_notice(), !options::asks_for_fork(options)?);
+        Ok(Batch { batch: batch.reusable(), tells_index, notice })
+    }
+
+    fn instantiate(&self, count: usize, options: &Bound<PyDict>) -> PyResult<(Instances, Vec<String>)> {
+        let (worker, notices) = Worker::start(options.py(), options::batch(&self.0, options)?, count)?;
+        Ok((Instances(worker), notices))
+    }
+
+    fn export_type(&self, name: &str) -> PyResult<(Vec<String>, Vec<String>)> {
+        let ty = self.0.export_type(name).map_err(|error| ModuleError::new_err(message(&error)))?;
+        Ok((names(&ty.params), names(&ty.results)))
+    }
+
+    fn global_type(&self, name: &str) -> PyResult<String> {
+        self.0
+            .global_type(name)
+            .map(|kind| kind.to_string())
+            .map_err(|error| ModuleError::new_err(message(&error)))
+    }
+}
+
+#[pyclass(frozen)]
+struct Batch {
+    batch: ReusableBatch,
+    tells_index: bool,
+    #[pyo3(get)]
+    notice: Option<String>,
+}
+
+#[pymethods]
+impl Batch {
+    fn run(&self, expected: Option<usize>) -> PyResult<Run> {
+        Run::start(self.batch.clone(), self.tells_index, expected)
     }
 }
 
@@ -143,7 +187,10 @@ fn _native(module: &Bound<PyModule>) -> PyResult<()> {
     module.add("ModuleError", py.get_type::<ModuleError>())?;
     module.add_class::<Engine>()?;
     module.add_class::<Module>()?;
+    module.add_class::<Batch>()?;
     module.add_class::<Run>()?;
+    module.add_class::<Instances>()?;
+    module.add_class::<host_function::Caller>()?;
     module.add_function(wrap_pyfunction!(devices, module)?)?;
     module.add_function(wrap_pyfunction!(command, module)?)
 }

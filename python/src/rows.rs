@@ -10,7 +10,7 @@ use std::path::PathBuf;
 type Extras =
     (Option<String>, u64, Vec<(String, String)>, Option<PathBuf>, Vec<(String, PathBuf)>, Option<PathBuf>);
 
-fn job(index: u64, args: Vec<String>, stdin: &[u8], extras: Option<Extras>) -> Job {
+fn job((index, tells_index): (u64, bool), args: Vec<String>, stdin: &[u8], extras: Option<Extras>) -> Job {
     let mut job = Job::new().index(index).args(args).stdin(stdin);
     if let Some((id, repeat, env, stdin_file, files, output_dir)) = extras {
         job = id.into_iter().fold(job.repeat(repeat), Job::id);
@@ -19,14 +19,14 @@ fn job(index: u64, args: Vec<String>, stdin: &[u8], extras: Option<Extras>) -> J
         job = files.into_iter().fold(job, |job, (guest, host)| job.file(guest, host));
         job = output_dir.into_iter().fold(job, Job::output_dir);
     }
-    job.env("GPUWASM_INDEX", index.to_string())
+    if tells_index { job.env("GPUWASM_INDEX", index.to_string()) } else { job }
 }
 
 /// A job whose text is not Unicode fails alone, like any other that the host cannot run.
-pub fn parse(index: u64, row: &Bound<PyAny>) -> Job {
-    let parsed = row
-        .extract()
-        .map(|(args, stdin, extras): (_, Bound<PyBytes>, _)| job(index, args, stdin.as_bytes(), extras));
+pub fn parse(index: u64, tells_index: bool, row: &Bound<PyAny>) -> Job {
+    let parsed = row.extract().map(|(args, stdin, extras): (_, Bound<PyBytes>, _)| {
+        job((index, tells_index), args, stdin.as_bytes(), extras)
+    });
     parsed.unwrap_or_else(|error: PyErr| Job::refused(error.to_string()).index(index))
 }
 
@@ -68,7 +68,7 @@ pub fn outcome<'py>(py: Python<'py>, outcome: Outcome) -> PyResult<Bound<'py, Py
         .into_pyobject(py)
 }
 
-fn value(py: Python, value: Value) -> PyResult<Py<PyAny>> {
+pub fn value(py: Python, value: Value) -> PyResult<Py<PyAny>> {
     match value {
         Value::I32(number) => number.into_py_any(py),
         Value::I64(number) => number.into_py_any(py),

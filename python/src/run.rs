@@ -1,13 +1,13 @@
-//! A batch on a thread of its own, which never touches Python.
+//! A batch on a thread of its own, which touches Python only to call host functions.
 //!
 //! The caller's thread gives it jobs and takes its outcomes, in parcels, over bounded channels.
 //! So the device works while Python does, a job source runs on the thread that owns it, and no
 //! wait for the device, a sleeping guest or a compiler can keep Ctrl-C from the interpreter.
 
-use crate::{Error, message, rows};
+use crate::{Error, FAREWELL, TICK, message, rows};
 use anyhow::{Result, ensure};
 use crossbeam_channel::{Receiver, RecvTimeoutError, Select, Sender, TryRecvError, bounded};
-use gpuwasm::{Batch, Job, Outcome, Stats};
+use gpuwasm::{Job, Outcome, ReusableBatch, Stats};
 use pyo3::prelude::*;
 use pyo3::types::{PyList, PyTuple};
 use std::cell::{Cell, RefCell};
@@ -22,20 +22,21 @@ const PARCEL_OUTCOMES: usize = 256;
 const PARCEL_BYTES: usize = 1 << 20;
 /// How long free lanes wait for a parcel of jobs before the others are launched without them.
 const MAX_JOB_WAIT: Duration = Duration::from_millis(5);
-/// How often the interpreter gets to see its signals.
-const TICK: Duration = Duration::from_millis(50);
-/// Long enough for a launch to end. A thread that waits for a compiler is left to it.
-const FAREWELL: Duration = Duration::from_millis(500);
 
 #[derive(Default)]
 struct Shared {
     is_cancelled: AtomicBool,
     /// The scheduler's, from when it first asks for a job.
     waker: OnceLock<Waker>,
+    notices: Mutex<Vec<String>>,
     ending: OnceLock<Result<Stats>>,
 }
 
 impl Shared {
+    fn notices(&self) -> MutexGuard<'_, Vec<String>> {
+        self.notices.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
     fn wake(&self) {
         self.waker.get().into_iter().for_each(Waker::wake_by_ref);
     }
@@ -47,16 +48,18 @@ pub struct Run {
     jobs: Mutex<Option<Sender<Vec<Job>>>>,
     outcomes: Receiver<Vec<Outcome>>,
     shared: Arc<Shared>,
+    /// Whether jobs get `GPUWASM_INDEX`.
+    tells_index: bool,
 }
 
 impl Run {
-    pub fn start(batch: Batch, expected: Option<usize>) -> PyResult<Self> {
+    pub fn start(batch: ReusableBatch, tells_index: bool, expected: Option<usize>) -> PyResult<Self> {
         let ((jobs, inbox), (outbox, outcomes)) = (bounded(PARCELS), bounded(PARCELS));
         let shared = Arc::<Shared>::default();
         let theirs = shared.clone();
         let thread = std::thread::Builder::new().name("gpuwasm-batch".into());
         thread.spawn(move || _ = theirs.ending.set(work(batch, expected, &inbox, &outbox, &theirs)))?;
-        Ok(Self { jobs: Mutex::new(Some(jobs)), outcomes, shared })
+        Ok(Self { jobs: Mutex::new(Some(jobs)), outcomes, shared, tells_index })
     }
 
     fn jobs(&self) -> MutexGuard<'_, Option<Sender<Vec<Job>>>> {
@@ -71,7 +74,11 @@ impl Run {
     }
 
     fn give(&self, first: u64, parcel: &Bound<PyList>, is_last: bool) {
-        let parcel = parcel.iter().zip(first..).map(|(row, index)| rows::parse(index, &row)).collect();
+        let parcel = parcel
+            .iter()
+            .zip(first..)
+            .map(|(row, index)| rows::parse(index, self.tells_index, &row))
+            .collect();
         let mut jobs = self.jobs();
         // A batch that has halted takes no more.
         _ = jobs.as_ref().map(|jobs| jobs.send(parcel));
@@ -100,6 +107,10 @@ impl Run {
         }
     }
 
+    fn take_notices(&self) -> Vec<String> {
+        std::mem::take(&mut self.shared.notices())
+    }
+
     fn stats(&self) -> Option<String> {
         serde_json::to_string(self.shared.ending.get()?.as_ref().ok()?).ok()
     }
@@ -113,7 +124,7 @@ impl Run {
 }
 
 fn work(
-    batch: Batch,
+    batch: ReusableBatch,
     expected: Option<usize>,
     inbox: &Receiver<Vec<Job>>,
     outbox: &Sender<Vec<Outcome>>,
@@ -140,7 +151,8 @@ fn work(
             Err(RecvTimeoutError::Disconnected) => return Poll::Ready(None),
         }
     };
-    let mut outcomes = batch.run_polled(source, expected).on_idle(flush);
+    let mut outcomes =
+        batch.run_polled(source, expected).on_idle(flush).on_notice(|line| shared.notices().push(line));
     let result = outcomes.try_for_each(|outcome| {
         let outcome = outcome?;
         bytes.set(bytes.get() + outcome.stdout.len() + outcome.stderr.len());

@@ -55,6 +55,16 @@ def test_failures_halt_and_unordered(client):
     assert [outcome.exit_code for outcome in halted] == [0, 3]
 
 
+def test_each_worker_runs_a_shared_start_once(client, tmp_path):
+    jobs = [Job(stdin="index random") for _ in range(600)]
+    options = dict(args="add /log x random script".split(), fork_at="stdin", seed=1, dir={"/": tmp_path})
+    with pytest.warns(RuntimeWarning, match="drew random bytes") as notices:
+        remote = list(gpuwasm.dask.map(client, SAMPLES / "steps.wasm", jobs, **options))
+    assert (tmp_path / "log").read_text() in ("x", "xx") and len(notices) == 1
+    with pytest.warns(RuntimeWarning):
+        assert remote == list(Module(SAMPLES / "steps.wasm").map(jobs, **options))
+
+
 def test_options_are_those_at_the_call(client):
     env = {"N": "1"}
     remote, local = gpuwasm.dask.map(client, ECHO, [Job()], env=env), Module(ECHO).map([Job()], env=env)

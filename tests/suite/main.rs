@@ -15,6 +15,7 @@ mod emulated;
 mod endings;
 mod faults;
 mod floats;
+mod forks;
 mod generated;
 mod gpu_builds;
 mod guards;

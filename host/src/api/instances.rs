@@ -7,7 +7,7 @@ use crate::service::{Call, Entry, Task, exported_function};
 use crate::spec::{Address, MAX_TOGETHER, checked_range};
 use anyhow::{Context, Result, bail, ensure};
 use gpuwasm_cl::abi::{SLOT_BYTES, SPACE_HEAP, SPACE_STACK};
-use gpuwasm_compiler::{Export, ValueType};
+use gpuwasm_compiler::ValueType;
 use smallvec::SmallVec;
 use std::fmt;
 use std::mem::replace;
@@ -41,11 +41,14 @@ pub struct Instances {
     memory_sizes: Vec<u64>,
     /// By instance, the writes that have not left yet.
     staged: Vec<Vec<(u64, Vec<u8>)>>,
-    /// By instance, the space and the range that were last read, and the bytes while it still holds them.
-    fetched: Vec<Option<(u32, Range<u64>, Vec<u8>)>>,
+    /// By instance, the last range that was read, while that is still what it holds.
+    fetched: Vec<Option<Fetched>>,
     /// Whether the host or the device has failed, which may have lost instances.
     broken: bool,
 }
+
+/// A space, a range of it, and its bytes.
+type Fetched = (u32, Range<u64>, Vec<u8>);
 
 impl Instances {
     pub(crate) fn checked(batch: Batch, count: usize) -> Result<Self> {
@@ -231,10 +234,8 @@ impl Instances {
 
     /// The value of the global that an instance exports as `name`. Asking each instance in turn takes one round trip.
     pub fn global(&mut self, index: usize, name: &str) -> Result<Value> {
-        match self.module.guest.program.export(name) {
-            Some(Export::Global(slot, ty)) => self.global_in_slot(index, slot, ty),
-            _ => bail!("{}: it exports no global {name:?}", self.module.guest.name),
-        }
+        let (slot, ty) = self.module.exported_global(name)?;
+        self.global_in_slot(index, slot, ty)
     }
 
     pub(crate) fn global_in_slot(&mut self, index: usize, slot: u32, ty: ValueType) -> Result<Value> {
@@ -263,7 +264,7 @@ impl Instances {
 
     /// A range of a space. Unless it is at hand, it is fetched from the later instances that have it too.
     fn read_ahead(&mut self, index: usize, space: u32, range: Range<u64>) -> Result<&[u8]> {
-        let holds = |(held_space, held, _): &(u32, Range<u64>, _)| {
+        let holds = |(held_space, held, _): &Fetched| {
             *held_space == space && held.start <= range.start && range.end <= held.end
         };
         let length = range.end - range.start;
@@ -283,7 +284,9 @@ impl Instances {
     /// Reads each range of a space from the instance that it goes with.
     fn fetch(&mut self, space: u32, ranges: &[(usize, Range<u64>)]) -> Result<Vec<Vec<u8>>> {
         let mut places = vec![SmallVec::<[usize; 1]>::new(); self.len()];
-        ranges.iter().enumerate().for_each(|(place, (index, _))| places[*index].push(place));
+        for (place, (index, _)) in ranges.iter().enumerate().filter(|(_, (_, range))| !range.is_empty()) {
+            places[*index].push(place);
+        }
         self.visit_with_writes(|task| {
             for (_, range) in places[task.index as usize].iter().map(|&place| &ranges[place]) {
                 task.read(space, range.start, range.end - range.start);

@@ -1,13 +1,13 @@
 //! A program that is ready to run on an engine.
 
 use super::{Batch, Engine};
-use crate::model::{FunctionType, TierStatus};
+use crate::model::{FunctionType, TierStatus, ValueKind};
 use crate::policy::DeviceModel;
 use crate::service::exported_function;
 use crate::spec::{GuestModule, read, unknown_import};
 use crate::tiering::{LayoutChoice, ModuleKernels};
-use anyhow::{Context, Result};
-use gpuwasm_compiler::{Import, Linked};
+use anyhow::{Context, Result, bail};
+use gpuwasm_compiler::{Export, Import, Linked, ValueType};
 use std::fmt;
 use std::path::Path;
 use std::sync::Arc;
@@ -77,6 +77,19 @@ impl Module {
         let function =
             exported_function(&self.guest.program, name).with_context(|| self.guest.name.clone())?;
         Ok(FunctionType::new(self.guest.program.signature(function)))
+    }
+
+    /// The type of the global that it exports as `name`.
+    pub fn global_type(&self, name: &str) -> Result<ValueKind> {
+        self.exported_global(name).map(|(_, ty)| ValueKind::of(ty))
+    }
+
+    /// Its static slot and its type.
+    pub(super) fn exported_global(&self, name: &str) -> Result<(u32, ValueType)> {
+        match self.guest.program.export(name) {
+            Some(Export::Global(slot, ty)) => Ok((slot, ty)),
+            _ => bail!("{}: it exports no global {name:?}", self.guest.name),
+        }
     }
 
     /// The type of a function that it imports, unless that is WASI's.

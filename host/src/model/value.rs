@@ -42,6 +42,28 @@ pub enum ValueKind {
     ExnRef,
 }
 
+impl ValueKind {
+    pub(crate) fn of(ty: ValueType) -> Self {
+        match ty {
+            ValueType::Number(Type::I32) => Self::I32,
+            ValueType::Number(Type::I64 | Type::Upper) => Self::I64,
+            ValueType::Number(Type::F32) => Self::F32,
+            ValueType::Number(Type::F64) => Self::F64,
+            ValueType::FuncRef => Self::FuncRef,
+            ValueType::ExternRef => Self::ExternRef,
+            ValueType::V128 => Self::V128,
+            ValueType::ExnRef => Self::ExnRef,
+        }
+    }
+}
+
+/// As in the text format.
+impl fmt::Display for ValueKind {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.pad(&format!("{self:?}").to_lowercase())
+    }
+}
+
 /// What a function takes and gives.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct FunctionType {
@@ -53,26 +75,12 @@ pub struct FunctionType {
 
 impl FunctionType {
     pub(crate) fn new(signature: &Signature) -> Self {
-        let kinds = |types: &[ValueType]| types.iter().map(|&ty| Value::from_bits(ty, 0).kind()).collect();
+        let kinds = |types: &[ValueType]| types.iter().copied().map(ValueKind::of).collect();
         Self { params: kinds(&signature.params), results: kinds(&signature.results) }
     }
 }
 
 impl Value {
-    /// Its type.
-    pub fn kind(self) -> ValueKind {
-        match self {
-            Self::I32(_) => ValueKind::I32,
-            Self::I64(_) => ValueKind::I64,
-            Self::F32(_) => ValueKind::F32,
-            Self::F64(_) => ValueKind::F64,
-            Self::FuncRef(_) => ValueKind::FuncRef,
-            Self::ExternRef(_) => ValueKind::ExternRef,
-            Self::V128(_) => ValueKind::V128,
-            Self::ExnRef(_) => ValueKind::ExnRef,
-        }
-    }
-
     pub(crate) fn from_bits(ty: ValueType, bits: u128) -> Self {
         match ty {
             ValueType::Number(Type::I32) => Self::I32(bits as i32),

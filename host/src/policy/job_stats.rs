@@ -23,7 +23,7 @@ pub(crate) struct JobTotals {
     squared_pages: f64,
     max_pages: u32,
     stack_bytes: u64,
-    written_blocks: u32,
+    pub(super) written_blocks: u32,
     fuel: f64,
     output_bytes: u64,
     hypercalls: u64,
@@ -85,7 +85,7 @@ pub(crate) struct JobStats {
     /// What the jobs of the last pilot had, whether or not they had ended.
     pilot_pages: u32,
     /// The most blocks that one of them had written, or 0 if that is not known.
-    pub(super) written_blocks: u32,
+    pub written_blocks: u32,
     pub(super) stack_bytes: u64,
     fuel: f64,
     pub(super) output_bytes: f64,
@@ -126,7 +126,7 @@ impl JobStats {
     }
 
     /// Takes in the memory of a pilot's jobs.
-    pub fn add_pilot(&mut self, totals: &JobTotals) {
+    pub(super) fn add_pilot(&mut self, totals: &JobTotals) {
         self.pilot_pages = totals.pages_of_most();
         self.stack_bytes = self.stack_bytes.max(totals.stack_bytes.min(MAX_STACK_BYTES));
         self.written_blocks = self.written_blocks.max(totals.written_blocks);

@@ -13,13 +13,18 @@ const MAX_LAUNCHES: u32 = 32;
 pub(crate) struct Pilot {
     /// The largest size so far, in pages. It starts as that of an earlier run, or 0.
     pages: u32,
+    /// The most blocks that one of its jobs has written, and whether more of those count as growth.
+    written_blocks: u32,
+    awaits_writes: bool,
     quiet_launches_left: u32,
     launches: u32,
 }
 
 impl Pilot {
-    pub fn new(earlier: Option<JobStats>) -> Self {
+    pub fn new(earlier: Option<JobStats>, awaits_writes: bool) -> Self {
         Self {
+            written_blocks: 0,
+            awaits_writes,
             pages: earlier.map_or(0, |stats| stats.pages_of_most()),
             quiet_launches_left: if earlier.is_some() { 1 } else { QUIET_LAUNCHES },
             launches: 0,
@@ -30,11 +35,22 @@ impl Pilot {
     /// of which `unfinished` still have work for the device, and some `wait_to_grow`.
     pub fn is_over_after(&mut self, memory: &JobTotals, unfinished: u64, wait_to_grow: bool) -> bool {
         let pages = memory.pages_of_most();
-        let has_grown = wait_to_grow || pages > self.pages;
+        let has_grown = wait_to_grow
+            || pages > self.pages
+            || self.awaits_writes && memory.written_blocks > self.written_blocks;
+        self.written_blocks = self.written_blocks.max(memory.written_blocks);
         (self.pages, self.launches) = (self.pages.max(pages), self.launches + 1);
         self.quiet_launches_left = if has_grown { QUIET_LAUNCHES } else { self.quiet_launches_left - 1 };
         let most_have_finished = 2 * unfinished < memory.jobs && !wait_to_grow;
         most_have_finished || self.quiet_launches_left == 0 || self.launches == MAX_LAUNCHES
+    }
+
+    /// Leaves what it has learnt in `stats`. `memory` is that of its last launch.
+    pub fn end(self, memory: &JobTotals, stats: &mut JobStats) {
+        stats.add_pilot(memory);
+        if self.awaits_writes {
+            stats.written_blocks = self.written_blocks;
+        }
     }
 }
 
@@ -50,11 +66,14 @@ mod tests {
 
     /// The launches of a pilot whose jobs have these sizes after each.
     fn launches(earlier_pages: Option<u32>, unfinished: u64, pages: impl Fn(u32) -> u32) -> u32 {
-        let mut pilot = Pilot::new(earlier_pages.map(|pages| {
-            let mut stats = JobStats::default();
-            stats.add(0, &totals(pages));
-            stats
-        }));
+        let mut pilot = Pilot::new(
+            earlier_pages.map(|pages| {
+                let mut stats = JobStats::default();
+                stats.add(0, &totals(pages));
+                stats
+            }),
+            false,
+        );
         (1..).find(|&launch| pilot.is_over_after(&totals(pages(launch)), unfinished, false)).unwrap()
     }
 

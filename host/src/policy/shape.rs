@@ -18,6 +18,8 @@ pub(crate) struct Shape {
     pub capacity: [u64; 3],
     /// Pages in the pool, if the layout is paged. A page holds one block for each lane of a row.
     pub pool_pages: u32,
+    /// How many of those each row is expected to take, or 0 if that is not known closely.
+    pub expected_pool_pages: u32,
     /// Whether it has few lanes for the sake of large jobs. It then takes no new ones.
     pub is_narrowed: bool,
     /// Whether it is for jobs that end almost at once, and so touch little of their memory.
@@ -33,6 +35,7 @@ impl Shape {
             lanes: target.interleave as usize,
             capacity: capacity.map(|bytes| bytes.next_multiple_of(ALIGNMENT)),
             pool_pages: if target.paged { pool_pages } else { 0 },
+            expected_pool_pages: 0,
             is_narrowed: false,
             is_for_short_jobs: false,
             is_lockstep_trial: false,

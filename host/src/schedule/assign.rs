@@ -44,10 +44,7 @@ impl Scheduler {
         let Some(group) = &runner.groups[id.slot] else { return true };
         let (shape, is_empty) = (*group.shape(), group.is_empty());
         if !runner.sizing.device.is_gpu() {
-            if is_empty
-                && self.queue.most_new() > 2
-                && runner.sizing.is_outdated(&shape, self.stats.job_stats)
-            {
+            if is_empty && self.queue.most_new() > 2 && runner.is_outdated(&shape, self.stats.job_stats) {
                 runner.drop_group(id.slot);
             }
             return !drains;

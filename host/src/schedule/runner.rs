@@ -58,6 +58,7 @@ pub(crate) fn sizing(spec: &RunSpec, context: &DeviceContext, host_bytes: u64) -
         max_capacity: [u64::from(spec.max_pages()) * u64::from(PAGE_BYTES), spec.max_stack_bytes(), u64::MAX],
         has_warm_instances: spec.warm,
         has_barrier: spec.module.has_barrier,
+        has_forked_jobs: spec.asks_for_fork() && !spec.is_start,
         host_bytes,
         forced_group_bytes: spec.tuning.group_bytes,
     }
@@ -79,7 +80,7 @@ impl DeviceRunner {
             groups: Default::default(),
             image: None,
             pace: Pace::new(&sizing.device, context.target, spec.timeout, has_fixed_order, slice),
-            pilot: sizing.needs_pilot().then(|| Pilot::new(job_stats)),
+            pilot: sizing.needs_pilot().then(|| Pilot::new(job_stats, sizing.has_forked_jobs)),
             lockstep: if spec.warm || spec.is_sample || spec.is_start {
                 None
             } else {
@@ -111,6 +112,11 @@ impl DeviceRunner {
                 Some(uploaded.context("the device has no room for the image that lanes start from")?);
         }
         Ok(self.image.clone())
+    }
+
+    /// See [`Sizing::is_outdated`].
+    pub fn is_outdated(&self, shape: &Shape, job_stats: Option<JobStats>) -> bool {
+        self.sizing.is_outdated(shape, job_stats, self.pilot.is_some())
     }
 
     /// Whether this slot's group may take new jobs, or be made for them.
@@ -213,8 +219,10 @@ impl DeviceRunner {
         }
         let is_over =
             |pilot: &mut Pilot| pilot.is_over_after(&report.reported.memory, group.busy_lanes(), must_grow);
-        if launch.group.slot == PILOT_SLOT && self.pilot.take_if(is_over).is_some() {
-            job_stats.get_or_insert_default().add_pilot(&report.reported.memory);
+        if launch.group.slot == PILOT_SLOT
+            && let Some(pilot) = self.pilot.take_if(is_over)
+        {
+            pilot.end(&report.reported.memory, job_stats.get_or_insert_default());
         }
         if must_grow {
             widen_or_evict(shared, &self.sizing, group, most_needed, is_alone);

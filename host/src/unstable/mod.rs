@@ -171,3 +171,9 @@ pub fn instantiate(batch: Batch, count: usize) -> Result<(Instances, Vec<Outcome
 pub fn globals(instances: &mut Instances, slot: u32, ty: ValueType) -> Result<Vec<Value>> {
     (0..instances.len()).map(|index| instances.global_in_slot(index, slot, ty)).collect()
 }
+
+/// The most that a job of the module's last pilot wrote, in whole blocks.
+pub fn written_bytes(module: &Module) -> u64 {
+    let blocks = usual_kernels(module).lock().job_stats().map_or(0, |stats| stats.written_blocks);
+    u64::from(blocks) * u64::from(gpuwasm_cl::abi::BLOCK_BYTES)
+}

@@ -2,6 +2,7 @@
 
 mod caches;
 mod clashes;
+mod forks;
 mod fuzz;
 mod job_files;
 mod losses;

@@ -56,6 +56,8 @@ pub(crate) struct Sizing {
     pub max_capacity: [u64; 3],
     pub has_warm_instances: bool,
     pub has_barrier: bool,
+    /// Whether jobs are copies of a start that the user asked for. They then write nearly the same blocks.
+    pub has_forked_jobs: bool,
     /// The host memory that this device's lanes may take together, if it is not a GPU.
     pub host_bytes: u64,
     /// For tests: what a group may take, in place of every other limit.
@@ -100,7 +102,12 @@ impl Sizing {
 
     /// Whether the first jobs run in a small group, from which the size of the others is learnt.
     pub fn needs_pilot(&self) -> bool {
-        self.device.is_gpu() && !self.holds_all()
+        self.device.is_gpu() && !self.holds_all() || self.layout == Layout::Paged && self.fits_pools_closely()
+    }
+
+    /// Whether a pool gets just the pages that the pilot's jobs wrote.
+    fn fits_pools_closely(&self) -> bool {
+        self.has_forked_jobs && !self.has_warm_instances && !self.has_barrier
     }
 
     /// Whether `auto` chooses between flat and paged lanes.
@@ -119,8 +126,13 @@ impl Sizing {
     pub fn for_new(&self, demand: Demand) -> Shape {
         let is_short = demand.stats.is_some_and(|stats| stats.is_short());
         let written_blocks = demand.stats.map_or(0, |stats| stats.written_blocks);
-        let pool_pages = FIRST_POOL_PAGES.max(demand.pool_pages_per_row).max(written_blocks * 5 / 4);
+        let is_close = self.fits_pools_closely() && !demand.is_pilot;
+        let pool_pages = match is_close {
+            true => FIRST_POOL_PAGES + written_blocks,
+            false => FIRST_POOL_PAGES.max(demand.pool_pages_per_row).max(written_blocks * 5 / 4),
+        };
         let row_of = |target| Shape {
+            expected_pool_pages: if is_close { pool_pages } else { 0 },
             is_for_short_jobs: is_short || self.holds_all() && !self.has_warm_instances,
             is_lockstep_trial: demand.lockstep.is_some(),
             ..Shape::one_row(target, self.first_capacity(demand.stats), pool_pages)
@@ -134,7 +146,10 @@ impl Sizing {
         let mut lanes = demand.jobs.div_ceil(if is_split { demand.groups } else { 1 });
         lanes = lanes.min(self.useful_lanes(&row));
         if demand.is_pilot {
-            lanes = lanes.min((self.budget(&row) / PILOT_DIVISOR / row.bytes()) as usize * row.lanes);
+            // Paged lanes may come to write all of their memory.
+            let whole = row_of(Target { paged: false, ..row.target });
+            let row_bytes = if self.fits_pools_closely() { whole.bytes() } else { row.bytes() };
+            lanes = lanes.min((self.budget(&row) / PILOT_DIVISOR / row_bytes) as usize * row.lanes);
         }
         self.fitted(row, lanes)
     }
@@ -229,7 +244,10 @@ impl Sizing {
     }
 
     /// Whether a CPU's empty group should be made anew, now that more is known of its jobs.
-    pub fn is_outdated(&self, shape: &Shape, stats: Option<JobStats>) -> bool {
+    pub fn is_outdated(&self, shape: &Shape, stats: Option<JobStats>, has_pilot: bool) -> bool {
+        if self.needs_pilot() {
+            return !has_pilot && shape.expected_pool_pages == 0;
+        }
         let is_chosen = !self.device.is_gpu() && !self.holds_all() && !shape.is_narrowed;
         is_chosen && stats.is_some_and(|stats| stats.is_short() != shape.is_for_short_jobs)
     }
@@ -252,7 +270,9 @@ impl Sizing {
         }
         let capacity = std::array::from_fn(|space| shape.capacity[space].max(ideal.capacity[space]));
         let pool_pages = shape.pool_pages_per_row().max(ideal.pool_pages_per_row()) + 1;
-        let larger = self.fitted(Shape::one_row(shape.target, capacity, pool_pages), ideal.lanes);
+        let row = Shape::one_row(shape.target, capacity, pool_pages);
+        let larger =
+            self.fitted(Shape { expected_pool_pages: ideal.expected_pool_pages, ..row }, ideal.lanes);
         match larger.target == shape.target && is_worth(larger.lanes) {
             true => Revision::Enlarge(larger),
             false => Revision::Keep,
@@ -296,8 +316,14 @@ impl Sizing {
         let spare_bytes = self.budget(shape).saturating_sub(shape.bytes());
         let spare = spare_bytes.min(self.max_buffer_bytes(shape).saturating_sub(pool_bytes))
             / shape.pool_page_bytes();
-        let added = spare.min(shape.pool_pages.max(asked_pages - shape.pool_pages).into()) as u32;
-        (added > shape.pool_pages / 8).then_some(Shape { pool_pages: shape.pool_pages + added, ..*shape })
+        // What it has beyond the expected pages doubles.
+        let rows = shape.rows() as u32;
+        let unexpected =
+            shape.pool_pages.saturating_sub(rows * shape.expected_pool_pages).max(rows * FIRST_POOL_PAGES);
+        let wanted = unexpected.min(shape.pool_pages).max(asked_pages - shape.pool_pages);
+        let added = spare.min(wanted.into()) as u32;
+        (added == wanted || added > shape.pool_pages / 8)
+            .then_some(Shape { pool_pages: shape.pool_pages + added, ..*shape })
     }
 
     /// For when there is less room than was thought: half as many lanes, then one contiguous lane,

@@ -14,6 +14,7 @@ fn sizing(device: DeviceModel, heap_bytes: u64) -> Sizing {
         max_capacity: [1 << 30, 8 * MIB, u64::MAX],
         has_warm_instances: false,
         has_barrier: false,
+        has_forked_jobs: false,
         host_bytes: 10 << 30,
         forced_group_bytes: None,
     }
