@@ -95,9 +95,12 @@ def join_rows(rows: Rows, count: int) -> tuple[bytes, Slots]:
     expected = f"rows must be a 2-D array or a list of bytes, with one for each of {count} instances"
     if isinstance(rows, str) or not hasattr(rows, "__len__"):
         raise TypeError(f"{expected}, not {type(rows).__name__}")
-    if hasattr(rows, "__array__") and (
-        (array := numpy.asarray(rows)).ndim != 1 or array.dtype.kind not in "OS"
-    ):
+    if hasattr(rows, "__array__") and ((array := numpy.asarray(rows)).ndim != 1 or array.dtype.kind != "O"):
+        if array.dtype.kind == "S" and array.ndim == 1:
+            raise TypeError(
+                f"{expected}; zeros may or may not end the items of an array of {array.dtype}, "
+                "so give rows.tolist() to drop them, or rows[:, None] to write them"
+            )
         if array.dtype.hasobject or array.dtype.kind in "UT":
             raise TypeError(f"{expected}, not an array of {array.dtype}; encode text first")
         if array.ndim < 2 or len(array) != count:

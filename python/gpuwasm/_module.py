@@ -3,6 +3,7 @@
 import functools
 import json
 import operator
+import weakref
 import os
 import warnings
 import weakref
@@ -123,8 +124,12 @@ class Module:
         if for_jobs := options.keys() & (Options.__optional_keys__ - InstanceOptions.__optional_keys__):
             raise TypeError(f"{min(for_jobs)}= is an option of map, and not of instantiate")
         claim_devices()
+        # The instances own their host functions, so that the collector sees one that refers back to them.
+        given = options.get("imports")
+        owned = {key: functools.partial(function) for key, function in dict(given or {}).items()}
+        options["imports"] = {key: weakref.proxy(function) for key, function in owned.items()}
         native, notices = self._native.instantiate(count, _for_native(options))
-        instances = Instances(self._native, native, count)
+        instances = Instances(self._native, native, count, owned)
         for notice in notices:
             warn(notice, 2)
         return instances

@@ -1,8 +1,10 @@
 """Instances, their memory, and host functions."""
 
+import gc
 import os
 import signal
 import threading
+import weakref
 
 import numpy
 import pytest
@@ -53,7 +55,7 @@ def test_arrays_go_in_and_come_out(engine):
 
 def test_rows_may_differ_in_length_or_be_the_same_for_all():
     instances = instantiate(3)
-    for texts in [[b"one", b"", b"three"], [b"", b"only", b""], numpy.array([b"a", b"bc", b"def"])]:
+    for texts in [[b"one", b"", b"three"], [b"", b"only", b""], numpy.array([b"a", b"bc", b"def"], object)]:
         instances.write(16, texts)
         assert instances.read(16, [len(text) for text in texts]) == list(texts)
     instances.write([0, 1, 2], b"ab")
@@ -109,6 +111,7 @@ WRONG = [
     (lambda i: i.write(0, ["a", "b", "c"]), TypeError, "list of bytes"),
     (lambda i: i.write(0, numpy.array([["a"]] * 3)), TypeError, "encode text"),
     (lambda i: i.write(0, [numpy.zeros(1)] * 3), TypeError, "stack them"),
+    (lambda i: i.write(0, numpy.array([b"a\0", b"b", b""])), TypeError, "zeros may or may not end"),
     (lambda i: i.write(0, [b"a"]), ValueError, "each of 3 instances, not 1"),
     (lambda i: i.write([0, 0, 65535], b"ab"), ValueError, "instance 2: 2 bytes at address 65535 are out of"),
     (lambda i: i.read(-1, 1), ValueError, "address 4294967295"),
@@ -206,3 +209,22 @@ def test_the_manual_s_harness():
     section = (ROOT / "docs/python.md").read_text().split("## Instances")[1]
     finished = python("-c", section.split("```python\n")[1].split("```")[0], cwd=ROOT)
     assert finished.returncode == 0, finished.stderr
+
+
+def test_instances_that_their_own_host_function_refers_to_are_freed():
+    module = Module(b'(module (import "host" "note" (func $note)) (func (export "run") (call $note)))')
+
+    class Harness:
+        def __init__(self):
+            self.instances, self.notes = module.instantiate(2, imports={("host", "note"): self.note}), 0
+
+        def note(self, _caller):
+            self.notes += 1
+
+    harness = Harness()
+    gc.collect()
+    assert harness.instances.call("run").ok.all() and harness.notes == 2
+    instances = weakref.ref(harness.instances)
+    del harness
+    gc.collect()
+    assert instances() is None

@@ -80,13 +80,10 @@ impl Instances {
         let mut instances = Self { scheduler, module, memory_sizes, staged, fetched, broken: false };
         let mut outcomes = instances.finish()?;
         outcomes.sort_unstable_by_key(|outcome| outcome.index);
-        let shared_fuel = instances.scheduler.stats().shared_fuel;
-        if outcomes.iter().all(|outcome| outcome.fuel == shared_fuel) {
-            let mut saved = Ok(());
-            instances
-                .scheduler
-                .visit_instances(|task| saved = task.save_unchanged().and(replace(&mut saved, Ok(()))));
-            saved?;
+        if instances.scheduler.shared.entry.leaves_instances_nothing_to_run() {
+            let mut saved = Vec::new();
+            instances.scheduler.visit_instances(|task| saved.push(task.save_unchanged()));
+            saved.into_iter().collect::<Result<()>>()?;
         } else if outcomes.iter().all(Outcome::ok) {
             instances.snapshot()?;
         }

@@ -97,7 +97,7 @@ fn jobs(module: &Module, export: &str) -> Result<(Vec<String>, f64)> {
         _ => format!("{} {}\n", outcome.status, outcome.message.unwrap_or_default()),
     };
     // A miscompiled loop might never end.
-    let batch = module.batch().invoke(export).fuel(10_000_000);
+    let batch = module.batch().invoke(export).share_start(false).fuel(10_000_000);
     let mut outcomes = batch.run((0..JOBS).map(|index| Job::new().args([index.to_string()])));
     let lines = outcomes.by_ref().map(|outcome| outcome.map(line)).collect::<Result<_>>()?;
     Ok((lines, outcomes.stats().compiled_share))

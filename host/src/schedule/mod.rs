@@ -55,6 +55,7 @@ use runner::DeviceRunner;
 use smallvec::SmallVec;
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::task::Waker;
 use std::time::Instant;
 use verdicts::Verdicts;
 
@@ -118,6 +119,8 @@ pub(crate) struct Scheduler {
     kept_start: Option<Arc<KeptStart>>,
     /// Lines for the user about the shared start, until the caller takes them.
     pub notices: Vec<String>,
+    /// See [`crate::Canceller::watch`].
+    _on_cancel: Option<Arc<Waker>>,
 }
 
 impl Scheduler {
@@ -144,9 +147,7 @@ impl Scheduler {
         let max_in_flight =
             runners.iter().map(|runner| runner.sizing.max_jobs_in_flight()).fold(0, u64::saturating_add);
         let waker = events.parked.waker.clone();
-        if let Some(canceller) = &spec.canceller {
-            canceller.watch(&waker);
-        }
+        let _on_cancel = spec.canceller.as_ref().map(|canceller| canceller.watch(waker.clone()));
         let mut queue = JobQueue::new(&spec, expected_jobs, max_in_flight, events.source.waker.clone());
         queue.awaits_start = spec.tries_shared_start(expected_jobs) && !entry.plays_tapes();
         let blocks = Blocks::new(&spec, waker.clone()).map(Arc::new);
@@ -173,6 +174,7 @@ impl Scheduler {
             is_halting: false,
             kept_start,
             notices: Vec::new(),
+            _on_cancel,
         }
     }
 

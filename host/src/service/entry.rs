@@ -88,6 +88,11 @@ impl Entry {
         self.tapes.is_some()
     }
 
+    /// Whether a new instance is just what its lane starts from.
+    pub fn leaves_instances_nothing_to_run(&self) -> bool {
+        self.fork.as_ref().map_or(self.setup.is_empty(), |fork| fork.has_finished(self.setup.len()))
+    }
+
     /// Whether jobs would do nothing but run the module's `_initialize`.
     pub fn only_initializes(spec: &RunSpec) -> bool {
         spec.invoke.is_none()
@@ -109,8 +114,8 @@ impl Entry {
         if calls == 0 || spec.program().instantiation_trap().is_some() {
             return Ok(None);
         }
-        let mut task =
-            Task::new(spec, (START_INDEX, 0), &self.origin, Context::for_start(&spec.wasi, folders)?);
+        let wasi = Context::for_start(&spec.wasi, folders, avoided.stdio)?;
+        let mut task = Task::new(spec, (START_INDEX, 0), &self.origin, wasi);
         task.start = Some(Box::new(Start { avoided, seen: Inputs::default(), folders, calls, has_main }));
         task.begin(spec.program(), self.calls_after(0, main));
         Ok(Some(task))

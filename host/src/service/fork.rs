@@ -120,6 +120,11 @@ impl Fork {
         if self.has_failed { self.outcome.fuel } else { self.lane.fuel.max(0) as u64 }
     }
 
+    /// Whether this many calls have returned in the start.
+    pub(super) fn has_finished(&self, calls: usize) -> bool {
+        self.unfinished.is_none() && self.calls_begun == calls
+    }
+
     /// The bytes that the start printed, if it failed.
     pub fn output_of_failure(&self) -> u64 {
         if self.has_failed { (self.outcome.stdout.len() + self.outcome.stderr.len()) as u64 } else { 0 }

@@ -109,9 +109,10 @@ impl RunSpec {
     }
 
     /// Whether the run tries to share a start. One that nobody asked for gains a lone job nothing, and would keep
-    /// a part of each job from those who inspect it.
+    /// a part of each job from those who inspect it. A sample job stands for others that differ from it.
     pub fn tries_shared_start(&self, expected_jobs: Option<usize>) -> bool {
-        let is_inspected = self.inspection.has_fixed_order() || self.inspection.verify > 0.0;
+        let is_inspected =
+            self.inspection.has_fixed_order() || self.inspection.verify > 0.0 || self.is_sample;
         let may_share = self.share_start && !is_inspected && expected_jobs.is_none_or(|jobs| jobs > 1);
         !self.is_start && (self.asks_for_fork() || may_share)
     }

@@ -10,7 +10,7 @@ use super::stdio::Streams;
 use super::{Context, Options};
 use crate::memory::HostMemory;
 use crate::model::{Job, Outcome, START_INDEX};
-use anyhow::{Result, anyhow};
+use anyhow::{Result, anyhow, ensure};
 use gpuwasm_cl::hypercall::{Param, Wasi};
 
 /// What a call's answer depends on, or what it changes.
@@ -46,7 +46,10 @@ pub(crate) struct SavedContext {
 
 impl Context {
     /// For a shared start. It sees the folders that jobs like these have of their own, and nothing in them.
-    pub fn for_start(options: &Options, folders: OwnFolders) -> Result<Self> {
+    /// It prints into a buffer, which for the sake of a job with live output has no limit.
+    pub fn for_start(options: &Options, folders: OwnFolders, is_live: bool) -> Result<Self> {
+        let max_output = if is_live { u64::MAX } else { options.max_output };
+        let options = &Options { max_output, ..options.clone() };
         let files = FileSystem::for_start(options, folders)?;
         let context = Self::with_files(options, START_INDEX, &mut Job::new(), files)?;
         Ok(Self { random: Random::for_start(options.seed), ..context })
@@ -132,7 +135,10 @@ impl Context {
     pub fn repeat_output(&mut self, memory: &HostMemory, printed: &Outcome) -> Result<()> {
         for (to_stderr, bytes) in printed.output_in_order() {
             match &mut self.streams {
-                Streams::Captured(_, output) => _ = output.append(memory, to_stderr, bytes)?,
+                Streams::Captured(_, output) => ensure!(
+                    !output.append(memory, to_stderr, bytes)?,
+                    "the shared start has printed more than --max-output"
+                ),
                 // It keeps the cause of a failure for the outcome.
                 Streams::Inherited(streams) => _ = streams.write(to_stderr, bytes),
             }

@@ -19,7 +19,7 @@ fn the_start_has_the_common_arguments_and_no_index() {
     let printed = folder.stdout(&format!("run steps.wasm --lanes 2 --fork-at STDIN {steps}"), "index");
     assert_eq!(printed, "(null) (null) 2 0 .\n(null) (null) 2 1 .\n");
     assert_eq!(
-        folder.stdout("run steps.wasm --fork-at stdin say live flush script", "say on"),
+        folder.stdout("run steps.wasm --fork-at stdin --max-output 3 say live flush script", "say on"),
         "live on .\n"
     );
     folder.assert_fails(
@@ -116,4 +116,14 @@ fn call_logs_and_profiles_include_the_start() {
     );
     let profile = folder.run(&format!("{FORKED} --profile spin 300000 script"), "pass\npass\n").stderr;
     assert!(profile.lines().nth(2).unwrap().ends_with("spin") && profile.contains("args_get"), "{profile}");
+}
+
+#[test]
+fn a_job_that_was_unlike_the_first_runs_again_on_resume() {
+    let folder = Folder::with_steps();
+    let words = "batch steps.wasm --fork-at stdin --jobs-file - --results rows.jsonl --resume -- script";
+    let plain = r#"{"stdin": "say plain"}"#;
+    let with_file = r#"{"stdin": "say first", "files": {"/own": "steps.wasm"}}"#;
+    folder.assert_fails(words, &format!("{with_file}\n{plain}\n"), 1, "seen which folders");
+    assert_eq!(folder.run(words, plain).stdout, "plain .\n");
 }

@@ -76,9 +76,10 @@ impl Workshop {
         command
     }
 
-    /// What a command that must succeed has printed, and its statistics.
+    /// What a command that must succeed has printed, and its statistics. Its jobs each do all their work,
+    /// even if they are alike.
     pub fn run(&self, words: &str) -> (Finished, serde_json::Value) {
-        let finished = self.command(&format!("{words} --stats-json stats.json")).finish();
+        let finished = self.command(&format!("{words} --no-shared-start --stats-json stats.json")).finish();
         assert_eq!(finished.code, 0, "{finished:?}");
         (finished, json_lines(&std::fs::read_to_string(self.path().join("stats.json")).unwrap()).remove(0))
     }

@@ -39,7 +39,7 @@ fn a_paged_warp_stays_together_on_a_uniform_guest() {
 /// size the pool, and lanes that find it empty fall behind.
 #[test]
 fn pages_cost_a_divergent_guest_no_active_lanes() {
-    let words = "run target/samples/json.wasm 20 --lanes 32 --tier interpret";
+    let words = "run target/samples/json.wasm 20 --lanes 32 --tier interpret --no-shared-start";
     let expected = gpuwasm(&format!("{words} --device sim")).finish().stdout;
     let [flat, paged] = ["interleaved", "paged"].map(|layout| {
         let (cache, log) = (tempfile::tempdir().unwrap(), EmulatorLog::new());

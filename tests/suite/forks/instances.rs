@@ -166,6 +166,7 @@ fn a_canceller_ends_calls_and_leaves_the_instances() {
             std::thread::spawn(move || (std::thread::sleep(Duration::from_millis(100)), canceller.set(true)))
         };
         let mut instances = module.batch().canceller(&canceller).instantiate(COUNT).unwrap();
+        let _others = module.batch().canceller(&canceller).instantiate(1).unwrap();
         for export in ["spin", "sleep"] {
             cancel_soon();
             let outcomes = instances.call(export, |_| []).unwrap();
@@ -178,5 +179,21 @@ fn a_canceller_ends_calls_and_leaves_the_instances() {
         cancel_soon();
         let error = module.batch().canceller(&canceller).init("spin").instantiate(2).unwrap_err();
         assert!(error.to_string().contains("cancelled"), "{error}");
+    }
+}
+
+#[test]
+fn a_reset_keeps_what_a_last_host_call_of_the_set_up_wrote() {
+    for set_up in ["(func (export \"_initialize\") (call $write))", "(start $write)"] {
+        let source = format!(r#"(module (import "host" "write" (func $write)) (memory 1) {set_up})"#);
+        for shares in [true, false] {
+            let batch = SIM.module(&source).batch().share_start(shares);
+            let write = |caller: &mut gpuwasm::Caller, _: &[Value]| {
+                caller.write(0, &[caller.index() as u8 + 1]).map(|()| Vec::new())
+            };
+            let mut instances = batch.import_untyped("host", "write", write).instantiate(2).unwrap();
+            instances.reset();
+            assert_eq!(instances.read_each([(0, 0, 1), (1, 0, 1)]).unwrap(), [[1], [2]], "{set_up} {shares}");
+        }
     }
 }

@@ -167,8 +167,10 @@ impl Earlier {
 }
 
 /// Such an error says nothing of the job itself, which may well succeed in another run.
-fn tells_of_memory(message: &str) -> bool {
-    ["(--host-memory)", "cannot allocate"].iter().any(|cause| message.contains(cause))
+fn depends_on_the_run(message: &str) -> bool {
+    ["(--host-memory)", "cannot allocate", "seen which folders there are"]
+        .iter()
+        .any(|cause| message.contains(cause))
 }
 
 /// With the name of its stdout file.
@@ -184,9 +186,9 @@ fn entry(text: &[u8], offset: u64, line: u32, retry_failed: bool) -> Result<(Ent
     let is_pinned = evidence == Evidence::Version1 || saw.is_some_and(|saw| saw.depends_on_index());
     // A key that this version did not make matches no job.
     let key = u128::from_str_radix(key, 16).unwrap_or_default().to_be_bytes();
-    let lacked_memory =
-        status == Status::Error.to_string() && message.is_some_and(|text| tells_of_memory(&text));
-    let reruns = !ok && (retry_failed || lacked_memory || status == Status::Cancelled.to_string());
+    let may_succeed =
+        status == Status::Error.to_string() && message.is_some_and(|text| depends_on_the_run(&text));
+    let reruns = !ok && (retry_failed || may_succeed || status == Status::Cancelled.to_string());
     let stored = Stored { offset, line, ok, reruns, evidence };
     Ok((Entry { place: (key, index.get().parse()?), stored, is_pinned }, stdout_file))
 }
