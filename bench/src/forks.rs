@@ -1,6 +1,6 @@
 //! CPython on small scripts under `--fork-at stdin`: its throughput, and the memory of a paged lane.
 
-use crate::builder;
+use crate::CACHE;
 use crate::peer::Peer;
 use crate::throughput::{ratio, run};
 use crate::workload::Workload;
@@ -21,8 +21,12 @@ const JOBS: usize = 1000;
 const PAGED_LANES: usize = 256;
 
 pub fn report() -> Result<()> {
-    for (title, ending) in [("small scripts", ""), ("scripts that end with `os._exit`", QUICK_ENDING)] {
+    for (title, ending, cache_suffix) in
+        [("small scripts", "", ""), ("scripts that end with `os._exit`", QUICK_ENDING, "-exit")]
+    {
         let workload = Workload::python(SCRIPTS.map(|script| format!("{script}{ending}\n").into()).into());
+        // The two have one module, whose kernel and pools would otherwise be made for the first.
+        let builder = |tier| crate::builder(tier).cache_dir(format!("{CACHE}{cache_suffix}"));
         let (ratio, stats) = ratio(&Peer::new(&workload)?, &builder(Tier::Auto), JOBS as f64)?;
         println!(
             "CPython, forked, on {title}: {ratio:.1}× pooled wasmtime, {:.0}/s; each job runs {:.1} million fuel and shares {:.0}",

@@ -56,6 +56,7 @@ impl SharedKernels {
             building: None,
             reserved_seconds: 0.0,
             is_training: false,
+            next_plan: std::time::Instant::now(),
             build_seconds: 0.0,
         })))
     }
@@ -84,6 +85,8 @@ pub(crate) struct Kernels {
     pub(super) reserved_seconds: f64,
     /// Whether it keeps a profile even if it has given up. See `training.rs`.
     pub(super) is_training: bool,
+    /// No better kernel is looked for before this.
+    pub(super) next_plan: std::time::Instant,
     build_seconds: f64,
 }
 

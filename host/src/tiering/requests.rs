@@ -3,6 +3,11 @@
 use super::Kernels;
 use crate::model::Tier;
 use crate::policy::{Allowance, BuiltKernel, TierProfile};
+use std::time::{Duration, Instant};
+
+/// Planning a large module's kernel can take longer than a launch. One that is not built is then planned less often.
+const SLOW_PLAN: Duration = Duration::from_micros(500);
+const TIME_PER_TIME_PLANNING: u32 = 100;
 
 impl Kernels {
     /// What the next build may take.
@@ -41,7 +46,8 @@ impl Kernels {
     pub fn consider(&mut self, wait: f64) {
         // Another device or layout may have just asked for a kernel, which then comes first.
         let is_behind = self.followed.is_some() && !self.is_up_to_date();
-        if self.has_given_up || self.is_building() || is_behind {
+        let began = Instant::now();
+        if self.has_given_up || self.is_building() || is_behind || began < self.next_plan {
             return;
         }
         let wait = if self.is_lockstep_trial() { TierProfile::EARNS_LOCKSTEP_BUILD } else { wait };
@@ -54,6 +60,9 @@ impl Kernels {
         drop(profile);
         if let Some(kernel) = next.flatten() {
             self.request(BuiltKernel { marks: kernel.marks || self.always_marks(), ..kernel });
+        }
+        if !self.is_building() && began.elapsed() > SLOW_PLAN {
+            self.next_plan = began + began.elapsed() * TIME_PER_TIME_PLANNING;
         }
     }
 
