@@ -4,6 +4,7 @@ WASI_CC ?= clang --target=wasm32-wasi
 DRIVERS := $(CURDIR)/target/drivers
 SAMPLES := $(patsubst wasm-samples/%.c,target/samples/%.wasm,$(wildcard wasm-samples/*.c))
 DEBUGGED := $(patsubst wasm-samples/debugging/%.c,target/samples/%-g.wasm,$(wildcard wasm-samples/debugging/*.c))
+COMPONENTS := target/samples/factor-component.wasm target/samples/steps-component.wasm
 TOOLCHAINS := target/toolchains
 VENV := target/venv
 EMULATOR := target/emulator
@@ -43,7 +44,7 @@ ROUNDS ?= 30
 PACKAGED := target/packaged
 
 .PHONY: run check test test-build test-units test-full test-slow test-emulated test-corpus test-guests
-.PHONY: test-gpu-builds test-drivers emulator bench-warps bench-build
+.PHONY: test-components test-gpu-builds test-drivers emulator bench-warps bench-build
 .PHONY: test-python test-examples test-install bench-python lint-workspace lint-python lint-library
 .PHONY: differential differential-wasmtime fuzz plant-faults
 .PHONY: bench gpu-bundle lint golden samples corpus corpus-quick corpus-bench tools
@@ -112,7 +113,7 @@ $(PACKAGED)/installed: tests/packaged.txt | $(VENV)/installed
 	touch $@
 
 test-full: test lint-library
-	$(MAKE) test-slow test-emulated test-gpu-builds test-corpus test-guests test-drivers test-install
+	$(MAKE) test-slow test-emulated test-gpu-builds test-corpus test-guests test-components test-drivers test-install
 
 test-slow: samples emulator
 	$(SUITE) --ignored $(APART)
@@ -126,6 +127,10 @@ test-corpus: corpus
 test-guests: target/samples/huffman.wasm $(foreach language,rust go zig assemblyscript,$(TOOLCHAINS)/$(language)/installed)
 	@scripts/install-tools.sh cxx
 	cargo test --workspace --locked --test suite -- --ignored guests::
+
+test-components: test-build $(VENV)/installed $(TOOLCHAINS)/rust/installed
+	$(WITH_RUST) tests/components/build.sh target/components
+	$(VENV)/bin/pytest tests/components $(ONLY)
 
 test-gpu-builds: samples $(EMULATOR)/installed
 	@scripts/install-tools.sh checker
@@ -176,6 +181,7 @@ target/released/time-jobs: bench/src/bin/time-jobs.rs
 
 bench: target/released/time-jobs $(H100)/libcuda.so bench-build samples corpus-bench $(call built,esbuild) $(WITH_SIMD)
 bench: $(WITH_WASM2C) target/bench-guests/epidemic.wasm $(PACKAGED)/installed
+bench: $(foreach name,huffman reverse,target/samples/$(name).wasm target/samples/$(name)-component.wasm)
 	RUST_LIB_BACKTRACE=0 target/release/gpuwasm-bench $(ONLY)
 	$(if $(ONLY),,$(MAKE) bench-python)
 
@@ -208,7 +214,7 @@ lint-python: $(VENV)/installed
 golden:
 	INSTA_UPDATE=always cargo test --package gpuwasm-compiler --lib --test golden
 
-samples: $(SAMPLES) $(DEBUGGED) target/samples/hello-16MiB.wasm target/samples/steps.wasm
+samples: $(SAMPLES) $(DEBUGGED) target/samples/hello-16MiB.wasm target/samples/steps.wasm $(COMPONENTS)
 
 tools:
 	@scripts/install-tools.sh driver compiler
@@ -221,6 +227,13 @@ target/samples/%.wasm: %.c $(wildcard wasm-samples/*.h)
 	@mkdir -p $(@D)
 	$(WASI_CC) -O2 -Wall -Wextra -Werror -c $< -o $(@:.wasm=.o)
 	$(WASI_CC) $(@:.wasm=.o) -Wl,--strip-debug -o $@
+
+# Rust's linker for components adds its adapter, which turns a program's calls to preview 1 into calls to WASI 0.2.
+target/samples/%-component.wasm: %.c | tools
+	@mkdir -p $(@D)
+	$(WASI_CC) -O2 -DCOMPONENT -Wall -Wextra -Werror -c $< -o $(@:.wasm=.o)
+	PATH="$$(rustc --print target-libdir)/../bin:$$PATH" $(WASI_CC) $(@:.wasm=.o) -Wl,--strip-debug \
+		-fuse-ld="$$(rustc --print target-libdir)/../bin/wasm-component-ld" -o $@
 
 # These keep their DWARF.
 target/samples/%-g.wasm: wasm-samples/debugging/%.c
@@ -239,6 +252,10 @@ target/samples/hello-16MiB.wasm: target/samples/hello.wasm
 target/samples/%.wasm: wasm-samples/%.rs | $(TOOLCHAINS)/rust/installed
 	@mkdir -p $(@D)
 	$(WITH_RUST) rustc --edition 2024 --target wasm32-wasip1 -O -C lto -C strip=debuginfo -D warnings $< -o $@
+
+target/samples/%-component.wasm: wasm-samples/%.rs | $(TOOLCHAINS)/rust/installed
+	@mkdir -p $(@D)
+	$(WITH_RUST) rustc --edition 2024 --target wasm32-wasip2 -O -C lto -C strip=debuginfo -D warnings $< -o $@
 
 .PRECIOUS: $(TOOLCHAINS)/%/installed
 $(TOOLCHAINS)/%/installed: | tools

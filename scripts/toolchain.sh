@@ -15,18 +15,21 @@ conda_package() {
   micromamba create --yes --quiet --prefix "$PWD/$1" --channel conda-forge "${@:2}" >/dev/null
 }
 
-# Where rustup has not added the target, its `std` is built from source, over Debian's wasi-libc.
+# Where rustup has not added a target, its `std` is built from source, over Debian's wasi-libc. That is for preview 1, so
+# for wasm32-wasip2 the linker's adapter then translates those calls that `std` leaves to the C library.
 install_rust() {
-  local own target=wasm32-wasip1
+  local own target
   own=$(rustc --print sysroot)
   mkdir -p lib/rustlib
   ln -s "$own/lib/rustlib/$(rustc --print host-tuple)" lib/rustlib
-  if [ -d "$own/lib/rustlib/$target" ]; then
-    ln -s "$own/lib/rustlib/$target" lib/rustlib
-  else
-    needs micromamba "or run \`rustup target add $target\`"
-    build_rust_std "lib/rustlib/$target/lib"
-  fi
+  for target in wasm32-wasip1 wasm32-wasip2; do
+    if [ -d "$own/lib/rustlib/$target" ]; then
+      ln -s "$own/lib/rustlib/$target" lib/rustlib
+    else
+      needs micromamba "or run \`rustup target add $target\`"
+      build_rust_std "lib/rustlib/$target/lib"
+    fi
+  done
   mkdir bin
   # shellcheck disable=SC2016 # These expand when the wrapper runs.
   printf '#!/bin/sh\nexec "%s/bin/rustc" --sysroot "$(dirname "$0")/.." "$@"\n' "$own" >bin/rustc

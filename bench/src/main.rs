@@ -9,6 +9,7 @@
 mod ahead_of_time;
 mod batches;
 mod chart;
+mod components;
 mod first_run;
 mod forks;
 mod gpu;
@@ -56,12 +57,14 @@ fn beside_wasmtime(words: &[&str]) -> Result<()> {
             start_up::report()?;
             batches::report()?;
             forks::report()?;
+            components::report()?;
             h100::report()
         }
         ["first-run"] => first_run::report(),
         ["start-up"] => start_up::report(),
         ["batches"] => batches::report(),
         ["forks"] => forks::report(),
+        ["components"] => components::report(),
         ["hypercalls"] => batches::hypercalls(),
         ["h100"] => h100::report(),
         ["tables"] => tables(cores),

@@ -53,6 +53,11 @@ impl Workload {
         Self { name: path.into(), path: path.into(), args, size: None, forks: false, inputs: Vec::new() }
     }
 
+    /// Each job gets a line of its own.
+    pub fn on_lines(path: &str, args: &[&str]) -> Self {
+        Self { name: TINY.into(), ..Self::from_path(path, args) }
+    }
+
     /// CPython, forked, on scripts that come round again.
     pub fn python(scripts: Vec<Vec<u8>>) -> Self {
         let plain = Self::from_path("target/packaged/python.wasm", &["-"]);

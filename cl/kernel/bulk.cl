@@ -90,7 +90,7 @@ INLINE Step table_range_step(Vm *vm, GLOBAL const Instruction *ip, Slots operand
 }
 
 /* Memory that a job has not written is zero, beyond its size too, so growing touches nothing. */
-INLINE Step memory_grow_step(Vm *vm, Slots operands) {
+INLINE Step memory_grow_step(Vm *vm, Slots operands, u32 is_hidden) {
   GLOBAL Lane *lane = vm->lane;
   u32 old = lane->pages;
   if (OUT_OF_BOUNDS(old, OPERAND(0), LAUNCH(vm)->max_pages)) {
@@ -103,6 +103,7 @@ INLINE Step memory_grow_step(Vm *vm, Slots operands) {
   lane->fuel += fuel;
   lane->interpreted += fuel;
   lane->pages = old + OPERAND(0);
+  if (is_hidden) lane->hidden_pages += OPERAND(0);
   vm->heap_bytes = wanted;
   return step_result(operands, old);
 }
@@ -133,7 +134,7 @@ INLINE Step table_element_step(Vm *vm, GLOBAL const Instruction *ip, Slots opera
 
 INLINE Step bulk_step(Vm *vm, GLOBAL const Instruction *ip, Slots operands) {
   switch (ip->op) {
-  case OP_MemoryGrow: return memory_grow_step(vm, operands);
+  case OP_MemoryGrow: return memory_grow_step(vm, operands, ip->x);
   case OP_DataDrop: return drop_segment(vm, MODULE_DATA(vm, Segment, vm->module->data_segments) + ip->x);
   case OP_ElemDrop: return drop_segment(vm, MODULE_DATA(vm, Segment, vm->module->element_segments) + ip->x);
   case OP_TableSize: return step_result(operands, table_size(vm, table_at(vm, ip->x)));

@@ -77,7 +77,7 @@ NOINLINE u32 rare_step(Vm *vm, s64 fuel) {
   switch (ip->op) {
   case OP_Halt: if (!is_uncaught(vm)) post_request(vm, ip, frame); break;
   case OP_Hypercall: call_import(vm, ip, frame, fuel); break;
-  case OP_ExceptionBox: step = box_step(vm, operands); break;
+  case OP_ExceptionBox: step = box_step(vm, operands, vm->sp + ip->a); break;
   case OP_ExceptionUnbox: step = unbox_step(vm, operands); break;
   default: step = bulk_step(vm, ip, operands);
   }

@@ -138,7 +138,7 @@ IN_KERNEL s64 interpret(Vm *vm, GLOBAL const Instruction *code, s64 fuel) {
       OPERATOR_CASES
 
     case OP_Nop: NEXT
-    case OP_Unreachable: TRAP(TRAP_Unreachable, 0)
+    case OP_Trap: TRAP(ip->x, 0)
     case OP_Copy: RESULT(i64, GET(i64, a))
     case OP_Const: RESULT(i64, IMMEDIATE64)
     case OP_Select: {

@@ -33,6 +33,7 @@ INLINE void apply_command(Vm *vm, GLOBAL const WarpEntry *entry, u32 lane_in_war
   lane->sp = command->sp;
   lane->hypercall_num = command->hypercall_num;
   lane->pages = command->pages;
+  lane->hidden_pages = command->hidden_pages;
   lane->progress = command->progress;
   lane->result_slots = command->result_slots;
   state->output_room = command->output_room;

@@ -41,6 +41,8 @@ constants! {
     WORK_PER_BYTE = 2;
     /// Bytes that a bulk instruction touches for one unit of fuel.
     BYTES_PER_FUEL = 16;
+    /// Static slots in which the collector of exceptions keeps its state.
+    COLLECTOR_SLOTS = 5;
     /// Work that a slice is charged for a unit of interpreted fuel. Compiled fuel counts once.
     INTERPRETER_WEIGHT = 16;
     /// Likewise for a unit that a warp uses in lockstep.
@@ -238,6 +240,8 @@ records! {
         interpreted: i64,
         /// See [`Lane::request_posted`].
         request_posted: u64,
+        /// See [`Lane`].
+        hidden_pages: u64,
         /// See [`Lane::flags`].
         flags: u32,
         /// See [`Lane::pc`].
@@ -290,6 +294,8 @@ records! {
         unreported_work: u64,
         /// The same for `warp_work`.
         unreported_warp_work: u64,
+        /// How many of its `pages` were added to memories that the host does not see.
+        hidden_pages: u64,
         /// Its number in the group.
         id: u32,
         /// `FLAG_*` bits.
@@ -304,7 +310,7 @@ records! {
         reason: u32,
         /// The size of linear memory.
         pages: u32,
-        /// How far an unfinished `table.grow` has come.
+        /// How far an unfinished `table.grow` has come, or whether this call is collecting exceptions.
         progress: u32,
         /// Slots of results that the lane posts when its outermost call returns.
         result_slots: u32,

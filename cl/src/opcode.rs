@@ -25,8 +25,8 @@ controls! {
     Compiled,
     /// Opens a frame of `x` slots, and clears `b` locals from slot `a` on.
     Enter,
-    /// Traps.
-    Unreachable,
+    /// Traps with the code `x`.
+    Trap,
     /// Copies slot `a`.
     Copy,
     /// Gives the 64-bit immediate.
@@ -64,7 +64,7 @@ controls! {
     /// Posts hypercall `x`, with `a` arguments and the [`crate::hypercall::Input`] `y`.
     Hypercall,
     /// This and those below have their operands from slot `a` on, their result in slot `a`, and
-    /// the WebAssembly instruction's indices in `x` and `y`.
+    /// the WebAssembly instruction's indices in `x` and `y`. For this one, `x` is 1 if the host does not see the new pages.
     MemoryGrow,
     /// `memory.fill`
     MemoryFill,

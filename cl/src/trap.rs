@@ -36,10 +36,19 @@ trap_codes! {
     NullException "null exception reference",
     TooManyExceptions "too many exception references",
     UnknownImport "unknown import",
+    NullReference "null reference",
+    NullFunction "null function reference",
+    InvalidString "invalid utf-8",
+    UnknownHandle "unknown handle index",
+    WrongHandle "handle used with the wrong type",
+    HandleInUse "resource has children",
+    TooManyHandles "too many handles",
+    InvalidLength "length not allowed in this call",
 }
 
 impl TrapCode {
-    pub(crate) fn number(self) -> u32 {
+    /// The number that a lane reports it with.
+    pub fn number(self) -> u32 {
         self as u32 + 1
     }
 

@@ -201,7 +201,7 @@ impl Encoder<'_> {
                 y: inst.pending,
                 ..control(Control::Return)
             }),
-            Kind::Unreachable => self.code.push(control(Control::Unreachable)),
+            Kind::Trap(code) => self.code.push(Instruction { x: code.number(), ..control(Control::Trap) }),
             _ => {}
         }
     }

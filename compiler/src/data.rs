@@ -3,7 +3,7 @@
 
 use crate::Image;
 use crate::limits::{self, MAX_TABLE_ELEMENTS};
-use crate::module::{Mode, Module};
+use crate::module::{Mode, Module, Table};
 use anyhow::{Result, ensure};
 use bytemuck::{Pod, cast_slice, cast_slice_mut};
 use gpuwasm_cl::TrapCode;
@@ -47,6 +47,7 @@ pub(crate) fn lay_out(module: &Module, wasm: &[u8], entries: &[u32], written: &[
     if has_boxes {
         let (column, maximum) = (columns as u32 - 1, MAX_BOX_WORDS / columns as u32);
         tables.push(abi::Table { column, at: builder.static_slot(0), maximum });
+        builder.statics.extend([0; abi::COLLECTOR_SLOTS as usize]);
     }
     let data: Vec<_> =
         module.data.iter().map(|(mode, range)| builder.segment(*mode, &wasm[range.clone()])).collect();
@@ -56,7 +57,12 @@ pub(crate) fn lay_out(module: &Module, wasm: &[u8], entries: &[u32], written: &[
     // A frame never starts at slot 0, since that `sp` means that there is none.
     builder.statics.push(0);
     let statics = std::mem::take(&mut builder.statics);
-    let heap_bytes = u64::from(module.memory.map_or(0, |memory| memory.initial)) * u64::from(PAGE_BYTES);
+    let heap_bytes = u64::from(module.heap.map_or(0, |heap| heap.initial)) * u64::from(PAGE_BYTES);
+    ensure!(
+        heap_bytes < 1 << 32 || !module.translates_addresses(),
+        "its memory starts at {} MiB, and the limit is just under 4 GiB",
+        heap_bytes >> 20
+    );
     let stack_bytes = statics.len() as u64 * u64::from(SLOT_BYTES);
     let table_bytes = private.len() as u64 * 4;
     let active = module.data.iter().filter_map(|(mode, range)| match mode {
@@ -146,11 +152,11 @@ impl Builder {
     ) -> Result<(Vec<abi::Table>, Vec<u32>)> {
         let most = MAX_TABLE_ELEMENTS / module.tables.len().max(1) as u32;
         ensure!(
-            module.tables.iter().all(|table| table.initial <= most),
+            module.tables.iter().all(|table| table.limits.initial <= most),
             "a table starts above the limit of {most} elements"
         );
         let mut contents: Vec<_> =
-            module.tables.iter().map(|table| vec![0; table.initial as usize]).collect();
+            module.tables.iter().map(|table| vec![table.filler; table.limits.initial as usize]).collect();
         for (mode, items) in &module.elements {
             if let Mode::Active { target, offset } = *mode {
                 let rest = contents[target as usize].get_mut(offset as usize..);
@@ -161,7 +167,7 @@ impl Builder {
             }
         }
         let (mut records, mut private, mut column) = (Vec::new(), Vec::new(), 0);
-        for ((limits, content), &written) in module.tables.iter().zip(&contents).zip(written) {
+        for ((Table { limits, .. }, content), &written) in module.tables.iter().zip(&contents).zip(written) {
             if !written {
                 let at = self.append(content);
                 records.push(abi::Table { column: SHARED_TABLE, at, maximum: limits.initial });

@@ -1,7 +1,7 @@
 //! What a module says for the sake of people: its locals' names, its DWARF, and how its linker laid
 //! its memory out. Validation covers none of this, so whatever is broken is left out.
 
-use crate::module::Mode;
+use crate::module::{Body, Mode, Scope};
 use crate::{Program, ValueType};
 use gpuwasm_cl::abi::SPACE_HEAP;
 use gpuwasm_cl::{Control, Opcode, Type};
@@ -29,14 +29,23 @@ pub struct Slack {
 }
 
 impl Program {
-    /// The content of the custom section with this name, if that is `name` or starts with `.debug_`.
+    /// Of a component's core modules, only the one with the most DWARF has it read.
+    fn scope_with_dwarf(&self) -> Option<&Scope> {
+        self.module
+            .scopes
+            .iter()
+            .max_by_key(|scope| scope.debug_sections.get(".debug_info").map(|range| range.len()))
+    }
+
+    /// The content of the custom section with this name, if that starts with `.debug_`.
     pub fn debug_section(&self, name: &str) -> Option<&[u8]> {
-        Some(&self.wasm[self.module.debug_sections.get(name)?.clone()])
+        Some(&self.wasm[self.scope_with_dwarf()?.debug_sections.get(name)?.clone()])
     }
 
     /// The address that DWARF has for an offset in the module.
     pub fn dwarf_address(&self, offset: u32) -> Option<u64> {
-        u64::from(offset).checked_sub(self.module.code_start)
+        let (code, offset) = (&self.scope_with_dwarf()?.code, u64::from(offset));
+        code.contains(&offset).then(|| offset - code.start)
     }
 
     /// A function's parameters, then its locals.
@@ -57,7 +66,11 @@ impl Program {
     }
 
     fn local_names(&self, function: u32) -> Option<HashMap<u32, &str>> {
-        let subsections = NameSectionReader::new(BinaryReader::new(self.debug_section("name")?, 0));
+        let Body::Code(_, scope) = self.module.bodies[function as usize] else { return None };
+        let Scope { functions, debug_sections, .. } = &self.module.scopes[scope];
+        let function = functions.iter().position(|&index| index == function)? as u32;
+        let subsections =
+            NameSectionReader::new(BinaryReader::new(&self.wasm[debug_sections.get("name")?.clone()], 0));
         let of_function = subsections.map_while(Result::ok).find_map(|subsection| match subsection {
             Name::Local(functions) => {
                 functions.into_iter().map_while(Result::ok).find(|names| names.index == function)
@@ -78,9 +91,10 @@ impl Program {
         self.function_at(origin).filter(|_| follows_call && is(origin, Control::Return))
     }
 
-    /// `None` unless the first global looks like a stack pointer.
+    /// `None` unless there is one memory, and the first global looks like a stack pointer.
     pub fn slack(&self) -> Option<Slack> {
-        let (first, memory) = (self.module.globals.first()?, self.initial_bytes()[SPACE_HEAP as usize]);
+        let first = self.module.globals.first().filter(|_| self.module.memories.len() == 1);
+        let (first, memory) = (first?, self.initial_bytes()[SPACE_HEAP as usize]);
         let top = first.initial as u64;
         let ends = self.module.data.iter().filter_map(|(mode, bytes)| match mode {
             Mode::Active { offset, .. } => Some(u64::from(*offset) + bytes.len() as u64),

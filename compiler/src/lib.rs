@@ -5,9 +5,12 @@
 //!                                 └─ SSA ─ passes ─ hot functions as C, over the same frames
 //! ```
 //!
+//! A component is first fused into one module (`component/`).
+//!
 //! This crate is a part of `gpuwasm` and has no stable interface of its own.
 
 mod bytecode;
+mod component;
 mod data;
 mod debug;
 mod emit;

@@ -2,12 +2,12 @@
 
 use crate::bytecode::{self, control};
 use crate::data::{self, Data};
-use crate::ir::{Function, Kind};
+use crate::ir::{Callee, Function, Kind};
 use crate::limits::{self, MAX_SIZE_PER_BYTE};
 use crate::module::{Body, Module};
 use crate::{Export, Image, Import, Limits, Linked, Signature, lower, validate};
 use anyhow::{Result, ensure};
-use gpuwasm_cl::abi::{Instruction, PC_BITS, SLOT_BYTES, SPACE_STACK};
+use gpuwasm_cl::abi::{Instruction, PAGE_BYTES, PC_BITS, SLOT_BYTES, SPACE_STACK};
 use gpuwasm_cl::{Control, Form, Opcode, TrapCode, VectorOp};
 use std::sync::Arc;
 
@@ -30,7 +30,7 @@ pub struct Program {
 pub struct Site {
     /// Its function's index.
     pub function: u32,
-    /// Where it is in the module. 0 in an imported function.
+    /// Where it is in the module. 0 in an imported function, or one that the module does not hold.
     pub offset: u32,
     /// Fuel that a lane which traps here has used and not been charged.
     pub pending: u32,
@@ -59,24 +59,25 @@ impl Sites {
 }
 
 impl Program {
-    /// Validates and lowers a binary module. `link` supplies or refuses each import.
-    pub fn new(wasm: Vec<u8>, link: &mut dyn FnMut(Import) -> Result<Linked>) -> Result<Self> {
+    /// Validates and lowers a binary module or component. `link` supplies or refuses each import.
+    pub fn new(mut wasm: Vec<u8>, link: &mut dyn FnMut(Import) -> Result<Linked>) -> Result<Self> {
         validate::validate(&wasm)?;
-        let module = Module::read(&wasm, link)?;
+        let mut module = Module::new(&mut wasm, link)?;
         let mut code = vec![control(Control::Halt)];
         let mut entries = Vec::new();
         let largest_link = module.signatures.iter().map(Signature::link_slot).max().unwrap_or(0).into();
         let mut largest_frame = largest_link + 1;
         let mut written = vec![false; module.tables.len()];
-        let mut size = 0;
+        let (mut size, mut calls_references) = (0, false);
         for (index, body) in (0..).zip(&module.bodies) {
             entries.push(code.len() as u32);
             match body {
                 Body::Hypercall(number, input) => {
                     code.extend(bytecode::stub(module.signature(index), *number, *input))
                 }
-                Body::Code(range) => {
-                    let function = lower::lower(&module, &wasm, index, range.clone())?;
+                _ => {
+                    let function = lower::lower(&module, &wasm, index)?;
+                    calls_references |= calls_through(&function, module.reference_table);
                     size += function.size;
                     ensure!(
                         size <= limits::module_size(wasm.len()),
@@ -92,6 +93,10 @@ impl Program {
         let call = Opcode::Control(Control::Call).number();
         for instruction in code.iter_mut().filter(|instruction| instruction.op == call) {
             instruction.x = entries[instruction.x as usize];
+        }
+        if calls_references {
+            module.add_reference_table()?;
+            written.push(false);
         }
         let data = data::lay_out(&module, &wasm, &entries, &written)?;
         Ok(Self { wasm, module, code, entries, data, largest_frame, largest_link })
@@ -132,9 +137,32 @@ impl Program {
         self.data.trap
     }
 
-    /// The size of its memory, if it has one.
+    /// The size of its memories together, if it has any.
     pub fn memory(&self) -> Option<Limits> {
-        self.module.memory
+        self.module.heap
+    }
+
+    /// Whether it was fused from a component.
+    pub fn is_component(&self) -> bool {
+        self.module.is_component
+    }
+
+    /// If it has memories besides the one that the host sees: the pages that those start with, at the heap's end.
+    pub fn hidden_pages(&self) -> Option<u32> {
+        self.module.hidden_pages()
+    }
+
+    /// The guest's own address for one at which a lane has trapped, if that can be told.
+    pub fn guest_address(&self, code: TrapCode, address: u64) -> Option<u64> {
+        let is_exact = code == TrapCode::MemoryBounds && address < u32::MAX.into();
+        match self.module.memories[..] {
+            _ if !self.module.translates_addresses() => Some(address),
+            [_] => is_exact.then_some(address),
+            [adapter, _] if self.module.is_component && is_exact => {
+                address.checked_sub(u64::from(adapter.limits.initial * PAGE_BYTES))
+            }
+            _ => None,
+        }
     }
 
     /// The function that making an instance calls.
@@ -190,7 +218,7 @@ impl Program {
     pub fn hypercall(&self, function: u32) -> Option<u32> {
         match self.module.bodies[function as usize] {
             Body::Hypercall(number, _) => Some(number),
-            Body::Code(_) => None,
+            _ => None,
         }
     }
 
@@ -240,9 +268,8 @@ impl Program {
 
     /// The instruction at an offset in the module.
     pub fn site_at(&self, offset: u32) -> Option<Site> {
-        let is_before = |body: &Body| !matches!(body, Body::Code(range) if range.end > offset as usize);
-        let function = self.module.bodies.partition_point(is_before) as u32;
-        (function < self.function_count()).then_some(Site { function, offset, pending: 0 })
+        let holds = |body: &Body| matches!(body, Body::Code(range, _) if range.contains(&(offset as usize)));
+        Some(Site { function: self.module.bodies.iter().position(holds)? as u32, offset, pending: 0 })
     }
 
     /// The IR as text.
@@ -257,8 +284,8 @@ impl Program {
 
     /// A function's IR, unless it is an import.
     pub(crate) fn lower(&self, index: u32) -> Option<Function> {
-        let Body::Code(range) = &self.module.bodies[index as usize] else { return None };
-        Some(lower::lower(&self.module, &self.wasm, index, range.clone()).expect("it was lowered before"))
+        (!self.is_import(index))
+            .then(|| lower::lower(&self.module, &self.wasm, index).expect("it was lowered before"))
     }
 }
 
@@ -270,4 +297,9 @@ fn written_tables(function: &Function) -> impl Iterator<Item = u32> {
         }
         _ => None,
     })
+}
+
+fn calls_through(function: &Function, wanted: u32) -> bool {
+    let is_through = |callee| matches!(callee, Callee::Indirect { table, .. } if table == wanted);
+    function.body.iter().any(|inst| matches!(&inst.kind, Kind::Call(call) if is_through(call.callee)))
 }

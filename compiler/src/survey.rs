@@ -1,7 +1,9 @@
 //! Finds all that keeps a module from running, where [`crate::Program::new`] stops at the first thing.
 
-use crate::{Import, ImportKind, Limits, Signature, validate};
+use crate::module::Module;
+use crate::{Import, ImportKind, Linked, Signature, component, validate};
 use anyhow::{Result, anyhow};
+use gpuwasm_cl::hypercall::Input;
 use wasmparser::{CompositeInnerType, Parser, Payload, TypeRef, WasmFeatures};
 
 /// Gives a sentence for each unsupported proposal that a module needs, and for each import that is
@@ -9,6 +11,10 @@ use wasmparser::{CompositeInnerType, Parser, Payload, TypeRef, WasmFeatures};
 pub fn survey(wasm: &[u8], check: &mut dyn FnMut(Import) -> Result<()>) -> Result<Vec<String>> {
     let needed = validate::unsupported(wasm)?.map(|(names, _)| names).unwrap_or_default();
     let mut problems: Vec<_> = needed.iter().map(|name| format!("unsupported proposal: {name}")).collect();
+    if Parser::is_component(wasm) {
+        problems.extend(component::refusals(wasm)?);
+        return Ok(if problems.is_empty() { survey_fused(wasm, check) } else { problems });
+    }
     let (mut parser, mut signatures) = (Parser::new(0), Vec::new());
     parser.set_features(WasmFeatures::all());
     for payload in parser.parse_all(wasm) {
@@ -33,11 +39,9 @@ pub fn survey(wasm: &[u8], check: &mut dyn FnMut(Import) -> Result<()>) -> Resul
                                 Err(anyhow!("unknown import {module:?} {name:?}, of an unsupported type"))
                             }
                         },
-                        TypeRef::Memory(ty) => check(Import {
-                            module,
-                            name,
-                            kind: ImportKind::Memory(Limits::new(ty.initial, ty.maximum)),
-                        }),
+                        TypeRef::Memory(ty) => {
+                            check(Import { module, name, kind: ImportKind::Memory(ty.into()) })
+                        }
                         _ => {
                             Err(anyhow!("unknown import {module:?} {name:?}: only functions can be imported"))
                         }
@@ -49,4 +53,14 @@ pub fn survey(wasm: &[u8], check: &mut dyn FnMut(Import) -> Result<()>) -> Resul
         }
     }
     Ok(problems)
+}
+
+/// A component's imports are known as core functions only once it is fused.
+fn survey_fused(wasm: &[u8], check: &mut dyn FnMut(Import) -> Result<()>) -> Vec<String> {
+    let mut errors = Vec::new();
+    let fused = Module::new(&mut wasm.to_vec(), &mut |import| {
+        errors.extend(check(import).err());
+        Ok(Linked::Hypercall(0, Input::Nothing))
+    });
+    errors.into_iter().chain(fused.err()).map(|error| format!("{error:#}")).collect()
 }

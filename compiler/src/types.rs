@@ -30,16 +30,21 @@ impl ValueType {
     ];
 
     pub(crate) fn new(ty: wasm::ValType) -> Result<Self> {
+        use wasm::AbstractHeapType::{Exn, Extern, Func, NoExn};
+        use wasm::HeapType::{Abstract, Concrete};
         Ok(match ty {
             wasm::ValType::I32 => Self::Number(Type::I32),
             wasm::ValType::I64 => Self::Number(Type::I64),
             wasm::ValType::F32 => Self::Number(Type::F32),
             wasm::ValType::F64 => Self::Number(Type::F64),
-            wasm::ValType::FUNCREF => Self::FuncRef,
-            wasm::ValType::EXTERNREF => Self::ExternRef,
             wasm::ValType::V128 => Self::V128,
-            wasm::ValType::Ref(wasm::RefType::EXNREF | wasm::RefType::NULLEXNREF) => Self::ExnRef,
-            _ => bail!("unsupported type {ty}"),
+            // On the device, a reference of a narrower type is like any other of its kind.
+            wasm::ValType::Ref(reference) => match reference.heap_type() {
+                Concrete(_) | Abstract { ty: Func, .. } => Self::FuncRef,
+                Abstract { ty: Extern, .. } => Self::ExternRef,
+                Abstract { ty: Exn | NoExn, .. } => Self::ExnRef,
+                _ => bail!("unsupported type {ty}"),
+            },
         })
     }
 
@@ -111,10 +116,14 @@ impl fmt::Display for Signature {
 pub struct Limits {
     pub initial: u32,
     pub maximum: Option<u32>,
+    /// Whether its addresses or indices have 64 bits.
+    pub is_64: bool,
 }
 
 impl Limits {
-    pub(crate) fn new(initial: u64, maximum: Option<u64>) -> Self {
-        Self { initial: initial as u32, maximum: maximum.map(|maximum| maximum as u32) }
+    /// A size that needs more than 32 bits becomes `u32::MAX`, which is beyond every limit.
+    pub(crate) fn new(initial: u64, maximum: Option<u64>, is_64: bool) -> Self {
+        let narrow = |size: u64| size.try_into().unwrap_or(u32::MAX);
+        Self { initial: narrow(initial), maximum: maximum.map(narrow), is_64 }
     }
 }

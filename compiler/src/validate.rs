@@ -13,13 +13,33 @@ pub(crate) const SUPPORTED: Features = Features::WASM2
     .union(Features::RELAXED_SIMD)
     .union(Features::TAIL_CALL)
     .union(Features::EXTENDED_CONST)
-    .union(Features::EXCEPTIONS);
+    .union(Features::EXCEPTIONS)
+    .union(Features::MULTI_MEMORY)
+    .union(Features::WIDE_ARITHMETIC)
+    .union(Features::FUNCTION_REFERENCES)
+    .union(Features::MEMORY64)
+    .union(Features::COMPONENT_MODEL);
 
 /// Each comes before the proposals that it builds on, so that the most specific one is named.
 const UNSUPPORTED: &[(Features, &str)] = &[
+    (
+        Features::CM_THREADING
+            .union(Features::CM_ASYNC_STACKFUL)
+            .union(Features::CM_MORE_ASYNC_BUILTINS)
+            .union(Features::CM_ERROR_CONTEXT)
+            .union(Features::CM_ASYNC),
+        "async components, as in WASI 0.3 (build for `wasm32-wasip2` and not `wasm32-wasip3`)",
+    ),
+    (
+        Features::CM_MAP.union(Features::CM_IMPLEMENTS).union(Features::CM_FIXED_LENGTH_LISTS),
+        "types and names of components that came after WASI 0.2 (build for the world `wasi:cli/command@0.2`)",
+    ),
     (Features::STACK_SWITCHING, "stack switching"),
-    (Features::GC, "garbage collection (GC)"),
-    (Features::FUNCTION_REFERENCES, "typed function references"),
+    (
+        Features::GC,
+        "garbage collection (GC) (no flag avoids it in Kotlin, Dart or OCaml; build MoonBit with `--target wasm`, \
+         and not `wasm-gc`)",
+    ),
     (
         Features::LEGACY_EXCEPTIONS,
         "legacy exceptions (compile with `-mllvm -wasm-use-legacy-eh=false`, or convert the module with \
@@ -29,10 +49,7 @@ const UNSUPPORTED: &[(Features, &str)] = &[
         Features::THREADS,
         "threads (build for `wasm32-wasip1` and not `wasm32-wasip1-threads`, without `-pthread` or `-matomics`)",
     ),
-    (Features::MEMORY64, "memory64 (build for `wasm32` and not `wasm64`)"),
-    (Features::MULTI_MEMORY, "multiple memories (merge them with `wasm-opt --multi-memory-lowering`)"),
     (Features::CUSTOM_PAGE_SIZES, "custom page sizes (link without `--page-size`)"),
-    (Features::WIDE_ARITHMETIC, "wide arithmetic (compile with `-mno-wide-arithmetic`)"),
 ];
 
 pub(crate) fn validate(wasm: &[u8]) -> Result<()> {
@@ -43,9 +60,6 @@ pub(crate) fn validate(wasm: &[u8]) -> Result<()> {
 /// The proposals that a valid module needs and we lack, if any, and where it first uses one.
 pub(crate) fn unsupported(wasm: &[u8]) -> Result<Option<(Vec<&'static str>, String)>> {
     check_module_bytes(wasm.len() as u64)?;
-    if Parser::is_component(wasm) {
-        bail!("this is a component, and only core modules run: build it for wasm32-wasip1");
-    }
     let Some(error) = flaw(wasm, SUPPORTED)? else {
         return Ok(None);
     };
@@ -102,9 +116,9 @@ fn check_module(wasm: &[u8], features: Features) -> Result<()> {
                     }
                     _ => true,
                 };
-                allowance = (0..types.core_type_count_in_module())
-                    .any(is_wide)
-                    .then(|| limits::module_size(wasm.len()));
+                if (0..types.core_type_count_in_module()).any(is_wide) {
+                    allowance = Some(limits::module_size(wasm.len()));
+                }
             }
             _ => {}
         }

@@ -42,7 +42,9 @@ class Instances:
     `indices` is a list of indices, or a mask such as `~results.ok`.
     """
 
-    def __init__(self, module: _native.Module, native: _native.Instances, count: int, imports: object) -> None:
+    def __init__(
+        self, module: _native.Module, native: _native.Instances, count: int, imports: object
+    ) -> None:
         self._imports = imports
         self._module, self._held, self._all = module, native, numpy.arange(count, dtype=numpy.uint64)
         # Also at exit, where a driver must not be torn down under a running kernel.

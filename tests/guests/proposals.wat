@@ -65,13 +65,6 @@
 
   (func $thrower (param i32) (throw $small (local.get 0)))
   (func (export "uncaught") (call $thrower (i32.const 1)))
-  (func (export "catch_often") (param $n i32)
-    (loop $again
-      (drop (block $h (result exnref)
-        (try_table (catch_all_ref $h) (call $thrower (i32.and (local.get $n) (i32.const 3))))
-        (unreachable)))
-      (br_if $again (local.tee $n (i32.sub (local.get $n) (i32.const 1))))))
-
   (func (export "relaxed") (param $x i32) (result v128 v128 v128 v128) (local $v v128)
     (local.set $v (i8x16.splat (local.get $x)))
     (f32x4.relaxed_madd (v128.const f32x4 0x1.000002p0 0 inf 1) (v128.const f32x4 0x1.000002p0 0 0 1) (v128.const f32x4 -1 -0 1 nan:0x1))

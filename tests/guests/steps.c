@@ -10,8 +10,13 @@
 #include <time.h>
 #include <unistd.h>
 
+#ifdef COMPONENT
+static int job_index(void) { return -1; }
+static int job_count(void) { return -1; }
+#else
 __attribute__((import_module("gpuwasm"), import_name("index"))) int job_index(void);
 __attribute__((import_module("gpuwasm"), import_name("count"))) int job_count(void);
+#endif
 
 static char buffer[4096];
 /* What `open` or `open-log` has opened. */

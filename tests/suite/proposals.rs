@@ -22,15 +22,27 @@ fn an_uncaught_exception_is_a_trap_at_its_throw() {
 }
 
 #[test]
-fn exceptions_that_recur_take_no_more_room() {
-    let bytes = |times: &str| {
-        let batch = SIM.module(guest("proposals")).batch().invoke("catch_often");
-        let (outcomes, stats) = run_with_stats(batch, [Job::new().args([times])]);
-        assert!(outcomes[0].ok());
+fn exceptions_that_are_dropped_take_no_more_room() {
+    let bytes = |times: i32| {
+        let batch = SIM.module(guest("exception_boxes")).batch().invoke("churn");
+        let (outcomes, stats) = run_with_stats(batch, with_each([times]));
+        assert_eq!(outcomes[0].values, [Value::I32((times / 2).wrapping_mul(times + 1))]);
         stats.device_bytes
     };
-    assert_eq!(bytes("10"), bytes("1000000"));
+    assert_eq!(bytes(1000), bytes(1_000_000));
 }
+
+fn exceptions_that_are_kept_stay_whole(config: Config) {
+    let (batch, counts) =
+        (config.module(guest("exception_boxes")).batch().invoke("keep"), [1, 30, 700, 5000, 2]);
+    for batch in [batch.clone(), gpuwasm::unstable::slice(batch, 500)] {
+        let values: Vec<_> =
+            run(batch, with_each(counts)).into_iter().map(|outcome| outcome.values).collect();
+        assert_eq!(values, counts.map(|n| [Value::I32(n * (n + 1) / 2), Value::I32(3 * 39 * 20)]));
+    }
+}
+test_in!(exceptions_that_are_kept_stay_whole: SIM, SIM_PAGED, INTERPRETED_WARPS, COMPILED, CPU, CPU_LOCKSTEP,
+    #[ignore = "slow"] COMPILED_PAGED_WARPS, #[ignore = "slow"] LOCKSTEP);
 
 #[test]
 fn relaxed_instructions_are_deterministic() {

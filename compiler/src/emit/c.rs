@@ -264,7 +264,7 @@ impl<'a> Writer<'a> {
             },
             (Kind::Resume { .. }, ..) if matches!(self.function.body[position - 1].kind, Kind::Loop) => {}
             (Kind::Resume { .. }, ..) => line!(self, "R{}:;", inst.pc),
-            (Kind::Unreachable, ..) => line!(self, "TRAP_AT({}, TRAP_Unreachable)", inst.pc),
+            (Kind::Trap(code), ..) => line!(self, "TRAP_AT({}, TRAP_{code:?})", inst.pc),
             _ => unreachable!("{:?} is for one writer", inst.kind),
         }
     }

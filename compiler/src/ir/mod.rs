@@ -15,7 +15,7 @@
 mod print;
 
 use crate::{Signature, slots};
-use gpuwasm_cl::{Control, Op, Type, VectorOp};
+use gpuwasm_cl::{Control, Op, TrapCode, Type, VectorOp};
 use std::collections::BTreeSet;
 
 /// A slot of the frame, while it holds a value of one type.
@@ -173,7 +173,7 @@ pub(crate) enum Kind {
     /// The first result may be anywhere. The others are in their own slots. With an exception in
     /// flight there are none.
     Return(Vec<Var>),
-    Unreachable,
+    Trap(TrapCode),
 }
 
 impl Kind {
@@ -246,7 +246,7 @@ impl Kind {
     pub fn falls_through(&self) -> bool {
         match self {
             Self::Call(call) => !call.tail,
-            _ => !matches!(self, Self::Br(_) | Self::BrTable { .. } | Self::Return(_) | Self::Unreachable),
+            _ => !matches!(self, Self::Br(_) | Self::BrTable { .. } | Self::Return(_) | Self::Trap(_)),
         }
     }
 }

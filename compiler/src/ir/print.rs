@@ -67,7 +67,7 @@ impl Display for Kind {
             Self::BrIf { condition, when: false, label } => write!(f, "br {label} unless {condition}"),
             Self::BrTable { index, labels } => write!(f, "br [{}] by {index}", list(labels)),
             Self::Return(results) => write!(f, "return ({})", list(results)),
-            Self::Unreachable => write!(f, "unreachable"),
+            Self::Trap(code) => f.write_str(code.message()),
         }
     }
 }

@@ -4,21 +4,24 @@
 //! and `local.get` emit nothing: the stack remembers them, and they move home only when they must
 //! (`stack.rs`). At every label all operands are at home, so paths agree when they join
 //! (`control.rs`). A vector is two operands (`vector.rs`), and exceptions become branches
-//! (`exception.rs`).
+//! (`exception.rs`). Some proposals become plainer instructions (`expand.rs`, `address.rs`).
 
+mod address;
 mod control;
 mod exception;
+mod expand;
 mod stack;
 mod vector;
 
 use crate::ir::{Bulk, Call, Callee, Function, Inst, Kind, LabelInfo, Operand, Var};
 use crate::limits::{self, MAX_SIZE_PER_BYTE};
-use crate::module::{Global, Module, constant, function_body};
+use crate::module::{Body, Global, HIDDEN_HEAP, Module, constant, function_body};
 use crate::{ValueType, slots};
 use anyhow::{Result, bail, ensure};
 use control::Frame;
 use exception::Handler;
-use gpuwasm_cl::{Class, Control, Op, Type};
+use expand::{NeedsScratch, SCRATCH};
+use gpuwasm_cl::{Class, Control, Op, TrapCode, Type};
 use std::ops::Range;
 use wasmparser::Operator;
 
@@ -34,6 +37,10 @@ struct Lowering<'a> {
     locals: Vec<Var>,
     /// Which of those each of WebAssembly's locals is.
     local_ranges: Vec<Range<usize>>,
+    /// How many of those are the function's own.
+    first_scratch: usize,
+    /// Whether the module has several memories, or a memory or a table of 64 bits.
+    translates: bool,
     first_operand: usize,
     frame_slots: usize,
     stack: Vec<Operand>,
@@ -50,16 +57,35 @@ struct Lowering<'a> {
     is_word_aligned: bool,
 }
 
-pub(crate) fn lower(module: &Module, wasm: &[u8], index: u32, range: Range<usize>) -> Result<Function> {
-    let signature = module.signature(index);
-    let types = module.local_types(wasm, index)?;
+/// The function must be no import.
+pub(crate) fn lower(module: &Module, wasm: &[u8], index: u32) -> Result<Function> {
+    let mut scratch = 0;
+    loop {
+        match lower_with(module, wasm, index, &SCRATCH[..scratch]).map_err(anyhow::Error::downcast) {
+            Ok(function) => return Ok(function),
+            Err(Ok(NeedsScratch(needed))) => scratch = needed,
+            Err(Err(error)) => return Err(error),
+        }
+    }
+}
+
+fn lower_with(module: &Module, wasm: &[u8], index: u32, scratch: &[ValueType]) -> Result<Function> {
+    let (signature, body) = (module.signature(index), &module.bodies[index as usize]);
+    let (offset, bytes) = match body {
+        Body::Code(range, _) => (range.start as u32, range.len()),
+        Body::Generated(code) => (0, code.len()),
+        _ => (0, 0),
+    };
+    let mut types = module.local_types(wasm, index)?;
+    let first_scratch = types.len();
+    types.extend(scratch);
     let (param_slots, first_local) =
         (slots(&signature.params).count(), usize::from(signature.link_slot()) + 1);
     let first_operand = first_local + slots(&types).count() - param_slots;
     let places = (0..param_slots).chain(first_local..);
     let locals: Vec<_> = places.zip(slots(&types)).map(|(slot, ty)| Var { slot: slot as u16, ty }).collect();
     let next = |end: &mut usize, ty: &ValueType| Some(std::mem::replace(end, *end + ty.slots().len())..*end);
-    let room = limits::function_size(range.len());
+    let room = limits::function_size(bytes);
     let mut lowering = Lowering {
         module,
         index,
@@ -68,6 +94,8 @@ pub(crate) fn lower(module: &Module, wasm: &[u8], index: u32, range: Range<usize
         fuel: (locals.len() / SLOTS_PER_FUEL) as u64,
         locals,
         local_ranges: types.iter().scan(0, next).collect(),
+        first_scratch,
+        translates: module.translates_addresses() || module.tables.iter().any(|table| table.limits.is_64),
         first_operand,
         frame_slots: first_operand,
         handlers: Vec::new(),
@@ -76,20 +104,15 @@ pub(crate) fn lower(module: &Module, wasm: &[u8], index: u32, range: Range<usize
         dead: 0,
         body: Vec::new(),
         labels: Vec::new(),
-        offset: range.start as u32,
+        offset,
         is_word_aligned: false,
     };
     lowering.check_limits()?;
     lowering.open_function(signature);
-    let mut operators = function_body(wasm, range.clone()).get_operators_reader()?;
-    while !operators.eof() {
-        lowering.offset = operators.original_position() as u32;
-        lowering.operator(operators.read()?)?;
-        lowering.check_limits()?;
-    }
+    lowering.function_body(wasm, body)?;
     Ok(Function {
         index,
-        offset: range.start as u32,
+        offset,
         signature: signature.clone(),
         size: room - lowering.room + lowering.frame_slots,
         fuel: lowering.fuel,
@@ -127,6 +150,29 @@ macro_rules! define_table_operator {
 gpuwasm_cl::with_operators!(define_table_operator);
 
 impl Lowering<'_> {
+    fn function_body(&mut self, wasm: &[u8], body: &Body) -> Result<()> {
+        match *body {
+            Body::Code(ref range, scope) => {
+                let scope = self.module.is_component.then(|| &self.module.scopes[scope]);
+                let mut operators = function_body(wasm, range.clone()).get_operators_reader()?;
+                while !operators.eof() {
+                    self.offset = operators.original_position() as u32;
+                    let mut operator = operators.read()?;
+                    scope.inspect(|scope| scope.translate(&mut operator));
+                    self.operator(operator)?;
+                    self.check_limits()?;
+                }
+                return Ok(());
+            }
+            Body::Generated(ref code) => {
+                code.iter().try_for_each(|operator| self.operator(operator.clone()))?
+            }
+            Body::Trap(code) => self.trap(code),
+            Body::Hypercall(..) => unreachable!("an import has a stub"),
+        }
+        self.operator(Operator::End)
+    }
+
     fn use_fuel(&mut self, fuel: u32) {
         self.pending += fuel;
         self.fuel += u64::from(fuel);
@@ -165,13 +211,16 @@ impl Lowering<'_> {
             _ if self.dead > 0 => {}
             operator => {
                 self.use_fuel(1);
-                return self.instruction(operator);
+                return match self.translates {
+                    true => self.translated_instruction(operator),
+                    false => self.plain_instruction(operator),
+                };
             }
         }
         Ok(())
     }
 
-    fn instruction(&mut self, operator: Operator) -> Result<()> {
+    fn plain_instruction(&mut self, operator: Operator) -> Result<()> {
         use Operator as O;
         self.is_word_aligned = hints_word_alignment(&operator);
         if self.vector_instruction(&operator) {
@@ -208,22 +257,30 @@ impl Lowering<'_> {
             O::BrIf { relative_depth } => self.br_if(relative_depth),
             O::BrTable { targets } => self.br_table(&targets)?,
             O::Return => self.br(self.frames.len() as u32 - 1),
-            O::Unreachable => {
-                self.emit(Kind::Unreachable);
-                self.dead = 1;
-            }
+            O::Unreachable => self.trap(TrapCode::Unreachable),
             O::Call { function_index } => self.call_direct(function_index, false),
             O::ReturnCall { function_index } => self.call_direct(function_index, true),
             O::CallIndirect { type_index, table_index } => self.call_indirect(type_index, table_index, false),
             O::ReturnCallIndirect { type_index, table_index } => {
                 self.call_indirect(type_index, table_index, true)
             }
+            O::CallRef { type_index } => self.call_ref(type_index, false)?,
+            O::ReturnCallRef { type_index } => self.call_ref(type_index, true)?,
+            O::RefAsNonNull => self.trap_if_null(TrapCode::NullReference)?,
+            O::BrOnNull { relative_depth } => self.br_on_null(relative_depth)?,
+            O::BrOnNonNull { relative_depth } => self.br_on_non_null(relative_depth)?,
+            O::I64Add128 => self.add_or_sub_128(O::I64Add)?,
+            O::I64Sub128 => self.add_or_sub_128(O::I64Sub)?,
+            O::I64MulWideS => self.mul_wide(true)?,
+            O::I64MulWideU => self.mul_wide(false)?,
             O::TryTable { try_table } => self.try_table(try_table)?,
             O::Throw { tag_index } => self.throw(tag_index),
             O::ThrowRef => self.throw_ref(),
 
             O::MemorySize { .. } => self.produce(Type::I32, |to| Kind::MemorySize { to }),
-            O::MemoryGrow { .. } => self.bulk(Control::MemoryGrow, [0, 0], 1, true),
+            O::MemoryGrow { mem } => {
+                self.bulk(Control::MemoryGrow, [(mem == HIDDEN_HEAP).into(), 0], 1, true)
+            }
             O::MemoryFill { .. } => self.bulk(Control::MemoryFill, [0, 0], 3, false),
             O::MemoryCopy { .. } => self.bulk(Control::MemoryCopy, [0, 0], 3, false),
             O::MemoryInit { data_index, .. } => self.bulk(Control::MemoryInit, [data_index, 0], 3, false),

@@ -201,7 +201,7 @@ impl Instances {
             if is_chosen(index) {
                 task.reset();
                 self.staged[index].clear();
-                (self.memory_sizes[index], self.fetched[index]) = (task.heap_bytes(), None);
+                (self.memory_sizes[index], self.fetched[index]) = (task.memory_bytes(), None);
             }
         });
     }
@@ -324,7 +324,7 @@ impl Instances {
 
     fn finish(&mut self) -> Result<Vec<Outcome>> {
         self.guarded(Scheduler::run_instances)?;
-        self.scheduler.visit_instances(|task| self.memory_sizes[task.index as usize] = task.heap_bytes());
+        self.scheduler.visit_instances(|task| self.memory_sizes[task.index as usize] = task.memory_bytes());
         Ok(self.scheduler.take_outcomes())
     }
 }

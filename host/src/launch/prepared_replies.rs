@@ -14,7 +14,8 @@ pub(crate) struct PreparedReplies(pub(super) Vec<FixedReply>);
 impl PreparedReplies {
     /// `None` if the host must take every call.
     pub fn new(spec: &RunSpec, memory: &HostMemory) -> Option<Self> {
-        if spec.tuning.no_replay || !spec.module.exports_memory {
+        // A device checks pointers against the whole heap.
+        if spec.tuning.no_replay || !spec.module.exports_memory || spec.program().hidden_pages().is_some() {
             return None;
         }
         let mut wasi = Context::new(&spec.wasi, 0, &mut Job::new()).ok()?;

@@ -90,7 +90,8 @@ impl Fork {
 
     fn new(spec: &RunSpec, task: &mut Task, outcome: Outcome) -> Result<Self> {
         let start = task.start.take().context("the task is no shared start")?;
-        let Lane { fuel, interpreted, flags, pc, sp, pages, progress, result_slots, .. } = task.lane;
+        let Lane { fuel, interpreted, flags, pc, sp, pages, hidden_pages, progress, result_slots, .. } =
+            task.lane;
         let flags = flags & INHERITED_FLAGS;
         let has_taken_params = start.has_main && task.calls.is_empty() && spec.invoke.is_some();
         let random_notice = || {
@@ -102,7 +103,18 @@ impl Fork {
         Ok(Self {
             origin: Origin::of_module(spec),
             notices: task.wasi.has_drawn_random_bytes().then(random_notice).into_iter().collect(),
-            lane: Lane { fuel, interpreted, flags, pc, sp, pages, progress, result_slots, ..Lane::default() },
+            lane: Lane {
+                fuel,
+                interpreted,
+                flags,
+                pc,
+                sp,
+                pages,
+                hidden_pages,
+                progress,
+                result_slots,
+                ..Lane::default()
+            },
             unfinished: None,
             calls_begun: start.calls - task.calls.len(),
             wasi: task.wasi.save()?,

@@ -52,7 +52,7 @@ impl ReadHints {
         let args = if hints.is_empty() { Vec::new() } else { words(request) };
         let ranges = hints.iter().map(|[start, bytes]| start.of(&args)..start.of(&args) + bytes.of(&args));
         let is_sound = |range: &Range<u64>| {
-            range.end <= task.heap_bytes() && (1..=MAX_FETCHED_BYTES).contains(&(range.end - range.start))
+            range.end <= task.memory_bytes() && (1..=MAX_FETCHED_BYTES).contains(&(range.end - range.start))
         };
         let ranges: Vec<_> = ranges.filter(is_sound).collect();
         if ranges.is_empty() {
@@ -122,7 +122,7 @@ pub(super) fn call(
     let content = task.take_read();
     let mut memory =
         Fetched { ranges: &ranges, content: &content, read_now, reads: Vec::new(), missed: false };
-    let mut caller = Caller::new(task.index, task.heap_bytes(), &mut memory);
+    let mut caller = Caller::new(task.index, task.memory_bytes(), &mut memory);
     let results = function(&mut caller, &Value::from_slots(&signature.params, &request))?;
     for (address, bytes) in caller.into_writes() {
         task.write(address, bytes);

@@ -127,7 +127,7 @@ impl Service {
         let reply = task.wasi.call(Request {
             call,
             bytes: &request,
-            memory_bytes: task.heap_bytes(),
+            memory_bytes: task.memory_bytes(),
             max_gather: self.spec.max_gather(),
             fuel: task.earlier_fuel + task.fuel(),
             waker: &self.waker,

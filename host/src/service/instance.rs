@@ -19,6 +19,7 @@ use std::sync::Arc;
 pub(super) struct SavedInstance {
     snapshot: Snapshot,
     pages: u32,
+    hidden_pages: u64,
     needs: [u64; 3],
     /// Of all its calls, which its virtual clock counts.
     fuel: u64,
@@ -79,7 +80,14 @@ impl Task {
 
     fn save(&mut self, snapshot: Snapshot) -> Result<()> {
         let (pages, needs, fuel) = (self.lane.pages, self.needs, self.earlier_fuel + self.fuel());
-        self.saved = Some(Box::new(SavedInstance { snapshot, pages, needs, fuel, wasi: self.wasi.save()? }));
+        self.saved = Some(Box::new(SavedInstance {
+            snapshot,
+            pages,
+            hidden_pages: self.lane.hidden_pages,
+            needs,
+            fuel,
+            wasi: self.wasi.save()?,
+        }));
         Ok(())
     }
 
@@ -87,7 +95,8 @@ impl Task {
     pub fn reset(&mut self) {
         self.forget_last_call();
         let Some(saved) = &self.saved else { return };
-        (self.lane, self.needs) = (Lane { pages: saved.pages, ..Lane::default() }, saved.needs);
+        (self.lane, self.needs) =
+            (Lane { pages: saved.pages, hidden_pages: saved.hidden_pages, ..Lane::default() }, saved.needs);
         (self.earlier_fuel, self.transfers, self.on_lane.is_set_up) =
             (saved.fuel, Transfers::default(), false);
         saved.snapshot.write(&mut self.transfers);

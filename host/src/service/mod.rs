@@ -194,7 +194,7 @@ impl Service {
             number => {
                 let call = Wasi::from_number(number);
                 let reply_bytes =
-                    call.map_or(0, |call| wasi::most_reply_bytes(call, &task.inbound, task.heap_bytes()));
+                    call.map_or(0, |call| wasi::most_reply_bytes(call, &task.inbound, task.memory_bytes()));
                 // A reply is copied once on its way to the lane.
                 if !self.reserve(task, 2 * reply_bytes) {
                     return Ok(Verdict::Stays);
@@ -230,7 +230,9 @@ impl Service {
             self.spec.program().site_at(detail as u32).filter(|_| code == TrapCode::UncaughtException);
         Verdict::Ended(Outcome::trapped(Trap {
             kind: code.message(),
-            address: matches!(code, TrapCode::MemoryBounds | TrapCode::UnalignedPointer).then_some(detail),
+            address: matches!(code, TrapCode::MemoryBounds | TrapCode::UnalignedPointer)
+                .then(|| self.spec.program().guest_address(code, detail))
+                .flatten(),
             frames: throw.map_or(Vec::new(), |site| symbols.at(site).frames),
         }))
     }

@@ -128,6 +128,8 @@ pub(crate) struct Task {
     pub needs: [u64; 3],
     /// The size of its image's heap. It may be above that of its own.
     image_pages: u32,
+    /// See [`Program::hidden_pages`].
+    first_hidden_pages: u32,
     /// Whether a pool has run out for it, so that it needs a heap of its own.
     pub needs_flat: bool,
     pub seconds: f64,
@@ -178,6 +180,7 @@ impl Task {
             failure: None,
             needs: origin.needs,
             image_pages: pages_of(&origin.image),
+            first_hidden_pages: spec.program().hidden_pages().unwrap_or(0),
             needs_flat: false,
             seconds: 0.0,
             hypercalls: 0,
@@ -235,13 +238,20 @@ impl Task {
         (self.shared_fuel, self.fuel_at_stdin, self.fuel_after_initialize) = (0, 0, 0);
         self.wasi.stop_polling();
         let (pages, flags) = (self.lane.pages, self.lane.flags & abi::FLAG_UNMARKED);
-        (self.lane, self.seconds) = (Lane { pages, flags, ..Lane::default() }, 0.0);
+        (self.lane, self.seconds) =
+            (Lane { pages, hidden_pages: self.lane.hidden_pages, flags, ..Lane::default() }, 0.0);
         self.inbound.clear();
         self.calls.clear();
     }
 
     pub fn heap_bytes(&self) -> u64 {
         u64::from(self.lane.pages) * u64::from(PAGE_BYTES)
+    }
+
+    /// The size of the memory that WASI, host functions and a harness see, which starts the heap.
+    pub fn memory_bytes(&self) -> u64 {
+        self.heap_bytes()
+            - (u64::from(self.first_hidden_pages) + self.lane.hidden_pages) * u64::from(PAGE_BYTES)
     }
 
     pub(super) fn set_image(&mut self, image: &Image) {

@@ -55,6 +55,7 @@ impl RunSpec {
     pub fn new(module: Arc<GuestModule>) -> Self {
         let mut wasi = wasi::Options::default();
         (wasi.program_name, wasi.max_output) = (module.name.clone(), 64 << 20);
+        wasi.is_component = module.program.is_component();
         wasi.jobs_live_together = module.has_barrier;
         Self {
             host_functions: vec![None; module.host_imports.len()],

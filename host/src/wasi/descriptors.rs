@@ -111,7 +111,7 @@ impl Context {
             }
             (Wasi::fd_prestat_get, Preopen(key)) => {
                 let length = self.files()?.preopen_name(key).len() as u64;
-                guest.write_result(&(length << 32).to_le_bytes())
+                guest.write_result(&(length << 32 | u64::from(self.files()?.preopen_tag(key))).to_le_bytes())
             }
             (Wasi::fd_prestat_get, _) => Err(Errno::Badf.into()),
             (Wasi::fd_prestat_dir_name, Preopen(key)) => match self.files()?.preopen_name(key) {

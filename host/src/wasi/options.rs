@@ -20,6 +20,8 @@ pub(crate) struct Options {
     pub jobs_live_together: bool,
     /// Whether what jobs have open must be known, for [`super::Context::save`].
     pub tracks_files: bool,
+    /// Whether the guest is the adapter of a component. See [`super::fs::FileSystem::preopen_tag`].
+    pub is_component: bool,
     pub(super) mounts: Vec<Arc<Mount>>,
     /// Where the files of [`crate::Job::file`] are shared.
     pub(super) job_files: Arc<Scope>,

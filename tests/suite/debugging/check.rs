@@ -13,8 +13,8 @@ fn every_problem_is_listed_at_once() {
              (memory 1 1 shared) (memory i64 1))"#,
     );
     let finished = folder.command("check m.wat").finish();
-    assert_eq!((finished.code, finished.stdout.lines().count()), (125, 10), "{finished:?}");
-    let proposals = ["garbage collection", "threads", "memory64", "multiple memories"];
+    assert_eq!((finished.code, finished.stdout.lines().count()), (125, 8), "{finished:?}");
+    let proposals = ["garbage collection", "threads"];
     let imports = [
         r#""first", a function (i32) -> ()"#,
         r#""\u{1b}[2J\n""#,

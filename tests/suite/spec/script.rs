@@ -130,7 +130,7 @@ fn invoke(store: &mut Store, call: &WastInvoke) -> Result<Vec<Value>> {
 
 fn null(ty: &HeapType) -> Value {
     match ty {
-        HeapType::Abstract { ty: AbstractHeapType::Func, .. } => Value::FuncRef(None),
+        HeapType::Abstract { ty: AbstractHeapType::Func, .. } | HeapType::Concrete(_) => Value::FuncRef(None),
         HeapType::Abstract { ty: AbstractHeapType::Exn, .. } => Value::ExnRef(None),
         _ => Value::ExternRef(None),
     }
@@ -152,6 +152,7 @@ fn matches(value: Value, expected: &WastRetCore) -> bool {
         (Value::F32(value), WastRetCore::F32(_)) => value.to_bits() == 0x7fc0_0000,
         (Value::F64(value), WastRetCore::F64(_)) => value.to_bits() == 0x7ff8 << 48,
         (_, WastRetCore::RefNull(Some(ty))) => value == null(ty),
+        (Value::FuncRef(None) | Value::ExternRef(None), WastRetCore::RefNull(None)) => true,
         (Value::ExternRef(value), WastRetCore::RefExtern(expected)) => value == *expected,
         (Value::FuncRef(value), WastRetCore::RefFunc(None)) => value.is_some(),
         _ => false,

@@ -105,6 +105,7 @@ fn result(outcome: &Outcome) -> Result<Vec<Value>> {
 struct Surface {
     mutable_globals: Vec<bool>,
     tables: Vec<(bool, Limits)>,
+    memories: Vec<Limits>,
     /// The index of each export.
     exported: HashMap<String, usize>,
     instructions: BTreeSet<String>,
@@ -112,12 +113,7 @@ struct Surface {
 
 impl Surface {
     fn read(wasm: &[u8]) -> Result<Self> {
-        let table = |ty: wasmparser::TableType| {
-            (
-                ty.element_type == RefType::FUNCREF,
-                Limits { initial: ty.initial as u32, maximum: ty.maximum.map(|most| most as u32) },
-            )
-        };
+        let table = |ty: wasmparser::TableType| (ty.element_type != RefType::EXTERNREF, ty.into());
         let mut surface = Self::default();
         for payload in Parser::new(0).parse_all(wasm) {
             match payload? {
@@ -125,6 +121,7 @@ impl Surface {
                     imports.into_imports().flatten().for_each(|import| match import.ty {
                         TypeRef::Global(ty) => surface.mutable_globals.push(ty.mutable),
                         TypeRef::Table(ty) => surface.tables.push(table(ty)),
+                        TypeRef::Memory(ty) => surface.memories.push(ty.into()),
                         _ => {}
                     })
                 }
@@ -133,6 +130,9 @@ impl Surface {
                     .extend(globals.into_iter().flatten().map(|global| global.ty.mutable)),
                 Payload::TableSection(tables) => {
                     surface.tables.extend(tables.into_iter().flatten().map(|defined| table(defined.ty)))
+                }
+                Payload::MemorySection(memories) => {
+                    surface.memories.extend(memories.into_iter().flatten().map(Limits::from))
                 }
                 Payload::ExportSection(exports) => {
                     surface.exported.extend(
@@ -285,7 +285,7 @@ impl Store {
                 return Ok(Linked::Global(unstable::bits(exporter.call(import.name, &[])?[0])));
             }
             (ImportKind::Memory(wanted), Export::Memory) => {
-                (unstable::program(&exporter.module).memory().unwrap(), wanted)
+                (exporter.surface.memories[exporter.surface.exported[import.name]], wanted)
             }
             (ImportKind::Table { element, limits }, Export::Table) => {
                 let (of_functions, offered) = exporter.surface.tables[exporter.surface.exported[import.name]];
@@ -296,7 +296,8 @@ impl Store {
         };
         let within_maximum =
             wanted.maximum.is_none_or(|wanted| offered.maximum.is_some_and(|offered| offered <= wanted));
-        ensure!(offered.initial >= wanted.initial && within_maximum, "incompatible import type");
+        let is_alike = offered.is_64 == wanted.is_64;
+        ensure!(offered.initial >= wanted.initial && within_maximum && is_alike, "incompatible import type");
         Ok(Linked::Sized(offered))
     }
 }

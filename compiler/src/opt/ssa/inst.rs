@@ -2,7 +2,7 @@
 
 use super::{Edge, FrameState, Label, Operand, Value};
 use crate::opt::calls::CallSite;
-use gpuwasm_cl::{Control, Op, VectorOp};
+use gpuwasm_cl::{Control, Op, TrapCode, VectorOp};
 use std::ops::Range;
 
 #[derive(Clone, Debug)]
@@ -88,7 +88,7 @@ pub(crate) enum Kind {
     Switch(Vec<Vec<u32>>),
     /// `(results)`
     Return,
-    Unreachable,
+    Trap(TrapCode),
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -269,10 +269,9 @@ impl Inst {
     pub fn falls_through(&self) -> bool {
         match &self.kind {
             Kind::Call(call) => !call.is_tail,
-            kind => !matches!(
-                kind,
-                Kind::Repeat | Kind::Jump | Kind::Switch(_) | Kind::Return | Kind::Unreachable
-            ),
+            kind => {
+                !matches!(kind, Kind::Repeat | Kind::Jump | Kind::Switch(_) | Kind::Return | Kind::Trap(_))
+            }
         }
     }
 

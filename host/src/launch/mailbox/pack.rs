@@ -94,6 +94,7 @@ impl<'a> Packer<'a> {
             // The report gives it back. A call that is still to be serviced is known by it.
             hypercall_num: if task.is_calling() { abi::HYPERCALL_NONE } else { lane.hypercall_num },
             pages: lane.pages,
+            hidden_pages: lane.hidden_pages,
             progress: lane.progress,
             result_slots: lane.result_slots,
             input: NOT_SENT,

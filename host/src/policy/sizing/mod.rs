@@ -128,7 +128,7 @@ impl Sizing {
         let written_blocks = demand.stats.map_or(0, |stats| stats.written_blocks);
         let is_close = self.fits_pools_closely() && !demand.is_pilot;
         let pool_pages = match is_close {
-            true => FIRST_POOL_PAGES + written_blocks,
+            true => FIRST_POOL_PAGES.max(written_blocks + 1),
             false => FIRST_POOL_PAGES.max(demand.pool_pages_per_row).max(written_blocks * 5 / 4),
         };
         let row_of = |target| Shape {

@@ -47,6 +47,8 @@ pub(super) struct FileSystem {
     preopens: Vec<(String, Directory)>,
     /// Whether the last of those is the job's output folder.
     has_output: bool,
+    /// For a component, whether each of the first `preopens` is so.
+    read_only: Vec<bool>,
     given: Option<Given>,
     /// `Some` if the guest may be saved. Only then are its `open_files` known.
     tracker: Option<Arc<Mutex<Tracker>>>,
@@ -92,10 +94,13 @@ impl FileSystem {
         if options.mounts.is_empty() && folders == OwnFolders::default() {
             return Ok(None);
         }
+        let read_only =
+            options.mounts.iter().map(|mount| mount.writable_path().is_none()).chain([folders.has_root]);
         let mut files = Box::new(Self {
             job,
             preopens: Vec::new(),
             has_output: folders.has_output,
+            read_only: if options.is_component { read_only.collect() } else { Vec::new() },
             given: None,
             account: Account::new(!options.jobs_live_together && tracker.is_none()),
             tracker: tracker.map(|tracker| Arc::new(Mutex::new(tracker))),
@@ -137,6 +142,12 @@ impl FileSystem {
 
     pub fn preopens(&self) -> u32 {
         self.preopens.len() as u32
+    }
+
+    /// The first byte of a `prestat`, which preview 1 has as 0. WASI 0.2 tells which mounts are read-only, so for
+    /// a component it is 1 for those.
+    pub fn preopen_tag(&self, key: u32) -> u8 {
+        (self.read_only.get((key - FIRST_PREOPEN) as usize) == Some(&true)).into()
     }
 
     pub fn preopen_name(&self, key: u32) -> &str {

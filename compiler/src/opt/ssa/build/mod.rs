@@ -221,7 +221,7 @@ impl Builder<'_> {
             ir::Kind::Vector(ref vector) => (Kind::Vector(vector.op), self.read_all(&vector.args)),
             ir::Kind::Bulk(ref bulk) => (Kind::Bulk(bulk.op), self.read_all(&bulk.args)),
             ir::Kind::Call(ref call) => self.call(call, inst.pending),
-            ir::Kind::Unreachable => (Kind::Unreachable, Vec::new()),
+            ir::Kind::Trap(code) => (Kind::Trap(code), Vec::new()),
             _ => return self.jump(inst),
         };
         let state = self.state.take_if(|_| !matches!(kind, Kind::Operator { .. }));

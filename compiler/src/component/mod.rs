@@ -1,0 +1,32 @@
+//! Fuses a component that exports `wasi:cli/run` into one [`Module`], so that no tier knows of components.
+//!
+//! Its core modules become instances that call one another directly. What it imports of WASI 0.2 is linked to the
+//! *adapter*: WebAssembly of our own, which checks the canonical ABI's values, keeps the handles, and calls preview 1.
+//! So a component has the same host, sandbox and shortcuts as any module.
+
+mod adapter;
+mod fusion;
+mod items;
+mod start;
+mod wiring;
+mod world;
+
+pub(crate) use world::refusals;
+
+use crate::module::{Export, Link, Module};
+use anyhow::{Result, ensure};
+use fusion::Fusion;
+
+/// It appends the adapter to `bytes`.
+pub(crate) fn fuse(module: &mut Module, bytes: &mut Vec<u8>, link: &mut Link) -> Result<()> {
+    let refusals = refusals(bytes)?;
+    ensure!(refusals.is_empty(), "{}", refusals.join("; "));
+    module.is_component = true;
+    let component = 0..bytes.len();
+    let adapter = adapter::Adapter::append_to(module, bytes)?;
+    let mut fusion = Fusion::new(bytes, adapter, link);
+    let run = wiring::instantiate(&mut fusion, module, component)?;
+    let main = fusion.finish(module, &run)?;
+    module.exports.extend([("_start".into(), Export::Function(main)), ("memory".into(), Export::Memory)]);
+    Ok(())
+}
