@@ -44,6 +44,10 @@ trap_codes! {
     HandleInUse "resource has children",
     TooManyHandles "too many handles",
     InvalidLength "length not allowed in this call",
+    InvalidChar "invalid `char` bit pattern",
+    BorrowRemains "borrow handles still remain at the end of the call",
+    CannotEnter "cannot enter component instance",
+    CannotLeave "cannot leave component instance",
 }
 
 impl TrapCode {

@@ -25,9 +25,10 @@ pub(crate) struct Data {
 
 /// `written` says for each table whether any instruction changes it.
 pub(crate) fn lay_out(module: &Module, wasm: &[u8], entries: &[u32], written: &[bool]) -> Result<Data> {
+    let globals = module.globals.iter().filter(|global| module.has_slots(global));
     let mut builder = Builder {
         words: vec![0; size_of::<abi::Module>() / 4],
-        statics: module.globals.iter().flat_map(|global| global.ty.split(global.initial)).collect(),
+        statics: globals.flat_map(|global| global.ty.split(global.initial)).collect(),
         most_bytes: limits::data_bytes(wasm.len()),
         zeroes: 0,
         trap: None,

@@ -3,7 +3,6 @@
 import functools
 import json
 import operator
-import weakref
 import os
 import warnings
 import weakref

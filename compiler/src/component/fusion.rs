@@ -1,29 +1,38 @@
-//! Adds a component's core instances to the module, and the functions that the canonical ABI defines for them.
+//! Adds a component's core instances to the module.
 
-use super::adapter::{Adapter, SOCKET_TYPES};
-use super::items::{Canonical, CoreInstance, CoreItem, Function, Imported, Options, Resource};
+use super::adapter::Adapter;
+use super::handles::HandleTypes;
+use super::items::{Canonical, CoreInstance, CoreItem, Function, Lifted};
 use super::start::{Before, Start};
-use super::world::{RUN, of_wasi_0_2};
+use super::values::CallTypes;
+use super::world::RUN;
 use crate::module::{Body, Item, Link, Module};
 use crate::{Signature, ValueType};
-use anyhow::{Context, Result, bail, ensure};
-use gpuwasm_cl::{TrapCode, Type};
+use anyhow::{Result, bail, ensure};
+use gpuwasm_cl::Type;
 use std::collections::HashMap;
 use std::ops::Range;
-use wasmparser::Operator::{Call, I32Const, LocalGet};
-use wasmparser::{Import, TypeRef};
+use wasmparser::Operator::{Call, LocalGet};
+use wasmparser::TypeRef;
 
 /// Of core modules and of components together.
-const MAX_INSTANCES: usize = 1000;
+pub(super) const MAX_INSTANCES: usize = 1000;
 const MAX_MEMORIES: usize = 100;
 /// A part of the file can be instantiated many times. All instances together may hold this many times its bytes.
 const MAX_BYTES_PER_BYTE: usize = 8;
 const SPARE_BYTES: usize = 16 << 20;
 
 pub(super) struct Fusion<'a, 'l> {
+    /// The file, and then the adapter.
     pub bytes: &'a [u8],
-    adapter: Adapter,
-    link: &'a mut Link<'l>,
+    /// The file alone.
+    pub component: &'a [u8],
+    /// The modules of `call.rs`, which will follow `bytes`.
+    pub call_modules: Vec<u8>,
+    pub adapter: Adapter,
+    pub link: &'a mut Link<'l>,
+    pub call_types: HashMap<Lifted, CallTypes<'a>>,
+    pub handle_types: HandleTypes<'a>,
     made: HashMap<Canonical<'a>, u32>,
     start: Start,
     instances: usize,
@@ -31,11 +40,15 @@ pub(super) struct Fusion<'a, 'l> {
 }
 
 impl<'a, 'l> Fusion<'a, 'l> {
-    pub fn new(bytes: &'a [u8], adapter: Adapter, link: &'a mut Link<'l>) -> Self {
+    pub fn new(bytes: &'a [u8], file_length: usize, adapter: Adapter, link: &'a mut Link<'l>) -> Self {
         Self {
             bytes,
+            component: &bytes[..file_length],
+            call_modules: Vec::new(),
             adapter,
             link,
+            call_types: HashMap::new(),
+            handle_types: HandleTypes::default(),
             made: HashMap::new(),
             start: Start::default(),
             instances: 0,
@@ -43,14 +56,28 @@ impl<'a, 'l> Fusion<'a, 'l> {
         }
     }
 
-    pub fn count_instance(&mut self, range: &Range<usize>) -> Result<()> {
-        (self.instances, self.instantiated_bytes) =
-            (self.instances + 1, self.instantiated_bytes + range.len());
+    pub fn count_instance(&mut self, bytes: usize) -> Result<()> {
+        self.instances += 1;
         ensure!(self.instances <= MAX_INSTANCES, "it exceeds the limit of {MAX_INSTANCES} instances");
+        self.count_bytes(bytes)
+    }
+
+    pub fn count_bytes(&mut self, bytes: usize) -> Result<()> {
+        self.instantiated_bytes += bytes;
         ensure!(
             self.instantiated_bytes <= MAX_BYTES_PER_BYTE * self.bytes.len() + SPARE_BYTES,
             "its instances together exceed the limit of {MAX_BYTES_PER_BYTE} times its size"
         );
+        Ok(())
+    }
+
+    /// Keeps the types of a function that another component may call.
+    pub fn describe(&mut self, lifted: Lifted, types: impl FnOnce() -> Result<CallTypes<'a>>) -> Result<()> {
+        if !self.call_types.contains_key(&lifted) {
+            let types = types()?;
+            self.count_bytes(types.parts)?;
+            self.call_types.insert(lifted, types);
+        }
         Ok(())
     }
 
@@ -61,16 +88,16 @@ impl<'a, 'l> Fusion<'a, 'l> {
         range: Range<usize>,
         args: &HashMap<&str, &CoreInstance<'a>>,
     ) -> Result<CoreInstance<'a>> {
-        self.count_instance(&range)?;
+        self.count_instance(range.len())?;
         let before = Before::of(module);
-        let instance = module.read(self.bytes, range, &mut |module, import| match (
+        let instance = module.read(&self.bytes[range.clone()], range.start, &mut |module, import| match (
             args.get(import.module).and_then(|instance| instance.get(import.name)),
             import.ty,
         ) {
             (Some(&CoreItem::Exported(item)), _) => Ok(item),
             (Some(&CoreItem::Canonical(canonical)), TypeRef::Func(ty)) => {
                 if !self.made.contains_key(&canonical) {
-                    let function = self.make(module, canonical, ty)?;
+                    let function = self.canonical_function(module, canonical, ty)?;
                     self.made.insert(canonical, function);
                 }
                 Ok(Item::Function(self.made[&canonical]))
@@ -83,95 +110,11 @@ impl<'a, 'l> Fusion<'a, 'l> {
         Ok(instance.exports.into_iter().map(|(name, item)| (name, CoreItem::Exported(item))).collect())
     }
 
-    fn make(&mut self, module: &mut Module, canonical: Canonical, ty: u32) -> Result<u32> {
-        let (name, resource) = match canonical {
-            Canonical::Lowered(Function::Imported(import), options) => {
-                let export =
-                    of_wasi_0_2(import.interface).map(|interface| format!("{interface}#{}", import.name));
-                return self.import(module, import, export, options, ty);
-            }
-            Canonical::Lowered(Function::Lifted(..), _) => {
-                bail!(
-                    "it is composed of components that call one another, which is not supported: link the parts into one"
-                )
-            }
-            Canonical::Drop(Resource::Imported(Imported { interface, name })) => {
-                let name = &format!("[resource-drop]{name}");
-                let is_wasi =
-                    of_wasi_0_2(interface).is_some_and(|interface| !interface.starts_with("wasi:http/"));
-                return self.import(
-                    module,
-                    Imported { interface, name },
-                    is_wasi.then(|| name.clone()),
-                    Options::default(),
-                    ty,
-                );
-            }
-            Canonical::New(resource) => ("resource.new", resource),
-            Canonical::Rep(resource) => ("resource.rep", resource),
-            Canonical::Drop(resource) => ("resource.drop", resource),
-        };
-        let Resource::Own { number, destructor } = resource else {
-            bail!("{name} is given an imported type")
-        };
-        let function_index = self.adapter_export(module, name)?;
-        let mut code =
-            vec![LocalGet { local_index: 0 }, I32Const { value: number as i32 }, Call { function_index }];
-        if let Canonical::Drop(_) = canonical {
-            code.push(
-                destructor.map_or(wasmparser::Operator::Drop, |function_index| Call { function_index }),
-            );
-        }
-        Ok(module.add_function(name, ty, Body::Generated(code)))
-    }
-
-    /// `export` is the name that the adapter would have for it. What that lacks is left to the caller, as a core function.
-    fn import(
-        &mut self,
-        module: &mut Module,
-        import: Imported,
-        export: Option<String>,
-        options: Options,
-        ty: u32,
-    ) -> Result<u32> {
-        let Imported { interface, name } = import;
-        let found =
-            export.as_ref().map(|export| self.adapter.export(module, self.bytes, self.link, options, export));
-        if let Some(function) = found.transpose()?.flatten() {
-            let (expected, given) = (module.signature(function), &module.signatures[ty as usize]);
-            ensure!(
-                expected == given,
-                "incompatible import type: {interface:?} {name:?} is lowered to {expected}, not {given}"
-            );
-            ensure!(
-                !options.has_utf16 || options.memory.is_none(),
-                "it takes WASI's strings as UTF-16, which is not supported: make the component with `--encoding utf8`"
-            );
-            return Ok(function);
-        }
-        // No socket is ever made, so no handle can be one.
-        let resource = name.split([']', '.']).nth(1).unwrap_or_default();
-        if export.is_some() && interface.starts_with("wasi:sockets/") && SOCKET_TYPES.contains(&resource) {
-            return Ok(module.add_function(name, ty, Body::Trap(TrapCode::UnknownHandle)));
-        }
-        match module.link(Import { module: interface, name, ty: TypeRef::Func(ty) }, self.link)? {
-            Item::Function(function) => Ok(function),
-            _ => unreachable!("a function is linked as one"),
-        }
-    }
-
-    /// For one that uses no memory of the guest's.
-    fn adapter_export(&mut self, module: &mut Module, name: &str) -> Result<u32> {
-        self.adapter
-            .export(module, self.bytes, self.link, Options::default(), name)?
-            .context("the adapter lacks a function")
-    }
-
-    /// Gives the function that calls `run`, and exits with its result.
-    pub fn finish(mut self, module: &mut Module, run: &Function) -> Result<u32> {
+    /// Gives the function that calls `run`, and exits with its result. It also gives [`Self::call_modules`].
+    pub fn finish(mut self, module: &mut Module, run: &Function) -> Result<(u32, Vec<u8>)> {
         let expected = Signature { params: Vec::new(), results: vec![ValueType::Number(Type::I32)] };
         let (run, post_return) = match *run {
-            Function::Lifted(run, options) if *module.signature(run) == expected => {
+            Function::Lifted(Lifted { core: run, options, .. }) if *module.signature(run) == expected => {
                 (run, options.post_return)
             }
             _ => bail!(
@@ -192,6 +135,6 @@ impl<'a, 'l> Fusion<'a, 'l> {
         let main = module.add_function("_start", ty, Body::Generated(main.into()));
         self.start.finish(module);
         self.adapter.remove_unused(module, self.bytes)?;
-        Ok(main)
+        Ok((main, self.call_modules))
     }
 }

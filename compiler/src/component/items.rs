@@ -16,25 +16,44 @@ pub(super) struct Imported<'a> {
 /// The options of `canon lift` and `canon lower`, by the indices of the whole module.
 #[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
 pub(super) struct Options {
+    /// The instance of a component that lifts or lowers, where the outermost is 0.
+    pub instance: usize,
     pub memory: Option<u32>,
     pub realloc: Option<u32>,
     pub post_return: Option<u32>,
-    pub has_utf16: bool,
+    pub encoding: Encoding,
+}
+
+/// Of strings. `adapter/strings.wat` has the same numbers.
+#[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
+pub(super) enum Encoding {
+    #[default]
+    Utf8,
+    Utf16,
+    Latin1OrUtf16,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(super) struct Lifted {
+    pub core: u32,
+    pub options: Options,
+    /// Its index among the types of its instance.
+    pub ty: u32,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(super) enum Function<'a> {
     Imported(Imported<'a>),
-    /// With its core function.
-    Lifted(u32, Options),
+    Lifted(Lifted),
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(super) enum Resource<'a> {
     Imported(Imported<'a>),
-    /// They are numbered from 1.
+    /// It is the type with this index in the instance that defines it.
     Own {
-        number: u32,
+        instance: usize,
+        index: usize,
         destructor: Option<u32>,
     },
 }
@@ -66,7 +85,8 @@ pub(super) enum CoreItem<'a> {
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(super) enum Canonical<'a> {
     Lowered(Function<'a>, Options),
-    New(Resource<'a>),
-    Rep(Resource<'a>),
-    Drop(Resource<'a>),
+    /// These three have the instance that holds the handles.
+    New(Resource<'a>, usize),
+    Rep(Resource<'a>, usize),
+    Drop(Resource<'a>, usize),
 }

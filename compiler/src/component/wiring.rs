@@ -2,8 +2,10 @@
 
 use super::fusion::Fusion;
 use super::items::{
-    Canonical, CoreInstance, CoreItem, Definition, Definitions, Function, Imported, Options, Resource,
+    Canonical, CoreInstance, CoreItem, Definition, Definitions, Encoding, Function, Imported, Lifted,
+    Options, Resource,
 };
+use super::typing::{KnownResources, Typing};
 use super::world::{RUN, of_wasi_0_2};
 use crate::module::{Item, Module};
 use crate::validate::SUPPORTED;
@@ -16,12 +18,12 @@ use wasmparser::{
 };
 
 const MAX_NESTING: usize = 32;
-/// A handle's record has 16 bits for its type.
-const MAX_OWN_RESOURCES: u32 = 10_000;
 
 /// The index spaces of one instance of a component.
 #[derive(Default)]
 struct Spaces<'a> {
+    /// Where its component starts in the file.
+    offset: usize,
     /// The instance that its component is nested in.
     outer: usize,
     /// By [`Kind`].
@@ -29,6 +31,7 @@ struct Spaces<'a> {
     /// By [`ExternalKind`].
     core_items: [Vec<CoreItem<'a>>; 6],
     core_instances: Vec<CoreInstance<'a>>,
+    resources: KnownResources<'a>,
 }
 
 struct Wiring<'a, 'f, 'l> {
@@ -36,7 +39,8 @@ struct Wiring<'a, 'f, 'l> {
     module: &'f mut Module,
     /// Of each instance, for as long as a component that is nested in it may refer to them.
     spaces: Vec<Spaces<'a>>,
-    own_resources: u32,
+    /// It is made at the first call from one component to another.
+    typing: Option<Typing>,
 }
 
 /// Instantiates the outermost component, and gives its function `run`.
@@ -46,7 +50,7 @@ pub(super) fn instantiate<'a>(
     range: Range<usize>,
 ) -> Result<Function<'a>> {
     let exports =
-        Wiring { fusion, module, spaces: Vec::new(), own_resources: 0 }.instantiate(range, 0, None, 0)?;
+        Wiring { fusion, module, spaces: Vec::new(), typing: None }.instantiate(range, 0, None, 0)?;
     // Of several versions the latest counts, as in wasmtime.
     let commands = exports.iter().filter(|(name, _)| of_wasi_0_2(name) == Some(RUN));
     match commands.max_by_key(|&(name, _)| (name.len(), name)) {
@@ -69,12 +73,12 @@ impl<'a> Wiring<'a, '_, '_> {
         nesting: usize,
     ) -> Result<Definitions<'a>> {
         ensure!(nesting <= MAX_NESTING, "it exceeds the limit of {MAX_NESTING} nested components");
-        self.fusion.count_instance(&range)?;
+        self.fusion.count_instance(range.len())?;
         let (own, mut exports, mut depth) = (self.spaces.len(), Definitions::new(), 0);
-        self.spaces.push(Spaces { outer, ..Spaces::default() });
+        self.spaces.push(Spaces { offset: range.start, outer, ..Spaces::default() });
         let mut parser = Parser::new(range.start as u64);
         parser.set_features(SUPPORTED);
-        for payload in parser.parse_all(&self.fusion.bytes[range]) {
+        for payload in parser.parse_all(&self.fusion.component[range]) {
             match payload? {
                 Payload::Version { .. } => depth += 1,
                 Payload::End(_) => depth -= 1,
@@ -169,13 +173,9 @@ impl<'a> Wiring<'a, '_, '_> {
     fn define_type(&mut self, own: usize, ty: ComponentType) -> Result<()> {
         let mut resource = None;
         if let ComponentType::Resource { dtor, .. } = ty {
-            self.own_resources += 1;
-            ensure!(
-                self.own_resources <= MAX_OWN_RESOURCES,
-                "it exceeds the limit of {MAX_OWN_RESOURCES} resource types"
-            );
             let destructor = dtor.map(|index| self.core_index(own, ExternalKind::Func, index)).transpose()?;
-            resource = Some(Resource::Own { number: self.own_resources, destructor });
+            let index = self.spaces[own].definitions[Kind::Type as usize].len();
+            resource = Some(Resource::Own { instance: own, index, destructor });
         }
         self.define(own, Kind::Type, Definition::Type(resource));
         Ok(())
@@ -220,8 +220,9 @@ impl<'a> Wiring<'a, '_, '_> {
     }
 
     fn options(&self, own: usize, given: &[CanonicalOption]) -> Result<Options> {
-        let (mut options, function) =
-            (Options::default(), |index| self.core_index(own, ExternalKind::Func, index).map(Some));
+        let (mut options, function) = (Options { instance: own, ..Options::default() }, |index| {
+            self.core_index(own, ExternalKind::Func, index).map(Some)
+        });
         for &option in given {
             match option {
                 CanonicalOption::Memory(index) => {
@@ -229,7 +230,8 @@ impl<'a> Wiring<'a, '_, '_> {
                 }
                 CanonicalOption::Realloc(index) => options.realloc = function(index)?,
                 CanonicalOption::PostReturn(index) => options.post_return = function(index)?,
-                CanonicalOption::UTF16 | CanonicalOption::CompactUTF16 => options.has_utf16 = true,
+                CanonicalOption::UTF16 => options.encoding = Encoding::Utf16,
+                CanonicalOption::CompactUTF16 => options.encoding = Encoding::Latin1OrUtf16,
                 _ => {}
             }
         }
@@ -242,26 +244,38 @@ impl<'a> Wiring<'a, '_, '_> {
             _ => bail!("a resource type is undefined"),
         };
         let canonical = match function {
-            CanonicalFunction::Lift { core_func_index, options, .. } => {
-                let lifted = Function::Lifted(
-                    self.core_index(own, ExternalKind::Func, core_func_index)?,
-                    self.options(own, &options)?,
-                );
-                self.define(own, Kind::Func, Definition::Function(lifted));
+            CanonicalFunction::Lift { core_func_index, options, type_index: ty } => {
+                let core = self.core_index(own, ExternalKind::Func, core_func_index)?;
+                let lifted = Lifted { core, options: self.options(own, &options)?, ty };
+                self.define(own, Kind::Func, Definition::Function(Function::Lifted(lifted)));
                 return Ok(());
             }
             CanonicalFunction::Lower { func_index, options }
                 if let Definition::Function(function) = self.get(own, Kind::Func, func_index)? =>
             {
+                if let Function::Lifted(lifted) = function {
+                    self.describe(lifted)?;
+                }
                 Canonical::Lowered(function, self.options(own, &options)?)
             }
-            CanonicalFunction::ResourceNew { resource: index } => Canonical::New(resource(index)?),
-            CanonicalFunction::ResourceRep { resource: index } => Canonical::Rep(resource(index)?),
-            CanonicalFunction::ResourceDrop { resource: index } => Canonical::Drop(resource(index)?),
+            CanonicalFunction::ResourceNew { resource: index } => Canonical::New(resource(index)?, own),
+            CanonicalFunction::ResourceRep { resource: index } => Canonical::Rep(resource(index)?, own),
+            CanonicalFunction::ResourceDrop { resource: index } => Canonical::Drop(resource(index)?, own),
             other => bail!("unsupported function of the canonical ABI: {other:?}"),
         };
         self.spaces[own].core_items[ExternalKind::Func as usize].push(CoreItem::Canonical(canonical));
         Ok(())
+    }
+
+    /// Tells the fusion the types of a function that another component may call.
+    fn describe(&mut self, lifted: Lifted) -> Result<()> {
+        let typing = match &mut self.typing {
+            Some(typing) => typing,
+            none => none.insert(Typing::new(self.fusion.component)?),
+        };
+        let Spaces { offset, definitions, resources, .. } = &mut self.spaces[lifted.options.instance];
+        let defined = [Kind::Type, Kind::Instance].map(|kind| &definitions[kind as usize][..]);
+        self.fusion.describe(lifted, || typing.call_types(*offset, resources, defined, lifted.ty))
     }
 
     fn core_instance(&mut self, own: usize, instance: Instance<'a>) -> Result<()> {

@@ -53,7 +53,7 @@ pub(crate) fn refusals(wasm: &[u8]) -> Result<Vec<String>> {
 fn listed(names: &[&str]) -> String {
     match names.len() {
         0 => "nothing".into(),
-        ..=MAX_NAMED => names.join(", "),
+        1..=MAX_NAMED => names.join(", "),
         count => format!("{} and {} more", names[..MAX_NAMED].join(", "), count - MAX_NAMED),
     }
 }

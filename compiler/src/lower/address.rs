@@ -77,6 +77,9 @@ impl Lowering<'_> {
 
     fn translate_access(&mut self, memarg: &mut MemArg, above: usize) -> Result<()> {
         let MemArgTarget::Memory(index) = memarg.target else { return Ok(()) };
+        if index == HEAP {
+            return Ok(());
+        }
         let Memory { limits, placement } = self.memory(index);
         self.narrow(above, limits.is_64)?;
         memarg.offset = memarg.offset.min(u32::MAX.into());

@@ -9,7 +9,7 @@ use gpuwasm_cl::Type;
 use gpuwasm_cl::abi::PAGE_BYTES;
 use wasmparser::{BlockType, Operator, ValType};
 
-/// In generated code, the index of a memory that is the whole heap.
+/// In code of our own, the index of a memory that is the whole heap.
 pub(crate) const HEAP: u32 = u32::MAX;
 /// As [`HEAP`], for growth by pages that the host does not see.
 pub(crate) const HIDDEN_HEAP: u32 = HEAP - 1;
@@ -138,7 +138,8 @@ impl Module {
                 [&new_end[..], &end, &moved, &[MemoryCopy { dst_mem: HEAP, src_mem: HEAP }]].concat(),
             );
             // What lay beyond the old heap is zero already.
-            let lesser = [&moved[..], &[added.clone()], &moved, &[added.clone(), I32LtU, Select]].concat();
+            let both = [&moved[..], std::slice::from_ref(&added)].concat();
+            let lesser = [&both[..], &both, &[I32LtU, Select]].concat();
             code.extend([&end[..], &[number(0)], &lesser, &[MemoryFill { mem: HEAP }]].concat());
         }
         for quantity in [size].into_iter().chain(later.iter().map(|&index| placement(index).base)) {

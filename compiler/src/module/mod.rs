@@ -108,7 +108,7 @@ pub(crate) struct Module {
 }
 
 impl Module {
-    /// For a component, it appends the adapter to `bytes`.
+    /// For a component, it appends core modules of our own to `bytes`.
     pub fn new(bytes: &mut Vec<u8>, link: &mut Link) -> Result<Self> {
         let mut module = Self::default();
         if wasm::Parser::is_component(bytes) {
@@ -123,7 +123,7 @@ impl Module {
     }
 
     fn read_alone(&mut self, bytes: &[u8], link: &mut Link) -> Result<()> {
-        let instance = self.read(bytes, 0..bytes.len(), &mut |module, import| module.link(import, link))?;
+        let instance = self.read(bytes, 0, &mut |module, import| module.link(import, link))?;
         self.start = instance.start;
         for (name, item) in instance.exports {
             let export = match item {
@@ -184,10 +184,16 @@ impl Module {
         self.bodies.len() as u32 - 1
     }
 
-    fn add_global(&mut self, ty: ValueType, mutable: bool, initial: u128) -> u32 {
-        self.globals.push(Global { slot: self.global_slots, ty, mutable, initial });
-        self.global_slots += ty.slots().len() as u32;
+    pub fn add_global(&mut self, ty: ValueType, mutable: bool, initial: u128) -> u32 {
+        let global = Global { slot: self.global_slots, ty, mutable, initial };
+        self.global_slots += if self.has_slots(&global) { ty.slots().len() as u32 } else { 0 };
+        self.globals.push(global);
         self.globals.len() as u32 - 1
+    }
+
+    /// Code has a constant in place of an immutable global. Only the host reads that from its slot, and not in a component.
+    pub fn has_slots(&self, global: &Global) -> bool {
+        global.mutable || !self.is_component
     }
 
     fn add_tag(&mut self, ty: u32) -> u32 {

@@ -5,7 +5,6 @@ use crate::validate::SUPPORTED;
 use crate::{Import, ImportKind, Limits, Linked, Signature, ValueType};
 use anyhow::{Result, bail, ensure};
 use gpuwasm_cl::Type;
-use std::ops::Range;
 use wasmparser::{self as wasm, ConstExpr, HeapType, Operator, Payload, TypeRef, UnpackedIndex, ValType};
 
 /// Of all instances together. An indirect call names its type in 24 bits.
@@ -39,17 +38,17 @@ pub(super) enum ExactType {
 }
 
 impl Module {
-    /// The core module lies at `range` of the file. Imports may add instances of their own.
+    /// `bytes` is a core module that lies at `offset` of the file. Imports may add instances of their own.
     pub fn read<'a>(
         &mut self,
         bytes: &'a [u8],
-        range: Range<usize>,
+        offset: usize,
         resolve: &mut Resolve,
     ) -> Result<Instance<'a>> {
         let (mut scope, mut instance) = (Scope::default(), Instance { exports: Vec::new(), start: None });
-        let mut parser = wasm::Parser::new(range.start as u64);
+        let mut parser = wasm::Parser::new(offset as u64);
         parser.set_features(SUPPORTED);
-        for payload in parser.parse_all(&bytes[range]) {
+        for payload in parser.parse_all(bytes) {
             match payload? {
                 Payload::TypeSection(types) => self.read_types(types, &mut scope)?,
                 Payload::ImportSection(imports) => {
@@ -138,7 +137,9 @@ impl Module {
                 _ => {}
             }
         }
-        self.read_names(bytes, &scope);
+        if let Some(names) = scope.debug_sections.get("name") {
+            self.read_names(&bytes[names.start - offset..names.end - offset], &scope);
+        }
         self.scopes.push(scope);
         Ok(instance)
     }
@@ -286,8 +287,7 @@ impl Module {
     }
 
     /// Validation does not cover names, and a module with broken ones still runs.
-    fn read_names(&mut self, bytes: &[u8], scope: &Scope) {
-        let section = scope.debug_sections.get("name").map_or(&[][..], |range| &bytes[range.clone()]);
+    fn read_names(&mut self, section: &[u8], scope: &Scope) {
         for subsection in
             wasm::NameSectionReader::new(wasm::BinaryReader::new(section, 0)).map_while(Result::ok)
         {

@@ -1,4 +1,4 @@
-"""A program for componentize-py: counts the words of stdin into a file, and exits with 1 if there are none."""
+"""For componentize-py: counts the words of stdin into a file, and exits with 1 if there are none."""
 
 import collections
 import json

@@ -1,5 +1,6 @@
 //! Components that export `wasi:cli/run`. `tests/components` holds real ones to wasmtime.
 
+mod composed;
 mod fuzz;
 mod loading;
 

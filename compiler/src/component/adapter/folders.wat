@@ -19,9 +19,9 @@
     (i32.store $guest (local.get $to) (call $new_handle (global.get $DESCRIPTOR) (local.get $fd)
       (select (i64.const 0x01_00_01_01_01) (i64.const 0x01_01_21) (i32.load8_u (global.get $RESULT)))))
     (local.set $length (i32.load offset=4 (global.get $RESULT)))
-    (drop (call $fd_prestat_dir_name (local.get $fd)
-      (i32.add (call $new_list (i32.add (local.get $to) (i32.const 4)) (local.get $length) (i32.const 1) (i32.const 1)) (call $base))
-      (local.get $length)))
+    (call $check_length (i64.extend_i32_u (local.get $length)) (i64.extend_i32_u (global.get $BUFFER_BYTES)))
+    (drop (call $fd_prestat_dir_name (local.get $fd) (global.get $BUFFER) (local.get $length)))
+    (call $give_string (i32.add (local.get $to) (i32.const 4)) (global.get $BUFFER) (local.get $length) (i32.const 0))
     (local.set $to (i32.add (local.get $to) (i32.const 12)))
     (local.set $fd (i32.add (local.get $fd) (i32.const 1)))
     (br $next)))
@@ -30,7 +30,7 @@
   (param $self i32) (param $follows i32) (param $at i32) (param $length i32) (param $how i32) (param $flags i32) (param $to i32)
   (local $errno i32) (local $fd i32) (local $reads i32) (local $writes i32)
   (local.set $fd (call $fd_of (local.get $self)))
-  (local.set $at (call $string (local.get $at) (local.get $length)))
+  (local.set $at (local.set $length (call $path_string (local.get $at) (local.get $length))))
   ;; As in wasmtime, it reads unless only `write` is asked for, and writes to create or truncate.
   (local.set $reads (i32.ne (i32.and (local.get $flags) (i32.const 3)) (i32.const 2)))
   (local.set $writes (i32.ne (i32.or (i32.and (local.get $flags) (i32.const 2)) (i32.and (local.get $how) (i32.const 9))) (i32.const 0)))
@@ -53,7 +53,7 @@
 
 ;; The first arguments of most calls on a path.
 (func $path (param $handle i32) (param $at i32) (param $length i32) (result i32 i32 i32)
-  (call $fd_of (local.get $handle)) (call $string (local.get $at) (local.get $length)) (local.get $length))
+  (call $fd_of (local.get $handle)) (call $path_string (local.get $at) (local.get $length)))
 
 (func (export "wasi:filesystem/types#[method]descriptor.create-directory-at") (param $self i32) (param i32 i32) (param $to i32)
   (call $give_status
@@ -83,13 +83,13 @@
   (call $give_status
     (call $in_folder (local.get $self) (call $in_folder (local.get $other)
       (call $path_link (call $fd_of (local.get $self)) (i32.and (local.get $follows) (i32.const 1))
-        (call $string (local.get 2) (local.get 3)) (local.get 3) (call $path (local.get $other) (local.get 5) (local.get 6)))))
+        (call $path_string (local.get 2) (local.get 3)) (call $path (local.get $other) (local.get 5) (local.get 6)))))
     (local.get $to)))
 
 (func (export "wasi:filesystem/types#[method]descriptor.symlink-at") (param $self i32) (param i32 i32 i32 i32) (param $to i32)
   (call $give_status
     (call $in_folder (local.get $self)
-      (call $path_symlink (call $string (local.get 1) (local.get 2)) (local.get 2) (call $path (local.get $self) (local.get 3) (local.get 4))))
+      (call $path_symlink (call $path_string (local.get 1) (local.get 2)) (call $path (local.get $self) (local.get 3) (local.get 4))))
     (local.get $to)))
 
 (func (export "wasi:filesystem/types#[method]descriptor.readlink-at") (param $self i32) (param i32 i32) (param $to i32)
@@ -98,7 +98,7 @@
           (call $path_readlink (call $path (local.get $self) (local.get 1) (local.get 2))
             (global.get $BUFFER) (global.get $BUFFER_BYTES) (global.get $COUNT)))
         (local.get $to) (i32.const 12) (i32.const 4))
-    (then (call $give_bytes (i32.add (local.get $to) (i32.const 4)) (global.get $BUFFER) (i32.load (global.get $COUNT))))))
+    (then (call $give_string (i32.add (local.get $to) (i32.const 4)) (global.get $BUFFER) (i32.load (global.get $COUNT)) (i32.const 0)))))
 
 ;; A *listing* is a copy of a folder's entries, as in wasmtime, so that a guest can change the folder while it reads.
 ;; In $listings, an entry is a word with its name's length above its type, and then its name. A listing's value is its
@@ -176,11 +176,12 @@
         (i32.store (i32.add (global.get $BUFFER) (local.get $copied)) (call $next_word (local.get $self)))
         (br_if $next (i32.lt_u (local.tee $copied (i32.add (local.get $copied) (i32.const 4))) (local.get $length))))))
   (if (call $give_result
-        (select (i32.const 0) (global.get $EILSEQ) (call $is_utf8 (global.get $BUFFER) (local.get $length) (i32.const 0)))
+        (select (global.get $EILSEQ) (i32.const 0)
+          (i32.eq (call $measure (global.get $BUFFER) (local.get $length) (global.get $UTF8) (global.get $UTF8)) (global.get $INVALID)))
         (local.get $to) (i32.const 20) (i32.const 4))
     (then
       (i32.store8 $guest offset=4 (local.get $to) (i32.ne (local.get $length) (i32.const 0)))
       (if (local.get $length)
         (then
           (i32.store8 $guest offset=8 (local.get $to) (call $descriptor_type (i32.and (local.get $head) (i32.const 0xff))))
-          (call $give_bytes (i32.add (local.get $to) (i32.const 12)) (global.get $BUFFER) (local.get $length)))))))
+          (call $give_string (i32.add (local.get $to) (i32.const 12)) (global.get $BUFFER) (local.get $length) (i32.const 0)))))))

@@ -1,5 +1,10 @@
 (import "state" "memory" (memory $own 2 2))
 (import "state" "listings" (table $listings 0 externref))
+(import "state" "heap" (memory $heap 0))
+(import "state" "is_confined" (global $is_confined (mut i32)))
+(import "state" "borrows" (global $borrows (mut i32)))
+(import "guest" "encoding" (global $ENCODING i32))
+(import "guest" "type_offset" (global $TYPE_OFFSET i32))
 (import "guest" "memory" (memory $guest 0))
 (import "guest" "realloc" (func $realloc (param i32 i32 i32 i32) (result i32)))
 ;; Preview 1 sees all memories end to end, with $own at 0. This is where $guest starts.
@@ -9,6 +14,7 @@
 
 (import "trap" "unaligned pointer" (func $trap_unaligned))
 (import "trap" "invalid enum or flags value" (func $trap_invalid_value))
+(import "trap" "invalid `char` bit pattern" (func $trap_invalid_char))
 (import "trap" "invalid utf-8" (func $trap_invalid_string))
 (import "trap" "unknown handle index" (func $trap_unknown_handle))
 (import "trap" "handle used with the wrong type" (func $trap_wrong_handle))
@@ -62,6 +68,7 @@
 (global $RECORDS_USED i32 (i32.const 260))
 (global $LISTED_WORDS i32 (i32.const 264))
 (global $OPEN_LISTINGS i32 (i32.const 268))
+(global $PATH_PLACE i32 (i32.const 272))
 (global $ERROR_CODES i32 (i32.const 512))
 (global $RECORDS i32 (i32.const 1024))
 (global $BUFFER i32 (i32.const 65536))

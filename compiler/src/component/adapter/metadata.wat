@@ -9,7 +9,7 @@
 (func $stat_at (param $handle i32) (param $flags i32) (param $at i32) (param $length i32) (result i32)
   (call $in_folder (local.get $handle)
     (call $path_filestat_get (call $fd_of (local.get $handle)) (i32.and (local.get $flags) (i32.const 1))
-      (call $string (local.get $at) (local.get $length)) (local.get $length) (global.get $RESULT))))
+      (call $path_string (local.get $at) (local.get $length)) (global.get $RESULT))))
 
 (func (export "wasi:filesystem/types#[method]descriptor.get-type") (param $self i32) (param $to i32)
   (call $give_byte (call $stat (local.get $self)) (call $descriptor_type (i32.load8_u offset=16 (global.get $RESULT))) (local.get $to)))
@@ -83,8 +83,7 @@
   (local.get $self)
   (call $fd_of (local.get $self))
   (i32.and (local.get $follows) (i32.const 1))
-  (call $string (local.get $at) (local.get $length))
-  (local.get $length)
+  (call $path_string (local.get $at) (local.get $length))
   (call $new_times (local.get 4) (local.get 5) (local.get 6) (local.get 7) (local.get 8) (local.get 9))
   (if (i32.lt_s (local.tee $flags) (i32.const 0)) (then (return (call $give_status (global.get $EOVERFLOW) (local.get $to)))))
   (call $give_status (call $in_folder (call $path_filestat_set_times (local.get $flags))) (local.get $to)))

@@ -1,13 +1,15 @@
 //! The adapter from WASI 0.2 to preview 1. Its source is the WebAssembly text beside this file.
 //!
 //! It exports each function as `interface#name`, with no version and with the core type that lowering gives it. A
-//! component has one copy for each memory and `realloc` that it lowers with. `state.wat` is what they share.
+//! component has one copy for each set of options that it lowers with. `state.wat` is what they share.
 
+use super::handles::wasi_offset;
 use super::items::Options;
-use crate::module::{Body, Item, Link, Module, function_body};
+use crate::ValueType;
+use crate::module::{Body, HEAP, Item, Link, Module, function_body};
 use anyhow::{Context, Result, bail, ensure};
-use gpuwasm_cl::TrapCode;
 use gpuwasm_cl::hypercall::WASI_MODULE;
+use gpuwasm_cl::{TrapCode, Type};
 use std::collections::{HashMap, HashSet};
 use std::ops::Range;
 use std::sync::LazyLock;
@@ -18,7 +20,9 @@ const SOURCE: &str = concat!(
     "(module",
     include_str!("imports.wat"),
     include_str!("values.wat"),
+    include_str!("strings.wat"),
     include_str!("handles.wat"),
+    include_str!("transfers.wat"),
     include_str!("streams.wat"),
     include_str!("poll.wat"),
     include_str!("process.wat"),
@@ -49,8 +53,8 @@ pub(super) struct Adapter {
     range: Range<usize>,
     /// The imports that all copies share.
     shared: HashMap<String, Item>,
-    /// The exports of each, by the guest's memory and `realloc`.
-    copies: HashMap<(Option<u32>, Option<u32>), HashMap<String, Item>>,
+    /// The exports of each.
+    copies: HashMap<Options, HashMap<String, Item>>,
     scopes: HashSet<usize>,
     used: Vec<u32>,
 }
@@ -62,8 +66,10 @@ impl Adapter {
             bytes.extend(binary);
             bytes.len() - binary.len()..bytes.len()
         });
-        let state = module.read(bytes, state, &mut |_, _| bail!("the state imports nothing"))?;
-        let shared = state.exports.into_iter().map(|(name, item)| (name.into(), item)).collect();
+        let state = module
+            .read(&bytes[state.clone()], state.start, &mut |_, _| bail!("the state imports nothing"))?;
+        let shared = state.exports.into_iter().chain([("heap", Item::Memory(HEAP))]);
+        let shared = shared.map(|(name, item)| (name.into(), item)).collect();
         Ok(Self { range, shared, copies: HashMap::new(), scopes: HashSet::new(), used: Vec::new() })
     }
 
@@ -75,16 +81,21 @@ impl Adapter {
         options: Options,
         name: &str,
     ) -> Result<Option<u32>> {
-        let key = (options.memory, options.realloc);
+        let key = Options { post_return: None, ..options };
         if !self.copies.contains_key(&key) {
             ensure!(
                 self.copies.len() < MAX_COPIES,
-                "it exceeds the limit of {MAX_COPIES} pairs of a memory and a `realloc`"
+                "it exceeds the limit of {MAX_COPIES} sets of canonical options"
             );
-            let copy = module.read(bytes, self.range.clone(), &mut |module, import| match import.module {
-                "guest" => Ok(of_guest(module, import, options)),
-                _ => self.shared_import(module, import, link),
-            })?;
+            let copy =
+                module.read(
+                    &bytes[self.range.clone()],
+                    self.range.start,
+                    &mut |module, import| match import.module {
+                        "guest" => Ok(of_guest(module, import, options)),
+                        _ => self.shared_import(module, import, link),
+                    },
+                )?;
             self.scopes.insert(module.scopes.len() - 1);
             self.copies
                 .insert(key, copy.exports.into_iter().map(|(name, item)| (name.into(), item)).collect());
@@ -94,7 +105,14 @@ impl Adapter {
         Ok(Some(function))
     }
 
-    fn shared_import(&mut self, module: &mut Module, import: Import, link: &mut Link) -> Result<Item> {
+    /// The index of the global `is_confined` of `state.wat`.
+    pub fn is_confined(&self) -> u32 {
+        let Item::Global(index) = self.shared["is_confined"] else { unreachable!("the state exports it") };
+        index
+    }
+
+    /// A trap, a part of the state, or a call of preview 1.
+    pub fn shared_import(&mut self, module: &mut Module, import: Import, link: &mut Link) -> Result<Item> {
         if let Some(&item) = self.shared.get(import.name) {
             return Ok(item);
         }
@@ -147,7 +165,18 @@ impl Adapter {
 /// A function that is lowered with no memory or no `realloc` has no use for one.
 fn of_guest(module: &mut Module, import: Import, options: Options) -> Item {
     let memory = options.memory.unwrap_or_default();
-    let TypeRef::Func(ty) = import.ty else { return Item::Memory(memory) };
+    let ty = match import.ty {
+        TypeRef::Func(ty) => ty,
+        TypeRef::Global(_) => {
+            let value = if import.name == "encoding" {
+                options.encoding as u32
+            } else {
+                wasi_offset(options.instance)
+            };
+            return Item::Global(module.add_global(ValueType::Number(Type::I32), false, value.into()));
+        }
+        _ => return Item::Memory(memory),
+    };
     Item::Function(match (import.name, options.realloc) {
         ("base", _) => module.add_function("base", ty, Body::Generated(base_of(module, memory))),
         (_, Some(realloc)) => realloc,

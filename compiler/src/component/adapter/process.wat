@@ -71,10 +71,7 @@
     (local.set $end (i32.add (local.get $end) (i32.const 1)))
     (br_if $next (i32.ne (local.get $last))))
   (local.set $length (i32.sub (i32.sub (local.get $end) (local.get $from)) (i32.const 1)))
-  (if (local.get $is_guests)
-    (then (memory.copy $guest $guest
-      (call $new_list (local.get $to) (local.get $length) (i32.const 1) (i32.const 1)) (local.get $from) (local.get $length)))
-    (else (call $give_bytes (local.get $to) (local.get $from) (local.get $length))))
+  (call $give_string (local.get $to) (local.get $from) (local.get $length) (local.get $is_guests))
   (local.get $end))
 
 (func $random (export "wasi:random/random#get-random-u64") (export "wasi:random/insecure#get-insecure-random-u64") (result i64)
@@ -112,5 +109,5 @@
 
 (func (export "wasi:sockets/ip-name-lookup#resolve-addresses") (param $network i32) (param $at i32) (param $length i32) (param $to i32)
   (drop (call $record (local.get $network) (global.get $NETWORK)))
-  (drop (call $string (local.get $at) (local.get $length)))
+  (drop (call $check_string (local.get $at) (local.get $length) (global.get $UTF8)))
   (call $deny (local.get $to) (global.get $PERMANENT_RESOLVER_FAILURE)))

@@ -3,12 +3,17 @@
 ;;       0  the result of a preview 1 call          256  the first free record, or 0
 ;;     128  an iovec, and at 136 a count            260  how many records have been used
 ;;     144  two subscriptions                       264  words of $listings in use, and at 268 how many listings
+;;     272  where in the buffer the last path went
 ;;     512  error codes, by errno                  1024  the record of each handle (handles.wat)
 ;;   65536  64 KiB for bytes on their way to the guest
 (module
   (memory (export "memory") 2 2)
   ;; The entries of the folders that are being read, a word in each element.
   (table (export "listings") 0 externref)
+  ;; Whether a `realloc` or a `post-return` is running, which may call no other component.
+  (global (export "is_confined") (mut i32) (i32.const 0))
+  ;; How many borrowed handles are yet to be dropped.
+  (global (export "borrows") (mut i32) (i32.const 0))
   ;; An errno that wasmtime has no code for gives `io`, 0d.
   (data (i32.const 512)
     "\0d\0d\00\0d\0d\0d\0d\02\03\0d" "\04\0d\0d\0d\0d\0d\0d\0d\0d\0d" "\07\0d\08\0d\0d\09\0a\0b\0c\0d"

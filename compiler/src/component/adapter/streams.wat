@@ -87,9 +87,6 @@
 (func $permit (param $stream i32) (result i32)
   (select (global.get $CLOSED) (global.get $BUFFER_BYTES) (i32.and (i32.load offset=4 (local.get $stream)) (global.get $IS_CLOSED))))
 
-(func $check_length (param $length i64) (param $most i64)
-  (if (i64.gt_u (local.get $length) (local.get $most)) (then (call $trap_length))))
-
 (func (export "wasi:io/streams#[method]input-stream.blocking-read") (export "wasi:io/streams#[method]input-stream.read")
   (param $self i32) (param $length i64) (param $to i32)
   (local $outcome i32)
@@ -161,4 +158,4 @@
   (i32.store8 offset=6 (global.get $BUFFER) (i32.add (i32.const 0x30) (i32.div_u (local.get $errno) (i32.const 10))))
   (i32.store8 offset=7 (global.get $BUFFER) (i32.add (i32.const 0x30) (i32.rem_u (local.get $errno) (i32.const 10))))
   (call $check (local.get $to) (i64.const 8) (i32.const 4))
-  (call $give_bytes (local.get $to) (global.get $BUFFER) (i32.const 8)))
+  (call $give_string (local.get $to) (global.get $BUFFER) (i32.const 8) (i32.const 0)))

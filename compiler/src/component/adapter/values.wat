@@ -1,7 +1,7 @@
-;; The canonical ABI: checks what the guest passes, and gives it lists and strings.
+;; The canonical ABI: checks what the guest passes, and gives it lists. The exports here are for `call.rs`.
 
 ;; Traps unless the range is aligned and lies in the guest's memory.
-(func $check (param $at i32) (param $bytes i64) (param $align i32)
+(func $check (export "check") (param $at i32) (param $bytes i64) (param $align i32)
   (local $size i32)
   (if (i32.and (local.get $at) (i32.sub (local.get $align) (i32.const 1))) (then (call $trap_unaligned)))
   (local.set $size (i32.shl (memory.size $guest) (i32.const 16)))
@@ -11,54 +11,37 @@
       (unreachable))))
 
 ;; Traps unless the value of an enum or a variant is one of its `cases`.
-(func $case (param $value i32) (param $cases i32) (result i32)
+(func $case (export "case") (param $value i32) (param $cases i32) (result i32)
   (if (i32.ge_u (local.get $value) (local.get $cases)) (then (call $trap_invalid_value)))
   (local.get $value))
+
+(func (export "character") (param $point i32) (result i32)
+  (if (i32.eqz (call $is_character (local.get $point))) (then (call $trap_invalid_char)))
+  (local.get $point))
+
+(func $check_length (param $length i64) (param $most i64)
+  (if (i64.gt_u (local.get $length) (local.get $most)) (then (call $trap_length))))
+
+;; Where an address of the guest's is in $heap, until a memory grows.
+(func $address (export "address") (param $at i32) (result i32) (i32.add (call $base) (local.get $at)))
 
 ;; Where preview 1 finds a list of the guest's bytes.
 (func $bytes (param $at i32) (param $length i32) (result i32)
   (call $check (local.get $at) (i64.extend_i32_u (local.get $length)) (i32.const 1))
   (i32.add (call $base) (local.get $at)))
 
-;; The same for a string.
-(func $string (param $at i32) (param $length i32) (result i32)
-  (call $bytes (local.get $at) (local.get $length))
-  (if (i32.eqz (call $is_utf8 (local.get $at) (local.get $length) (i32.const 1))) (then (call $trap_invalid_string))))
-
-(func $is_utf8 (param $at i32) (param $length i32) (param $is_guests i32) (result i32)
-  (local $byte i32) (local $missing i32) (local $point i32) (local $least i32)
-  (loop $next
-    (if (i32.eqz (local.get $length)) (then (return (i32.eqz (local.get $missing)))))
-    (local.set $byte
-      (if (result i32) (local.get $is_guests) (then (i32.load8_u $guest (local.get $at))) (else (i32.load8_u (local.get $at)))))
-    (local.set $at (i32.add (local.get $at) (i32.const 1)))
-    (local.set $length (i32.sub (local.get $length) (i32.const 1)))
-    (if (i32.eqz (local.get $missing))
-      (then
-        (br_if $next (i32.lt_u (local.get $byte) (i32.const 0x80)))
-        ;; A first byte has a leading 1 for each byte of its character.
-        (local.set $missing (i32.sub (i32.clz (i32.xor (local.get $byte) (i32.const 0xff))) (i32.const 25)))
-        (local.set $point (i32.and (local.get $byte) (i32.shr_u (i32.const 0x3f) (local.get $missing))))
-        (local.set $least (i32.shl (i32.const 1)
-          (select (i32.const 7) (i32.add (i32.mul (local.get $missing) (i32.const 5)) (i32.const 1))
-            (i32.eq (local.get $missing) (i32.const 1)))))
-        (br_if $next (i32.lt_u (i32.sub (local.get $missing) (i32.const 1)) (i32.const 3)))
-        (return (i32.const 0))))
-    (if (i32.ne (i32.shr_u (local.get $byte) (i32.const 6)) (i32.const 2)) (then (return (i32.const 0))))
-    (local.set $point (i32.or (i32.shl (local.get $point) (i32.const 6)) (i32.and (local.get $byte) (i32.const 0x3f))))
-    (br_if $next (local.tee $missing (i32.sub (local.get $missing) (i32.const 1))))
-    ;; It must be as short as can be, within Unicode, and no surrogate.
-    (br_if $next (i32.and
-      (i32.and (i32.ge_u (local.get $point) (local.get $least)) (i32.le_u (local.get $point) (i32.const 0x10ffff)))
-      (i32.ne (i32.shr_u (local.get $point) (i32.const 11)) (i32.const 0x1b)))))
-  (i32.const 0))
+(func $allocate (export "allocate") (param $bytes i64) (param $align i32) (result i32)
+  (local $at i32)
+  (global.set $is_confined (i32.const 1))
+  (local.set $at (call $realloc (i32.const 0) (i32.const 0) (local.get $align) (i32.wrap_i64 (local.get $bytes))))
+  (global.set $is_confined (i32.const 0))
+  (call $check (local.get $at) (local.get $bytes) (local.get $align))
+  (local.get $at))
 
 ;; Has the guest allocate a list, writes its address and length at `to`, and gives its address.
 (func $new_list (param $to i32) (param $count i32) (param $item_bytes i32) (param $align i32) (result i32)
-  (local $list i32) (local $bytes i32)
-  (local.set $bytes (i32.mul (local.get $count) (local.get $item_bytes)))
-  (local.set $list (call $realloc (i32.const 0) (i32.const 0) (local.get $align) (local.get $bytes)))
-  (call $check (local.get $list) (i64.extend_i32_u (local.get $bytes)) (local.get $align))
+  (local $list i32)
+  (local.set $list (call $allocate (i64.extend_i32_u (i32.mul (local.get $count) (local.get $item_bytes))) (local.get $align)))
   (i32.store $guest (local.get $to) (local.get $list))
   (i32.store $guest offset=4 (local.get $to) (local.get $count))
   (local.get $list))
