@@ -27,9 +27,20 @@ WITH_WASM2C := $(patsubst %,target/wasm2c/%/guest.so,$(BENCHED) pbkdf2 montecarl
 WABT := $(TOOLCHAINS)/wabt
 
 # Tests that have a target of their own, which fetches what they need.
-APART := $(addprefix --skip ,gpu_builds corpus:: guests:: emulated:: by_hand hot_set blocks_and_rows)
+APART := $(addprefix --skip ,gpu_builds corpus:: guests:: emulated:: by_hand hot_set blocks_and_rows other_drivers)
 # The share of the suite that `make check` runs.
 SHARE := ::SIM spec::whole::INTERPRETED cases::plain cli:: wasi::
+
+# For `make test-drivers`. Rusticl runs with a /usr of its own, which has no C compiler for the device `cpu`.
+ON_OTHER_DRIVERS := spec::whole::INTERPRETED_WARPS other_gpus::warps::other_drivers_vote_in_subgroups \
+	$(addprefix other_gpus::soft_floats::both_types::,INTERPRETED COMPILED)
+ON_CPU_DRIVERS := spec::whole::INTERPRETED resume::at_every_point_and_in_either_tier cli::devices_test_themselves \
+	floats::a_nan_is_canonical_wherever_it_is_seen floats::constants_that_a_compiler_could_stumble_on \
+	endings::each_job_ends_in_its_own_way other_gpus::warps::each_width_in_each_tier
+ON_RUSTICL := $(addprefix cases::plain::,INTERPRETED INTERPRETED_WARPS INTERPRETED_PAGED_WARPS COMPILED_WARPS COMPILED_PAGED_WARPS) \
+	$(foreach case,long_loop_without_hypercalls many_lanes_memory closed_stdout,cases::$(case)::COMPILED_WARPS) \
+	spec::compiled_share_covers_every_instruction
+WITH_RUSTICL := scripts/rusticl.sh run $(DRIVERS)/rusticl
 
 # For `make differential`: the seeds of each configuration in tests/suite/support.rs.
 SEEDS ?= SIM=0..40000 SIM_PAGED=40000..50000 SIM_INTERLEAVED=50000..60000 INTERPRETED=60000..90000 \
@@ -136,11 +147,13 @@ test-gpu-builds: samples $(EMULATOR)/installed
 	@scripts/install-tools.sh checker
 	LD_LIBRARY_PATH=$(CURDIR)/$(EMULATOR) SHOW_OUTPUT=1 $(SUITE) --ignored gpu_builds
 
-test-drivers: samples $(DRIVERS)/installed
+test-drivers: samples test-build $(DRIVERS)/installed $(DRIVERS)/rusticl/installed
 	set -e; for driver in pocl7 intel; do \
-		OCL_ICD_VENDORS=$(DRIVERS)/$$driver/etc/OpenCL/vendors cargo test --workspace --locked --test suite -- \
-			spec::whole::INTERPRETED floats:: resume::at_every endings::each_job cli::devices_test; \
+		OCL_ICD_VENDORS=$(DRIVERS)/$$driver/etc/OpenCL/vendors $(SUITE) --include-ignored --exact $(ON_OTHER_DRIVERS) $(ON_CPU_DRIVERS); \
 	done
+	GPUWASM_SOFT_FLOATS=f32,f64 $(SUITE) --exact spec::whole::INTERPRETED
+	GPUWASM_CACHE_DIR=target/tmp/cache $(WITH_RUSTICL) target/debug/gpuwasm devices --test --device opencl
+	RUNNER='$(WITH_RUSTICL)' $(SUITE) --include-ignored --exact $(ON_OTHER_DRIVERS) $(ON_RUSTICL)
 
 differential: tools
 	GPUWASM_TEST_SEEDS='$(SEEDS)' cargo test --workspace --locked --test suite -- --ignored generated::by_hand
@@ -159,6 +172,11 @@ plant-faults: tools
 
 $(DRIVERS)/installed:
 	scripts/other-drivers.sh $(DRIVERS)
+	touch $@
+
+$(DRIVERS)/rusticl/installed:
+	@scripts/install-tools.sh sandbox
+	scripts/rusticl.sh install $(@D)
 	touch $@
 
 gpu-bundle: bench-build samples corpus-quick emulator target/nvrtc-13

@@ -1,9 +1,11 @@
 #!/bin/sh
-# install-tools.sh [driver] [compiler] [cxx] [checker] [python]: installs those that are missing, or says what to install.
+# install-tools.sh [driver] [compiler] [cxx] [checker] [sandbox] [arm64] [python]: installs those that are missing, or says what to install.
 #   driver    an OpenCL loader and PoCL, which runs kernels on the CPU
 #   compiler  clang, lld and wasi-libc, for the samples in C
 #   cxx       libc++ for wasm32, for a guest in C++
 #   checker   Oclgrind, which checks kernels against the rules of OpenCL
+#   sandbox   bubblewrap, which gives Rusticl a /usr of its own
+#   arm64     gcc for Linux on ARM64, and qemu-user
 #   python    Python 3.11 or later with venv, for the Python package's tests
 # shellcheck disable=SC2317 # Each has_TOOL is called by its name.
 set -eu
@@ -24,6 +26,14 @@ has_cxx() {
 
 has_checker() {
   command -v oclgrind >/dev/null
+}
+
+has_sandbox() {
+  command -v bwrap >/dev/null
+}
+
+has_arm64() {
+  command -v aarch64-linux-gnu-gcc >/dev/null && command -v qemu-aarch64 >/dev/null
 }
 
 has_python() {
@@ -54,6 +64,16 @@ for tool in "$@"; do
     packages="$packages oclgrind"
     advice="$advice
   - Oclgrind"
+    ;;
+  sandbox)
+    packages="$packages bubblewrap"
+    advice="$advice
+  - bubblewrap"
+    ;;
+  arm64)
+    packages="$packages gcc-aarch64-linux-gnu libc6-dev-arm64-cross qemu-user"
+    advice="$advice
+  - aarch64-linux-gnu-gcc with its C library, and qemu-user"
     ;;
   python)
     packages="$packages python3 python3-venv"

@@ -2,6 +2,7 @@
 # run-suite.sh [ARGUMENT...]: runs the tests of tests/suite that these arguments of libtest select.
 # Each gets a process of its own, since a driver builds one kernel at a time in a process.
 # PROCESSES run at once, by default one for each core. SUITE names a suite that is built already.
+# RUNNER is a command that starts each test.
 set -euo pipefail
 
 if [ -z "${SUITE:-}" ]; then
@@ -14,7 +15,7 @@ export SUITE results GPUWASM_TEST_BUILT=1
 
 run_test() {
   local verdict=ok
-  "$SUITE" --include-ignored --exact --nocapture "$1" >"$results/$1.log" 2>&1 </dev/null || verdict=FAILED
+  ${RUNNER:-} "$SUITE" --include-ignored --exact --nocapture "$1" >"$results/$1.log" 2>&1 </dev/null || verdict=FAILED
   printf '%6s %4d s  %s\n' $verdict $SECONDS "$1" | tee -a "$results/verdicts"
   if [ $verdict = FAILED ] || [ -n "${SHOW_OUTPUT:-}" ]; then cat "$results/$1.log"; fi
 }

@@ -2,7 +2,8 @@
 //! of their throughput. Run it from the repository's root, with `make bench`.
 //!
 //! Its arguments name samples or programs, or give the paths of other modules; `tables`, `uniform`,
-//! `programs`, `first-run`, `start-up`, `batches`, `forks`, `hypercalls` and `h100` name parts of the whole, which is what it does with none.
+//! `programs`, `first-run`, `start-up`, `batches`, `forks`, `components`, `soft-floats`, `hypercalls` and `h100`
+//! name parts of the whole, which is what it does with none.
 //! A guest such as `nbody:100` has jobs of that size. `--figures GUEST`, `--sweep GUEST`, `--prepare GUEST...`
 //! and `--warps [GUEST...]` are for GPUs, and each has its file in `gpu/`. `--instances` serves `python/speed.py`.
 
@@ -16,6 +17,7 @@ mod gpu;
 mod h100;
 mod instances;
 mod peer;
+mod soft_floats;
 mod start_up;
 mod throughput;
 mod workload;
@@ -58,6 +60,7 @@ fn beside_wasmtime(words: &[&str]) -> Result<()> {
             batches::report()?;
             forks::report()?;
             components::report()?;
+            soft_floats::report()?;
             h100::report()
         }
         ["first-run"] => first_run::report(),
@@ -65,6 +68,7 @@ fn beside_wasmtime(words: &[&str]) -> Result<()> {
         ["batches"] => batches::report(),
         ["forks"] => forks::report(),
         ["components"] => components::report(),
+        ["soft-floats"] => soft_floats::report(),
         ["hypercalls"] => batches::hypercalls(),
         ["h100"] => h100::report(),
         ["tables"] => tables(cores),

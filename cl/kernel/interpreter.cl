@@ -111,8 +111,9 @@ INLINE Instruction decode(uint4 words) {
 #define CASE_SCALAR(number, T, value) case number: SLOT(frame, ip->to) = T##_bits(value); return;
 
 NOINLINE void vector_step(GLOBAL const Instruction *ip, Slots frame) {
-  switch (ip->y) {
-    VECTOR_CASES
+  LONG_SWITCH(ip->y) {
+    LIST(1, VECTOR_CASES)
+    END_OF_OTHERS
   }
 }
 #endif
@@ -134,8 +135,8 @@ IN_KERNEL s64 interpret(Vm *vm, GLOBAL const Instruction *code, s64 fuel) {
 
   for (;;) {
     FETCH;
-    switch (CURRENT.op) {
-      OPERATOR_CASES
+    LONG_SWITCH(CURRENT.op) {
+      LIST(CURRENT.op >= FIRST_OPERATOR, OPERATOR_CASES)
 
     case OP_Nop: NEXT
     case OP_Trap: TRAP(ip->x, 0)
@@ -192,6 +193,7 @@ IN_KERNEL s64 interpret(Vm *vm, GLOBAL const Instruction *code, s64 fuel) {
     RARE_CASES
     case OP_Compiled: goto leave;
     default: __builtin_unreachable();
+    END_OF_OTHERS
     }
 #if HAS_ACTIVE_MASK
   jumped:

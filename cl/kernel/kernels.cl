@@ -1,11 +1,11 @@
 /* The two kernels. Each work-item takes one lane of one of the launch's warps. */
 
 /* A block of several warps is filled up with empty entries. */
-#define RETURN_IF_EMPTY(entry) if (BLOCK_WARPS > 1 && !((entry)->running | (entry)->commanded)) return
+#define RETURN_IF_EMPTY(entry) if (BLOCK_WARPS > 1 && !((Lanes)(entry)->running | (Lanes)(entry)->commanded)) return
 
 KERNEL(data_init) {
   GLOBAL const WarpEntry *entry = WARP_ENTRY(WORK_ITEM / WARP);
-  if (!(entry->commanded >> LANE_IN_WARP & 1)) return;
+  if (!((Lanes)entry->commanded >> LANE_IN_WARP & 1)) return;
   Vm vm;
   OPEN_LANE(&vm, entry, LANE_IN_WARP);
   initialise(&vm);
@@ -21,7 +21,7 @@ KERNEL(wasm_entry) {
   do do_transfers(&vm);
   while (claim_wanted_blocks(&vm, ballot));
   SliceCounters counters = begin_slice(&vm, entry);
-  const int is_first_running = (entry->running & -entry->running) >> LANE_IN_WARP & 1;
+  const int is_first_running = ((Lanes)entry->running & -(Lanes)entry->running) >> LANE_IN_WARP & 1;
   if (WORK_ITEM / WARP < LAUNCH(&vm)->counting_warps && is_first_running && !vm.stopped) start_counting_calls(&vm);
   end_slice(&vm, entry, &counters, run_slice(&vm, &counters, entry->slice, ballot));
 }

@@ -4,7 +4,12 @@
 
 #ifdef __OPENCL_C_VERSION__
 
+#if !SOFT_F64
 #pragma OPENCL EXTENSION cl_khr_fp64 : enable
+#endif
+#if defined(SUBGROUPS) && defined(cl_khr_subgroups)
+#pragma OPENCL EXTENSION cl_khr_subgroups : enable
+#endif
 #pragma OPENCL FP_CONTRACT OFF
 
 #define GLOBAL __global
@@ -54,8 +59,16 @@ typedef char long_must_have_64_bits[sizeof(u64) == 8 ? 1 : -1];
 /* WebAssembly's types. Its integers wrap, so they are unsigned. */
 typedef u32 i32;
 typedef u64 i64;
+#if SOFT_F32
+typedef u32 f32;
+#else
 typedef float f32;
+#endif
+#if SOFT_F64
+typedef u64 f64;
+#else
 typedef double f64;
+#endif
 
 #ifdef __CUDACC__
 #define INLINE static __device__ __forceinline__
@@ -129,9 +142,11 @@ typedef double f64;
  * and the build asks it to. Double precision is always exact, and has enough bits that rounding
  * its result again does no harm. */
 #if defined(__OPENCL_C_VERSION__) && !defined(ROUNDS_EXACTLY)
+#define DIVIDES_F32_AS_F64 1
 typedef f64 exact_f32;
 #define ROOT32(a) MATH64(sqrt)((f64)(a))
 #else
+#define DIVIDES_F32_AS_F64 0
 typedef f32 exact_f32;
 #define ROOT32(a) MATH32(sqrt)(a)
 #endif

@@ -21,7 +21,7 @@ INLINE void copy_record(GLOBAL void *to, GLOBAL const void *from, u32 bytes) {
 
 /* Both kernels do this, and the second time changes nothing. */
 INLINE void apply_command(Vm *vm, GLOBAL const WarpEntry *entry, u32 lane_in_warp) {
-  const u32 earlier_commands = POPCOUNT32(entry->commanded & ((1u << lane_in_warp) - 1));
+  const u32 earlier_commands = COUNT_LANES((Lanes)entry->commanded & (((Lanes)1 << lane_in_warp) - 1));
   GLOBAL const Command *command = (GLOBAL const Command *)(vm->mailbox + entry->commands) + earlier_commands;
   GLOBAL LaneState *state = STATE(vm);
   GLOBAL Lane *lane = vm->lane;
@@ -72,9 +72,9 @@ INLINE void open_lane(Vm *vm, BUFFERS, GLOBAL const WarpEntry *entry, u32 lane_i
 #if NOTES_JUMPS
   vm->jumps_due = 0;
 #endif
-  vm->stopped = !(entry->running >> lane_in_warp & 1);
+  vm->stopped = !((Lanes)entry->running >> lane_in_warp & 1);
   begin_launch(vm, entry);
-  if (entry->commanded >> lane_in_warp & 1) apply_command(vm, entry, lane_in_warp);
+  if ((Lanes)entry->commanded >> lane_in_warp & 1) apply_command(vm, entry, lane_in_warp);
   lane->id = id;
   lane->flags |= vm->stopped ? 0 : FLAG_RUN;
 
@@ -132,11 +132,11 @@ NOINLINE void report(Vm *vm) {
 /* A lane that has only kept running reports nothing, unless the host has asked. */
 INLINE void end_slice(Vm *vm, GLOBAL const WarpEntry *entry, SliceCounters *counters, u32 warp_work) {
   GLOBAL Lane *lane = vm->lane;
-  const u32 bit = 1u << (lane->id - entry->first_lane);
+  const Lanes bit = (Lanes)1 << (lane->id - entry->first_lane);
   lane->warp_work = warp_work;
   lane->work = counters->work;
   lane->unreported_work += counters->work;
-  if ((entry->running | entry->commanded) & bit) lane->unreported_warp_work += warp_work;
+  if (((Lanes)entry->running | (Lanes)entry->commanded) & bit) lane->unreported_warp_work += warp_work;
   lane->launch_fuel += lane->fuel += counters->fuel;
   lane->launch_interpreted += lane->interpreted += counters->interpreted;
   if (!vm->stopped) lane->reason = vm->origin;
@@ -145,7 +145,7 @@ INLINE void end_slice(Vm *vm, GLOBAL const WarpEntry *entry, SliceCounters *coun
   if (counters->work) lane->flags |= LAUNCH(vm)->work_flags;
   STATE(vm)->launches_waited = counters->work ? 0 : STATE(vm)->launches_waited + entry->counts_as_wait;
 
-  const int is_asked = ((entry->commanded | entry->reporting) & bit) != 0;
+  const int is_asked = (((Lanes)entry->commanded | (Lanes)entry->reporting) & bit) != 0;
   const int has_news = vm->stopped || lane->first_entry || lane->stdin_taken || lane->fuel > LAUNCH(vm)->max_fuel;
-  if (is_asked || lane->miss || (entry->running & bit && has_news)) report(vm);
+  if (is_asked || lane->miss || ((Lanes)entry->running & bit && has_news)) report(vm);
 }

@@ -50,9 +50,9 @@ INLINE void adapt_turns(Vm *vm, Turns *turns, Ballot ballot, u32 used, u32 least
 
   if (used - turns->used < MIN_TURN || !TIME_LIMIT(vm)) return;
   const u32 elapsed = warp_max32(ballot, nanoseconds() - turns->started), limit = TIME_LIMIT(vm);
-  const f32 pace = (f32)(used - turns->used) / (f32)MAX(elapsed - turns->elapsed, 1);
+  const float pace = (float)(used - turns->used) / (float)MAX(elapsed - turns->elapsed, 1);
   if (elapsed >= limit) turns->slice = used;
-  else turns->length = (u32)MIN((f32)turns->length, MAX(pace * (f32)(limit - elapsed), (f32)MIN_TURN));
+  else turns->length = (u32)MIN((float)turns->length, MAX(pace * (float)(limit - elapsed), (float)MIN_TURN));
   turns->elapsed = elapsed;
   turns->used = used;
 }

@@ -25,4 +25,4 @@ INLINE u64 v128_half(v128 v, u32 i) { return v.u64s[i]; }
 
 #define ELEMENT(v, T, i) v.T##s[i]
 #define SET_ELEMENT(v, T, i, value) v.T##s[i] = (T)(value)
-#define FUSED(bits, a, b, c) MATH##bits(fma)(a, b, c)
+#define FUSED(bits, a, b, c) FUSED##bits(a, b, c)

@@ -146,10 +146,14 @@ ELEMENTWISE3(I32x4RelaxedDotI8x16I7x16AddS, u32, DOT(s8, 4 * i) + DOT(s8, 4 * i 
 
 #define FLOAT_UNARY(V, F, T, name) ELEMENTWISE1(V##name, T, OF(canonical_##T)(OF(F##name)(A(T))))
 #define FLOAT_BINARY(V, F, T, name) ELEMENTWISE2(V##name, T, OF(canonical_##T)(OF(F##name)(A(T), B(T))))
+#define FLOAT_COMPARISON(V, F, T, bits, name) ELEMENTWISE2(V##name, u##bits, -TO(i##bits, OF(F##name)(A(T), B(T))))
 #define FLOAT_ELEMENTS(V, F, T, bits) \
-  COMPARISON(V##Eq, u##bits, i##bits, T, ==) \
-  COMPARISON(V##Ne, u##bits, i##bits, T, !=) \
-  ORDER(V, , u##bits, i##bits, T) \
+  FLOAT_COMPARISON(V, F, T, bits, Eq) \
+  FLOAT_COMPARISON(V, F, T, bits, Ne) \
+  FLOAT_COMPARISON(V, F, T, bits, Lt) \
+  FLOAT_COMPARISON(V, F, T, bits, Gt) \
+  FLOAT_COMPARISON(V, F, T, bits, Le) \
+  FLOAT_COMPARISON(V, F, T, bits, Ge) \
   ELEMENTWISE1(V##Abs, u##bits, A(u##bits) & ~SIGN(bits)) \
   ELEMENTWISE1(V##Neg, u##bits, A(u##bits) ^ SIGN(bits)) \
   FLOAT_UNARY(V, F, T, Ceil) \
@@ -163,12 +167,12 @@ ELEMENTWISE3(I32x4RelaxedDotI8x16I7x16AddS, u32, DOT(s8, 4 * i) + DOT(s8, 4 * i 
   FLOAT_BINARY(V, F, T, Div) \
   FLOAT_BINARY(V, F, T, Min) \
   FLOAT_BINARY(V, F, T, Max) \
-  ELEMENTWISE2(V##PMin, u##bits, B(T) < A(T) ? B(u##bits) : A(u##bits)) \
-  ELEMENTWISE2(V##PMax, u##bits, A(T) < B(T) ? B(u##bits) : A(u##bits)) \
+  ELEMENTWISE2(V##PMin, u##bits, CHOOSE(i##bits, OF(F##Lt)(B(T), A(T)) != 0, B(u##bits), A(u##bits))) \
+  ELEMENTWISE2(V##PMax, u##bits, CHOOSE(i##bits, OF(F##Lt)(A(T), B(T)) != 0, B(u##bits), A(u##bits))) \
   SAME_AS2(V##RelaxedMin, V##Min) \
   SAME_AS2(V##RelaxedMax, V##Max) \
   ELEMENTWISE3(V##RelaxedMadd, T, OF(canonical_##T)(FUSED(bits, A(T), B(T), C(T)))) \
-  ELEMENTWISE3(V##RelaxedNmadd, T, OF(canonical_##T)(FUSED(bits, -A(T), B(T), C(T))))
+  ELEMENTWISE3(V##RelaxedNmadd, T, OF(canonical_##T)(FUSED(bits, OF(F##Neg)(A(T)), B(T), C(T))))
 
 FLOAT_ELEMENTS(F32x4, F32, f32, 32)
 FLOAT_ELEMENTS(F64x2, F64, f64, 64)

@@ -23,23 +23,45 @@ INLINE u64 warp_max(Ballot ballot, u64 value) {
 
 #elif WARP > 1
 
-/* OpenCL 1.2 has no warp vote. A warp is a work-group, and votes through local memory. */
+/* In OpenCL a warp is a work-group. The driver may cut it into several subgroups, which then meet in local memory.
+ * Without subgroups each lane is one. */
 typedef __local u64 *Ballot;
 #define DECLARE_BALLOT(name) __local u64 name[WARP + 1]
 
-INLINE u64 warp_max(Ballot ballot, u64 value) {
-  ballot[get_local_id(0)] = value;
+#ifdef SUBGROUPS
+#define VOTERS get_num_sub_groups()
+#define VOTER get_sub_group_id()
+#define SPEAKS (get_sub_group_local_id() == 0)
+#else
+#define VOTERS WARP
+#define VOTER get_local_id(0)
+#define SPEAKS 1
+#endif
+
+INLINE u64 max_of_voters(Ballot ballot, u64 value) {
+  if (SPEAKS) ballot[VOTER] = value;
   barrier(CLK_LOCAL_MEM_FENCE);
   if (get_local_id(0) == 0) {
     u64 best = 0;
-    ROLLED for (u32 lane = 0; lane < WARP; lane++) best = MAX(best, ballot[lane]);
+    ROLLED for (u32 voter = 0; voter < VOTERS; voter++) best = MAX(best, ballot[voter]);
     ballot[WARP] = best;
   }
   barrier(CLK_LOCAL_MEM_FENCE);
   return ballot[WARP];
 }
 
-#define warp_max32(ballot, value) (u32)warp_max(ballot, value)
+#ifdef SUBGROUPS
+#define SUBGROUP_MAX(T, name) \
+  INLINE T name(Ballot ballot, T value) { \
+    value = sub_group_reduce_max(value); \
+    return VOTERS == 1 ? value : (T)max_of_voters(ballot, value); \
+  }
+SUBGROUP_MAX(u64, warp_max)
+SUBGROUP_MAX(u32, warp_max32)
+#else
+#define warp_max max_of_voters
+#define warp_max32(ballot, value) (u32)max_of_voters(ballot, value)
+#endif
 
 #else
 
@@ -58,6 +80,15 @@ INLINE u32 warp_max32(Ballot ballot, u32 value) { return value; }
 #define SHARE_STORES() barrier(CLK_GLOBAL_MEM_FENCE)
 #else
 #define SHARE_STORES()
+#endif
+
+/* A bit for each lane of a warp. The host's masks have 64, which narrower warps need not load. */
+#if WARP > 32
+typedef u64 Lanes;
+#define COUNT_LANES POPCOUNT64
+#else
+typedef u32 Lanes;
+#define COUNT_LANES POPCOUNT32
 #endif
 
 #if WARP > 1

@@ -214,22 +214,24 @@ records! {
 
     /// A warp's part in one launch. Each mask has a bit for each of its lanes.
     WarpEntry {
+        /// The lanes that execute.
+        running: u64,
+        /// The lanes that have a [`Command`].
+        commanded: u64,
+        /// The lanes that must report even if they only keep running.
+        reporting: u64,
         /// The number of its first lane in the group.
         first_lane: u32,
         /// The work that it may do.
         slice: u32,
         /// Interpreted fuel until the first sample. With `u32::MAX` it takes none.
         sample_phase: u32,
-        /// The lanes that execute.
-        running: u32,
-        /// The lanes that have a [`Command`].
-        commanded: u32,
-        /// The lanes that must report even if they only keep running.
-        reporting: u32,
         /// 1 if a lane that gets no turn has then waited for a whole launch, else 0.
         counts_as_wait: u32,
         /// Offset of its commands, in the order of their lanes.
         commands: u32,
+        /// Unused.
+        padding: u32,
     }
 
     /// Gives a lane a new continuation, and transfers to do first.

@@ -5,6 +5,8 @@ use crate::hypercall::{self, Input, Wasi};
 use crate::{Class, Control, Opcode, Slots, TrapCode, V128, VectorOp};
 use std::fmt::{Result, Write};
 
+const CASES_IN_LEAF: usize = 8;
+
 /// The constants and records.
 pub(crate) fn definitions(out: &mut String) -> Result {
     for (name, value) in CONSTANTS {
@@ -46,36 +48,50 @@ pub(crate) fn definitions(out: &mut String) -> Result {
 
 /// The macro `OPERATOR_CASES`: the interpreter's case for each operator whose opcode is `wanted`.
 pub(crate) fn operator_cases(out: &mut String, wanted: impl Fn(usize) -> bool) -> Result {
-    write!(out, "\n#define OPERATOR_CASES")?;
-    for (number, &opcode) in Opcode::all().iter().enumerate() {
-        let Opcode::Operator(op, form) = opcode else { continue };
-        if !wanted(number) {
-            continue;
-        }
+    let case = |(number, &opcode)| {
+        let Opcode::Operator(op, form) = opcode else { return None };
         let (param, value) = (op.params()[0].name(), op.value().name());
-        write!(out, " \\\n  CASE_{form:?}({number}, {op:?}, {value}, ")?;
-        match op.class() {
-            Class::Load(bytes) | Class::Store(bytes) => write!(out, "{bytes})")?,
-            Class::Arithmetic => write!(out, "{param}, GIVE_CANONICAL)")?,
-            Class::Checked => write!(out, "{param}, GIVE_CHECKED)")?,
-            Class::Plain | Class::Comparison | Class::Bitwise => write!(out, "{param}, GIVE)")?,
-        }
-    }
+        let rest = match op.class() {
+            Class::Load(bytes) | Class::Store(bytes) => bytes.to_string(),
+            Class::Arithmetic => format!("{param}, GIVE_CANONICAL"),
+            Class::Checked => format!("{param}, GIVE_CHECKED"),
+            Class::Plain | Class::Comparison | Class::Bitwise => format!("{param}, GIVE"),
+        };
+        wanted(number).then(|| (number, format!("CASE_{form:?}({number}, {op:?}, {value}, {rest})")))
+    };
+    write!(out, "\n#define FIRST_OPERATOR {}\n#define OPERATOR_CASES", Control::ALL.len())?;
+    write_cases(out, &Opcode::all().iter().enumerate().filter_map(case).collect::<Vec<_>>())?;
     writeln!(out)
+}
+
+/// Lists numbered cases in rising order, with the marks that can make a tree of them. See `switch.cl`.
+fn write_cases(out: &mut String, cases: &[(usize, String)]) -> Result {
+    if cases.len() <= CASES_IN_LEAF {
+        write!(out, " \\\n  BEGIN_CASES")?;
+        cases.iter().try_for_each(|(_, case)| write!(out, " \\\n  {case}"))?;
+        return write!(out, " END_CASES");
+    }
+    let (lower, upper) = cases.split_at(cases.len() / 2);
+    write!(out, " IF_BELOW({})", upper[0].0)?;
+    write_cases(out, lower)?;
+    write!(out, " OTHERWISE")?;
+    write_cases(out, upper)
 }
 
 /// The macro `VECTOR_CASES`: the interpreter's case for each of these operators.
 pub(crate) fn vector_cases(out: &mut String, operators: &[VectorOp]) -> Result {
     let name = |ty: Slots| if ty == V128 { "v128" } else { ty[0].name() };
     write!(out, "\n#define VECTORS {}\n#define VECTOR_CASES", u8::from(!operators.is_empty()))?;
-    for &op in operators {
+    let case = |&op: &VectorOp| {
         let (params, result) = op.signature();
         let operand = |(&ty, field)| format!("VECTOR_IN({}, {field})", name(ty));
         let operands = params.iter().zip(["a", "b", "x"]).map(operand).collect::<Vec<_>>().join(", ");
-        match name(result) {
-            "v128" => write!(out, " \\\n  CASE_VECTOR({}, {op:?}({operands}))", op as u32)?,
-            scalar => write!(out, " \\\n  CASE_SCALAR({}, {scalar}, {op:?}({operands}))", op as u32)?,
-        }
-    }
+        let case = match name(result) {
+            "v128" => format!("CASE_VECTOR({}, {op:?}({operands}))", op as u32),
+            scalar => format!("CASE_SCALAR({}, {scalar}, {op:?}({operands}))", op as u32),
+        };
+        (op as usize, case)
+    };
+    write_cases(out, &operators.iter().map(case).collect::<Vec<_>>())?;
     writeln!(out)
 }

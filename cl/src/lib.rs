@@ -16,6 +16,6 @@ mod vector;
 
 pub use opcode::{Control, Form, Opcode};
 pub use operator::{Class, Op, Type};
-pub use source::{Code, CompiledCode, Target, Vectors, kernel_source, prelude};
+pub use source::{Code, CompiledCode, SoftFloats, Target, Vectors, kernel_source, numeric_source, prelude};
 pub use trap::TrapCode;
 pub use vector::{Slots, V128, VectorOp};

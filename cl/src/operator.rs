@@ -1,7 +1,7 @@
 //! The table of numeric and memory operators.
 //!
-//! Each has the name that `wasmparser` gives it, and a function of that name in `numeric.cl` or
-//! `memory.cl` that holds its meaning for both tiers.
+//! Each has the name that `wasmparser` gives it, and a function of that name in `numeric.cl`,
+//! `floats.cl` or `memory.cl` that holds its meaning for both tiers.
 
 /// Calls the macro `$then` with the table of operators.
 #[macro_export]

@@ -3,6 +3,32 @@
 use crate::{VectorOp, header};
 use std::fmt::{Result, Write};
 
+/// What a kernel computes in software.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[allow(missing_docs)]
+pub struct SoftFloats {
+    pub f32: bool,
+    pub f64: bool,
+    /// Fused multiply-add, which only relaxed SIMD has, even for a type that is otherwise in hardware.
+    pub fma: bool,
+}
+
+impl SoftFloats {
+    /// For a device whose own floats are exact.
+    pub const NONE: Self = Self { f32: false, f64: false, fma: false };
+
+    /// Those that are in either.
+    pub fn union(self, other: Self) -> Self {
+        Self { f32: self.f32 || other.f32, f64: self.f64 || other.f64, fma: self.fma || other.fma }
+    }
+
+    /// Their names.
+    pub fn names(self) -> Vec<&'static str> {
+        let all = [(self.f32, "f32"), (self.f64, "f64"), (self.fma, "fma")];
+        all.into_iter().filter_map(|(is_soft, name)| is_soft.then_some(name)).collect()
+    }
+}
+
 /// What a kernel depends on besides its compiled code.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Target {
@@ -20,16 +46,27 @@ pub struct Target {
     pub block_warps: u32,
     /// For CUDA alone: the warps that a multiprocessor must have registers for. `None` is all that it can hold.
     pub resident_warps: Option<u32>,
+    /// What the device cannot compute exactly by itself.
+    pub soft_floats: SoftFloats,
 }
 
 impl Target {
-    /// The lanes of a warp, and of the interleaved layout.
+    /// The lanes of a warp, and of the interleaved layout, unless a GPU has a width of its own.
     pub const WIDTH: u32 = 32;
 
     /// A CPU that runs one lane at a time.
     pub const fn scalar(interleave: u32) -> Self {
         let (paged, lockstep) = (false, false);
-        Self { interleave, warp: 1, unaligned: true, paged, lockstep, block_warps: 1, resident_warps: None }
+        Self {
+            interleave,
+            warp: 1,
+            unaligned: true,
+            paged,
+            lockstep,
+            block_warps: 1,
+            resident_warps: None,
+            soft_floats: SoftFloats::NONE,
+        }
     }
 
     /// A device that runs warps.
@@ -131,13 +168,25 @@ pub fn kernel_source(target: Target, code: Code) -> String {
 
 /// The start of every kernel's source, which hides the differences between the dialects.
 pub fn prelude(target: Target) -> String {
-    let Target { interleave, unaligned, paged, block_warps, .. } = target;
+    let Target { interleave, unaligned, paged, block_warps, soft_floats, .. } = target;
     let (warp, lockstep) = if target.lockstep { (1, target.warp) } else { (target.warp, 0) };
-    let [unaligned, paged] = [unaligned, paged].map(u8::from);
+    let SoftFloats { f32, f64, fma } = soft_floats;
+    let [unaligned, paged, f32, f64, fma] = [unaligned, paged, f32, f64, fma].map(u8::from);
     format!("#define INTERLEAVE {interleave}u\n#define WARP {warp}\n#define UNALIGNED {unaligned}\n")
         + &format!("#define PAGED {paged}\n#define LOCKSTEP {lockstep}\n#define BLOCK_WARPS {block_warps}\n")
         + &target.resident_warps.map_or(String::new(), |warps| format!("#define RESIDENT_WARPS {warps}\n"))
+        + &format!("#define SOFT_F32 {f32}\n#define SOFT_F64 {f64}\n#define SOFT_FMA {fma}\n")
         + files!("prelude.cl")
+}
+
+/// The prelude, the shared definitions and every operator on single numbers.
+pub fn numeric_source(target: Target) -> String {
+    let mut source = prelude(target) + "\n/* ---- shared with the host ---- */\n\n";
+    header::definitions(&mut source).expect("a string has room");
+    if target.soft_floats != SoftFloats::NONE {
+        source.push_str(files!("soft_float.cl"));
+    }
+    source + files!("scalars.cl", "numeric.cl", "floats.cl")
 }
 
 fn write_source(out: &mut String, target: Target, code: Code) -> Result {
@@ -153,10 +202,8 @@ fn write_source(out: &mut String, target: Target, code: Code) -> Result {
     }
     writeln!(out, "#define COMPILED {}", u8::from(hot.is_some() || is_linked))?;
     writeln!(out, "#define LINKED {}", u8::from(is_linked))?;
-    out.push_str(&prelude(target));
-    out.push_str("\n/* ---- shared with the host ---- */\n\n");
-    header::definitions(out)?;
-    out.push_str(files!("votes.cl", "scalars.cl", "numeric.cl"));
+    out.push_str(&numeric_source(target));
+    out.push_str(files!("votes.cl"));
     if !vector_ops.is_empty() {
         out.push_str(files!("v128.cl", "vector.cl"));
     }
@@ -168,7 +215,7 @@ fn write_source(out: &mut String, target: Target, code: Code) -> Result {
         header::operator_cases(out, |number| hot.is_none_or(|hot| hot.opcodes[number]))?;
         header::vector_cases(out, vector_ops)?;
         out.push_str(files!("copy.cl", "pages.cl", "bulk.cl", "exception.cl", "log.cl", "call_counts.cl"));
-        out.push_str(files!("request.cl", "replay.cl", "trace.cl", "interpreter.cl"));
+        out.push_str(files!("request.cl", "replay.cl", "trace.cl", "switch.cl", "interpreter.cl"));
     }
     if target.lockstep {
         out.push_str(files!("lockstep/warp.cl"));
@@ -190,7 +237,13 @@ fn write_source(out: &mut String, target: Target, code: Code) -> Result {
 
 fn write_hot_code(out: &mut String, target: Target, hot: &CompiledCode) {
     if target.lockstep {
-        out.push_str(files!("lockstep/masks.cl", "numeric.cl", "lockstep/rows.cl", "lockstep/exits.cl"));
+        out.push_str(files!(
+            "lockstep/masks.cl",
+            "numeric.cl",
+            "floats.cl",
+            "lockstep/rows.cl",
+            "lockstep/exits.cl"
+        ));
         if !hot.vector_ops.is_empty() {
             out.push_str(files!("lockstep/v128.cl", "vector.cl"));
         }

@@ -3,7 +3,7 @@
 import os
 import sys
 import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal, TypeAlias
 
 from . import _native
@@ -42,6 +42,8 @@ class Device:
     compute_units: int
     memory: int
     unusable: str | None
+    emulated_floats: list[str] = field(hash=False)
+    """Those of `f32`, `f64` and `fma` that it computes in software, which is as exact and much slower."""
 
 
 def devices() -> list[Device]:

@@ -5,7 +5,7 @@ from typing import Any, Literal, Self, TypeAlias, final
 from typing_extensions import Buffer
 
 _Program: TypeAlias = tuple[str, list[str]]
-_Device: TypeAlias = tuple[str, str, str, Literal["gpu", "cpu", "simulator"], int, int, str | None]
+_Device: TypeAlias = tuple[str, str, str, Literal["gpu", "cpu", "simulator"], int, int, str | None, list[str]]
 
 __all__ = [
     "VERSION",

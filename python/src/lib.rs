@@ -37,7 +37,7 @@ pyo3::create_exception!(
 /// A program that runs the command, and what it needs ahead of the command's arguments.
 type Program = (PathBuf, Vec<OsString>);
 /// The fields of `gpuwasm.Device`.
-type Device = (String, String, String, &'static str, u32, u64, Option<String>);
+type Device = (String, String, String, &'static str, u32, u64, Option<String>, Vec<&'static str>);
 
 /// With all its causes.
 fn message(error: &anyhow::Error) -> String {
@@ -55,7 +55,7 @@ fn device(info: &DeviceInfo) -> Device {
         DeviceKind::Cpu => "cpu",
         _ => "simulator",
     };
-    (id.to_string(), name, driver, kind, compute_units, memory, unusable)
+    (id.to_string(), name, driver, kind, compute_units, memory, unusable, info.emulated_floats())
 }
 
 #[pyclass(frozen)]

@@ -4,7 +4,7 @@
 use crate::samples::SAMPLES;
 use crate::support::*;
 use gpuwasm::unstable;
-use gpuwasm_cl::{Code, Target, kernel_source};
+use gpuwasm_cl::{Code, SoftFloats, Target, kernel_source};
 use gpuwasm_compiler::{Misses, Stores};
 use std::process::Command;
 
@@ -116,6 +116,10 @@ fn no_macro_is_defined_twice_or_variadic() {
         (TARGET, &scalar),
         (TARGET.paged(), &scalar),
         (Target::lockstep(8), &lockstep),
+        (
+            Target { soft_floats: SoftFloats { f32: true, f64: true, fma: true }, ..Target::lockstep(8) },
+            &lockstep,
+        ),
     ] {
         for code in [Code::Interpreter { vectors: true }, Code::Compiled(&hot.compiled)] {
             std::fs::write(dir.path().join("kernel.cl"), kernel_source(target, code)).unwrap();

@@ -31,6 +31,7 @@ mod limits;
 mod lockstep;
 mod manual;
 mod memories;
+mod other_gpus;
 mod paged;
 mod proposals;
 mod replay;

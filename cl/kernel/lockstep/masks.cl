@@ -5,7 +5,7 @@
 VECTOR_OF(u8) VECTOR_OF(u16) VECTOR_OF(u64)
 VECTOR_OF(s8) VECTOR_OF(s16) VECTOR_OF(s32) VECTOR_OF(s64)
 VECTOR_OF(i32) VECTOR_OF(i64) VECTOR_OF(f32) VECTOR_OF(f64)
-VECTOR_OF(exact_f32) VECTOR_OF(exact_f64)
+VECTOR_OF(exact_f32) VECTOR_OF(exact_f64) VECTOR_OF(float)
 /* What selects between two vectors of each type: all ones, or zero. */
 typedef s32_v i32_test, f32_test;
 typedef s64_v i64_test, f64_test;
@@ -18,20 +18,28 @@ typedef s64_v i64_test, f64_test;
 #endif
 #define SPLAT(T, value) ((T##_v)(value))
 
-/* Has `numeric.cl` and `vector.cl` define their operators for vectors. */
+/* Has `numeric.cl`, `floats.cl` and `vector.cl` define their operators for vectors. */
 #undef OF
 #undef TO
 #undef CHOOSE
 #undef SELDOM
 #undef LANE_BY_LANE
+#undef LANE_BY_LANE2
 #define OF(name) name##_v
 #define TO CONVERT
 #define CHOOSE PICK
 #define SELDOM(condition) (condition)
-#define LANE_BY_LANE(T, name, meaning) \
-  INLINE T##_v name##_v(T##_v a) { \
-    T##_v each = 0; \
+#define LANE_BY_LANE(R, name, T, meaning) \
+  INLINE R##_v name##_v(T##_v a) { \
+    R##_v each = 0; \
     UNROLLED for (u32 lane = 0; lane < LOCKSTEP; lane++) each[lane] = name(a[lane]); \
+    return each; \
+  }
+/* Only floats in software need this one. */
+#define LANE_BY_LANE2(R, name, T, meaning) \
+  INLINE R##_v name##_v(T##_v a, T##_v b) { \
+    R##_v each = 0; \
+    NOT_UNROLLED for (u32 lane = 0; lane < LOCKSTEP; lane++) each[lane] = name(a[lane], b[lane]); \
     return each; \
   }
 #define PICK(T, test, a, b) (__builtin_convertvector(test, T##_test) ? SPLAT(T, a) : SPLAT(T, b))
@@ -61,7 +69,7 @@ INLINE Mask mask_of(s32_v test) {
 #if HAS_AVX512
   return __builtin_ia32_cvtd2mask512(NATIVE(test));
 #elif HAS_AVX2
-  return __builtin_ia32_movmskps256(BITS_AS(f32_v, test));
+  return __builtin_ia32_movmskps256(BITS_AS(float_v, test));
 #else
   u32 mask = 0;
   UNROLLED for (u32 lane = 0; lane < LOCKSTEP; lane++) mask |= test[lane] & 1 << lane;

@@ -42,7 +42,7 @@ NARROW(u8, u32, 8) NARROW(s8, s32, 8) NARROW(u16, u32, 16) NARROW(s16, s32, 16)
 
 #define FUSED_LANES(bits) \
   INLINE f##bits##_v fused##bits(f##bits##_v a, f##bits##_v b, f##bits##_v c) { \
-    UNROLLED for (u32 lane = 0; lane < LOCKSTEP; lane++) c[lane] = MATH##bits(fma)(a[lane], b[lane], c[lane]); \
+    UNROLLED for (u32 lane = 0; lane < LOCKSTEP; lane++) c[lane] = FUSED##bits(a[lane], b[lane], c[lane]); \
     return c; \
   }
 FUSED_LANES(32) FUSED_LANES(64)

@@ -385,6 +385,7 @@ impl Batch {
             spec,
             entry,
             devices,
+            has_standby: engine.has_standby,
             pool,
             memory: None,
             expected_jobs,

@@ -1,7 +1,7 @@
 //! Open devices, and the choices that hold for everything that runs on them.
 
 use crate::cache::LazyLocations;
-use crate::device::{self, Opened};
+use crate::device::{self, OpenOptions, Opened};
 use crate::launch::ServicePool;
 use crate::model::{DeviceChoice, DeviceInfo, Layout, Tier};
 use crate::tiering::{BuildLog, DeviceContext, Settings};
@@ -25,6 +25,8 @@ pub struct Engine {
     /// The default of [`crate::Batch::share_start`].
     pub(super) shares_starts: bool,
     fallback_notice: Option<Arc<str>>,
+    /// See [`Opened::has_standby`].
+    pub(super) has_standby: bool,
 }
 
 impl Engine {
@@ -43,7 +45,8 @@ impl Engine {
         self.contexts[0].info()
     }
 
-    /// Every device that was chosen.
+    /// Every device that was chosen. If [`DeviceChoice::Auto`] has taken a GPU with [floats in
+    /// software](DeviceInfo::emulated_floats), the CPU follows it, and each run takes whichever suits its jobs.
     pub fn devices(&self) -> impl ExactSizeIterator<Item = &DeviceInfo> {
         self.contexts.iter().map(|context| context.info())
     }
@@ -68,7 +71,7 @@ pub struct EngineBuilder {
     device: Option<DeviceChoice>,
     pub(crate) settings: Settings,
     threads: Option<usize>,
-    pub(crate) as_gpu: bool,
+    pub(crate) open_options: OpenOptions,
     pub(crate) is_unshared: bool,
 }
 
@@ -128,13 +131,21 @@ impl EngineBuilder {
                 .map_err(|error: anyhow::Error| error.context(format!("GPUWASM_DEVICE is {named:?}")))?,
             (choice, _) => choice.unwrap_or_default(),
         };
-        let as_gpu =
-            self.as_gpu || cfg!(feature = "unstable") && std::env::var_os("GPUWASM_TEST_AS_GPU").is_some();
+        let cache_dir = self.settings.cache_dir.clone();
+        let mut options = OpenOptions { threads, cache_dir, ..self.open_options };
+        options.read_environment()?;
+        if cfg!(feature = "unstable") && std::env::var_os("GPUWASM_TEST_AS_GPU").is_some() {
+            options.as_gpu.get_or_insert(gpuwasm_cl::Target::WIDTH);
+        }
         device::place_driver_cache(self.settings.cache_dir.as_deref());
-        Ok(self.build_on(device::open(choice, threads, as_gpu)?, threads))
+        Ok(self.build_on(device::open(choice, &options)?, threads))
     }
 
-    pub(super) fn build_on(self, Opened { devices, fallback_notice }: Opened, threads: usize) -> Engine {
+    pub(super) fn build_on(
+        self,
+        Opened { devices, fallback_notice, has_standby }: Opened,
+        threads: usize,
+    ) -> Engine {
         let builds = Arc::<BuildLog>::default();
         let context = |device| Arc::new(DeviceContext::new(device, &self.settings, builds.clone()));
         Engine {
@@ -144,6 +155,7 @@ impl EngineBuilder {
             shares_starts: !self.is_unshared,
             caches: LazyLocations::new(self.settings.cache_dir).into(),
             fallback_notice: fallback_notice.map(Into::into),
+            has_standby,
         }
     }
 }

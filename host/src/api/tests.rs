@@ -132,10 +132,10 @@ impl Queue for FakeQueue {
 }
 
 fn fake(memory: u64) -> (Arc<Fake>, Module) {
-    let real = device::open_one(DeviceChoice::Sim, 2, false).unwrap().0;
+    let real = device::open_unprobed(DeviceChoice::Sim, 2).unwrap();
     let (buffers, refusals, counts) = Default::default();
     let fake = Arc::new(Fake { real, memory, buffers, refusals, counts });
-    let opened = device::Opened { devices: vec![fake.clone()], fallback_notice: None };
+    let opened = device::Opened { devices: vec![fake.clone()], fallback_notice: None, has_standby: false };
     let module = Module::from_bytes(&Engine::builder().build_on(opened, 2), GUEST).unwrap();
     (fake, module)
 }

@@ -18,7 +18,18 @@ pub fn list(as_json: bool) -> Result<()> {
         let default = if rank == 0 { " (default)" } else { "" };
         writeln!(out, "{id:9} {name}{default}")?;
         let gib = device.memory as f64 / f64::from(1 << 30);
-        writeln!(out, "{:9} {}, {compute_units} compute units, {gib:.1} GiB, {driver}", "", kind(device))?;
+        let shared =
+            if device.kind == DeviceKind::Gpu && device.shares_host_memory { " of the host's" } else { "" };
+        let warps = device.warp_lanes.map_or(String::new(), |lanes| format!(" warps of {lanes},"));
+        writeln!(
+            out,
+            "{:9} {}, {compute_units} compute units,{warps} {gib:.1} GiB{shared}, {driver}",
+            "",
+            kind(device)
+        )?;
+        if let Some(emulation) = emulation(device) {
+            writeln!(out, "{:9} {emulation}", "")?;
+        }
         if let Some(reason) = &device.unusable {
             writeln!(out, "{:9} unusable: {reason}", "")?;
         }
@@ -27,6 +38,12 @@ pub fn list(as_json: bool) -> Result<()> {
         writeln!(out, "{advice}")?;
     }
     print(out)
+}
+
+/// What it computes in software, if anything.
+pub fn emulation(device: &DeviceInfo) -> Option<String> {
+    let types = device.emulated_floats();
+    (!types.is_empty()).then(|| format!("emulates {} in software: exact, but slow", types.join(" and ")))
 }
 
 fn kind(device: &DeviceInfo) -> &'static str {
@@ -45,6 +62,10 @@ fn row(device: &DeviceInfo, default: bool) -> serde_json::Value {
         "kind": kind(device),
         "compute_units": device.compute_units,
         "memory": device.memory,
+        "shares_host_memory": device.shares_host_memory,
+        "warp_lanes": device.warp_lanes,
+        "subgroups": device.has_subgroups,
+        "emulated_floats": device.emulated_floats(),
         "default": default,
         "unusable": device.unusable,
     })

@@ -1,6 +1,7 @@
 //! `gpuwasm devices --test`: whether a device can be trusted, in a report fit for a bug tracker.
 
 use crate::cli::args::EngineOptions;
+use crate::cli::devices::emulation;
 use crate::cli::terminal::print;
 use anyhow::{Result, ensure};
 use gpuwasm::{DeviceChoice, Engine, Job, Module, Outcome, Tier};
@@ -54,7 +55,11 @@ fn device(options: &EngineOptions, choice: DeviceChoice) -> Result<usize> {
     for (tier, name) in [(Tier::Interpret, "interpreted"), (Tier::Compile, "compiled")] {
         let engine = options.builder().device(choice).tier(tier).build()?;
         match tier {
-            Tier::Interpret => print(format_args!("\n{}\n", engine.device()))?,
+            Tier::Interpret => {
+                let emulation =
+                    emulation(engine.device()).map_or(String::new(), |line| format!("  {line}\n"));
+                print(format_args!("\n{}\n{emulation}", engine.device()))?
+            }
             _ if !engine.device().can_compile() => break,
             _ => {}
         }

@@ -1,16 +1,26 @@
 //! Finds the devices of every driver, ranks them, and opens those that are asked for.
 
-use super::{Device, DeviceChoice, DeviceInfo, DeviceKind, cpu, cuda, opencl, probe};
-use anyhow::{Result, bail, ensure};
+use super::{Device, DeviceChoice, DeviceInfo, DeviceKind, OpenOptions, cpu, cuda, opencl, probe};
+use anyhow::{Context, Result, bail, ensure};
 use std::sync::Arc;
 
 const SEE_DEVICES: &str = "`gpuwasm devices` lists those there are";
 
 /// Every device, best first. The first is the one that [`DeviceChoice::Auto`] picks.
-/// Like [`crate::EngineBuilder::build`], it may set environment variables.
+/// Like [`crate::EngineBuilder::build`], it may set environment variables. It probes each OpenCL device that the
+/// cache does not know.
 pub fn devices() -> Vec<DeviceInfo> {
-    let mut found = candidates(DeviceChoice::Auto, false);
-    open_working_gpu(&mut found);
+    let mut options = OpenOptions::with_threads(1);
+    // An engine would report it.
+    _ = options.read_environment();
+    let mut found = candidates(DeviceChoice::Auto, &options);
+    for info in found.iter_mut().filter(|info| info.unusable.is_none()) {
+        if let Err(error) = probe(info, &options) {
+            info.unusable = Some(format!("{error:#}"));
+        }
+    }
+    found.sort_by_key(rank);
+    open_working(&mut found, &options);
     found
 }
 
@@ -22,7 +32,7 @@ pub fn driver_advice() -> Vec<String> {
 }
 
 /// The devices that a choice could mean, best first. No other driver is loaded.
-fn candidates(choice: DeviceChoice, as_gpu: bool) -> Vec<DeviceInfo> {
+fn candidates(choice: DeviceChoice, options: &OpenOptions) -> Vec<DeviceInfo> {
     let mut found = match choice {
         DeviceChoice::Auto | DeviceChoice::Gpus | DeviceChoice::Several(_) => {
             [opencl::list(), cuda::list(), vec![cpu::info(), cpu::simulator_info()]].concat()
@@ -35,9 +45,7 @@ fn candidates(choice: DeviceChoice, as_gpu: bool) -> Vec<DeviceInfo> {
     if let DeviceChoice::OpenCl(Some(_)) | DeviceChoice::Cuda(Some(_)) = choice {
         found.retain(|info| info.id == choice);
     }
-    for info in found.iter_mut().filter(|info| as_gpu && matches!(info.id, DeviceChoice::OpenCl(_))) {
-        (info.kind, info.vector_lanes) = (DeviceKind::Gpu, None);
-    }
+    found.iter_mut().for_each(|info| options.apply(info));
     found.sort_by_key(rank);
     found
 }
@@ -55,12 +63,11 @@ fn rank(info: &DeviceInfo) -> impl Ord + use<> {
     (info.unusable.is_some(), kind as u8, place, std::cmp::Reverse(info.memory))
 }
 
-/// Opens the best GPU that can build a kernel. Better ones that cannot become unusable, and are ranked anew.
-fn open_working_gpu(found: &mut [DeviceInfo]) -> Option<Arc<dyn Device>> {
-    while let Some(best) =
-        found.first_mut().filter(|info| info.kind == DeviceKind::Gpu && info.unusable.is_none())
-    {
-        match open_probed(best.clone()) {
+/// Opens the best device, if that has a driver and works. Better ones that do not become unusable, and are ranked anew.
+fn open_working(found: &mut [DeviceInfo], options: &OpenOptions) -> Option<Arc<dyn Device>> {
+    let has_driver = |info: &DeviceInfo| !matches!(info.id, DeviceChoice::Cpu | DeviceChoice::Sim);
+    while let Some(best) = found.first_mut().filter(|info| has_driver(info) && info.unusable.is_none()) {
+        match open_tried(best.clone(), options) {
             Ok(device) => return Some(device),
             Err(error) => {
                 tracing::info!("{best} is passed over: {error:#}");
@@ -77,33 +84,45 @@ pub(crate) struct Opened {
     pub devices: Vec<Arc<dyn Device>>,
     /// See [`crate::Engine::fallback_notice`].
     pub fallback_notice: Option<String>,
+    /// Whether they are a GPU that has floats in software, and the CPU, which takes the jobs that would suffer from that.
+    pub has_standby: bool,
 }
 
-/// `threads` is for `cpu` and the simulator. With `as_gpu`, any OpenCL device is treated as a GPU.
-pub(crate) fn open(choice: DeviceChoice, threads: usize, as_gpu: bool) -> Result<Opened> {
+pub(crate) fn open(choice: DeviceChoice, options: &OpenOptions) -> Result<Opened> {
     match choice {
-        DeviceChoice::Gpus => open_gpus(candidates(choice, as_gpu)),
+        DeviceChoice::Gpus => open_gpus(candidates(choice, options), options),
         DeviceChoice::Several(list) => {
             let (mut devices, mut fallback_notice) = (Vec::<Arc<dyn Device>>::new(), None);
             for choice in list.devices() {
-                let (device, notice) = open_one(choice, threads, as_gpu)?;
+                let (device, notice) = open_one(choice, options)?;
                 fallback_notice = fallback_notice.or(notice.filter(|_| choice == DeviceChoice::Cpu));
                 let id = device.info().id;
                 ensure!(devices.iter().all(|other| other.info().id != id), "device {id} is named twice");
                 devices.push(device);
             }
-            Ok(Opened { devices, fallback_notice })
+            Ok(Opened { devices, fallback_notice, has_standby: false })
         }
         _ => {
-            let (device, fallback_notice) = open_one(choice, threads, as_gpu)?;
-            Ok(Opened { devices: vec![device], fallback_notice })
+            let (device, fallback_notice) = open_one(choice, options)?;
+            let info = device.info();
+            let emulates = choice == DeviceChoice::Auto
+                && info.kind == DeviceKind::Gpu
+                && !info.emulated_floats().is_empty();
+            let standby = emulates.then(cpu::info).filter(DeviceInfo::can_compile);
+            let standby = standby.map(|cpu| open_listed(cpu, options.threads)).transpose()?;
+            let has_standby = standby.is_some();
+            Ok(Opened {
+                devices: [device].into_iter().chain(standby).collect(),
+                fallback_notice,
+                has_standby,
+            })
         }
     }
 }
 
 /// Several drivers may offer the same card. So of each maker's cards, only those of one driver are taken:
 /// the driver of the best card that works.
-fn open_gpus(mut found: Vec<DeviceInfo>) -> Result<Opened> {
+fn open_gpus(mut found: Vec<DeviceInfo>, options: &OpenOptions) -> Result<Opened> {
     let (mut devices, mut reasons) = (Vec::<Arc<dyn Device>>::new(), Vec::new());
     found.retain(|info| info.kind == DeviceKind::Gpu);
     for info in found {
@@ -115,7 +134,7 @@ fn open_gpus(mut found: Vec<DeviceInfo>) -> Result<Opened> {
         }
         let opened = match &info.unusable {
             Some(reason) => Err(reason.clone()),
-            None => open_probed(info.clone()).map_err(|error| format!("{error:#}")),
+            None => open_tried(info.clone(), options).map_err(|error| format!("{error:#}")),
         };
         match opened {
             Ok(device) => devices.push(device),
@@ -127,24 +146,54 @@ fn open_gpus(mut found: Vec<DeviceInfo>) -> Result<Opened> {
         let why = fallback_notice.or_else(cuda::why_gpu_is_unseen);
         bail!("there is no usable GPU: {}", why.as_deref().unwrap_or(SEE_DEVICES));
     }
-    Ok(Opened { devices, fallback_notice })
+    Ok(Opened { devices, fallback_notice, has_standby: false })
 }
 
-/// Opens a GPU, and fails unless it can build a kernel.
-fn open_probed(info: DeviceInfo) -> Result<Arc<dyn Device>> {
-    open_listed(info, 1).and_then(|device| probe::can_build(&device).map(|()| device))
+/// Opens a device. If it is a GPU, it fails unless that can build a kernel.
+fn open_tried(mut info: DeviceInfo, options: &OpenOptions) -> Result<Arc<dyn Device>> {
+    probe(&mut info, options)?;
+    let device = open_listed(info, options.threads)?;
+    if device.info().kind == DeviceKind::Gpu {
+        probe::can_build(&device)?;
+    }
+    Ok(device)
+}
+
+/// Adds what only a kernel can tell of an OpenCL device. Under CUDA all floats are exact, and all warps alike.
+fn probe(info: &mut DeviceInfo, options: &OpenOptions) -> Result<()> {
+    if let DeviceChoice::OpenCl(_) = info.id {
+        let cache = options.cache();
+        let findings = match cache.as_ref().and_then(|cache| probe::cached(info, cache)) {
+            Some(findings) => findings,
+            None => probe::run(&open_listed(info.clone(), 1)?, cache.as_ref())?,
+        };
+        info.soft_floats = info.soft_floats.union(findings.soft_floats);
+        info.warp_lanes = info.warp_lanes.or((info.kind == DeviceKind::Gpu).then_some(findings.warp_lanes));
+    }
+    Ok(())
 }
 
 /// Opens the best device that a choice can mean. The text is that of [`Opened::fallback_notice`].
-pub(crate) fn open_one(
-    choice: DeviceChoice,
-    threads: usize,
-    as_gpu: bool,
-) -> Result<(Arc<dyn Device>, Option<String>)> {
-    let mut found = candidates(choice, as_gpu);
-    if let Some(device) = (choice == DeviceChoice::Auto).then(|| open_working_gpu(&mut found)).flatten() {
-        return Ok((device, None));
-    }
+fn open_one(choice: DeviceChoice, options: &OpenOptions) -> Result<(Arc<dyn Device>, Option<String>)> {
+    let mut found = candidates(choice, options);
+    let device = match (choice == DeviceChoice::Auto).then(|| open_working(&mut found, options)).flatten() {
+        Some(device) => device,
+        None => {
+            let mut best = best_of(choice, &found)?.clone();
+            let unusable = format!("device {best} is unusable");
+            probe(&mut best, options).context(unusable)?;
+            open_listed(best, options.threads)?
+        }
+    };
+    Ok((device, fallback_notice(choice, &found)))
+}
+
+/// For a device that needs no probe, or that is only to build the source that it is given.
+pub(crate) fn open_unprobed(choice: DeviceChoice, threads: usize) -> Result<Arc<dyn Device>> {
+    open_listed(best_of(choice, &candidates(choice, &OpenOptions::default()))?.clone(), threads)
+}
+
+fn best_of(choice: DeviceChoice, found: &[DeviceInfo]) -> Result<&DeviceInfo> {
     let Some(best) = found.first() else {
         let why = if matches!(choice, DeviceChoice::Cuda(_)) { cuda::why_no_device() } else { None };
         bail!("there is no device {choice}: {}", why.as_deref().unwrap_or(SEE_DEVICES));
@@ -152,7 +201,7 @@ pub(crate) fn open_one(
     if let Some(reason) = &best.unusable {
         bail!("device {best} is unusable: {reason}");
     }
-    Ok((open_listed(best.clone(), threads)?, fallback_notice(choice, &found)))
+    Ok(best)
 }
 
 /// `found` is ranked, and its first device is the one that was taken.

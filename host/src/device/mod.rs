@@ -6,11 +6,13 @@ mod discovery;
 mod host_memory;
 pub(crate) mod nvrtc;
 mod opencl;
+mod options;
 mod probe;
 
-pub(crate) use discovery::{Opened, open, open_one};
+pub(crate) use discovery::{Opened, open, open_unprobed};
 pub use discovery::{devices, driver_advice};
 pub(crate) use opencl::place_driver_cache;
+pub(crate) use options::OpenOptions;
 
 use crate::model::{DeviceChoice, DeviceInfo, DeviceKind};
 use anyhow::{Context, Result};
@@ -50,6 +52,10 @@ pub(crate) trait Device: Send + Sync {
     }
     /// How many lanes of a kernel it can run at once, if the driver says.
     fn resident_lanes(&self, _kernel: &Handle, _target: Target) -> Option<u64> {
+        None
+    }
+    /// How many work-items of a kernel it runs together, if the driver says.
+    fn preferred_width(&self, _kernel: &Handle) -> Option<u32> {
         None
     }
     /// If the device comes with the interpreter: the kernel that is made of that and of these parts, which

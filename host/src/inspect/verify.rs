@@ -63,6 +63,7 @@ impl Verifier {
         }
         let jobs: Vec<_> = tapes.iter_mut().map(|tape| Job::new().args(tape.start_playing())).collect();
         let mut scheduler = Scheduler::new(RunSetup {
+            has_standby: false,
             entry: run.entry.playing(tapes.into_iter()),
             spec,
             devices: self.simulator.clone(),

@@ -14,20 +14,20 @@ pub(crate) struct LaneId(pub(super) u32);
 #[derive(Clone, Copy, Default)]
 pub(super) struct Warp {
     /// Those with a job.
-    pub occupied: u32,
+    pub occupied: u64,
     /// Those that need a command.
-    pub pending: u32,
+    pub pending: u64,
     /// Those that execute in the next launch, unless they are pending and get no command.
-    pub running: u32,
+    pub running: u64,
     /// Those whose jobs wait for something other than the device.
-    pub resting: u32,
+    pub resting: u64,
     /// Those that get a command in the launch that is planned or under way, and all that take part in it.
-    pub commanded: u32,
-    pub launched: u32,
+    pub commanded: u64,
+    pub launched: u64,
     /// Those of them that stand for others in the profile.
-    pub sampled: u32,
+    pub sampled: u64,
     /// Those that have reported, until they are serviced.
-    pub reported: u32,
+    pub reported: u64,
     /// Its slice in that launch, or 0 if it is not in it.
     pub slice: u32,
     /// The most work that one of its lanes did in it, transfers included.
@@ -43,7 +43,7 @@ impl Warp {
         self.pending | self.running != 0
     }
 
-    fn note(&mut self, bit: u32, status: Status) {
+    fn note(&mut self, bit: u64, status: Status) {
         let masks = [&mut self.occupied, &mut self.pending, &mut self.running, &mut self.resting];
         for (mask, is_set) in masks.into_iter().zip(status.bits) {
             *mask = if is_set { *mask | bit } else { *mask & !bit };
@@ -100,10 +100,10 @@ pub(crate) enum Lanes {
 }
 
 impl Lanes {
-    fn of(self, warp: &Warp) -> u32 {
+    fn of(self, warp: &Warp) -> u64 {
         warp.occupied
             & match self {
-                Self::Occupied => u32::MAX,
+                Self::Occupied => u64::MAX,
                 Self::Resting => warp.resting,
                 Self::Commanded => warp.commanded,
                 Self::Reported => warp.reported,
@@ -112,7 +112,7 @@ impl Lanes {
 }
 
 pub(super) struct LaneTable {
-    /// Lanes in a warp, which is a power of two.
+    /// Lanes in a warp, which is a power of two and 64 at most.
     pub width: usize,
     pub slots: Vec<Slot>,
     pub warps: Vec<Warp>,
@@ -121,7 +121,7 @@ pub(super) struct LaneTable {
 }
 
 /// The numbers of the bits that are set.
-pub(super) fn lanes_in(mut mask: u32) -> impl Iterator<Item = usize> {
+pub(super) fn lanes_in(mut mask: u64) -> impl Iterator<Item = usize> {
     std::iter::from_fn(move || {
         let lane = (mask != 0).then(|| mask.trailing_zeros() as usize);
         mask &= mask.wrapping_sub(1);
@@ -149,7 +149,7 @@ impl LaneTable {
     }
 
     /// The number of a lane's warp, and its bit in that warp's masks.
-    pub fn locate(&self, lane: LaneId) -> (usize, u32) {
+    pub fn locate(&self, lane: LaneId) -> (usize, u64) {
         locate(lane, self.width)
     }
 
@@ -236,7 +236,7 @@ impl LaneTable {
     }
 }
 
-fn locate(lane: LaneId, width: usize) -> (usize, u32) {
+fn locate(lane: LaneId, width: usize) -> (usize, u64) {
     (lane.0 as usize >> width.trailing_zeros(), 1 << (lane.0 as usize & (width - 1)))
 }
 

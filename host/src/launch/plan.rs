@@ -84,6 +84,7 @@ pub(super) fn entries(table: &mut LaneTable, all_report: bool, sample_stride: us
             reporting: warp.sampled,
             counts_as_wait: 1,
             commands,
+            padding: 0,
         });
         commands += warp.commanded.count_ones() * size_of::<Command>() as u32;
     }

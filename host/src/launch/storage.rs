@@ -30,7 +30,7 @@ fn reserve(
     bytes: u64,
     may_pass_share: bool,
 ) -> Result<()> {
-    if !context.model.is_gpu() && !charge.try_raise(&memory.lanes, bytes) {
+    if context.model.shares_host_memory && !charge.try_raise(&memory.lanes, bytes) {
         ensure!(may_pass_share, "the host's memory is taken by other jobs");
         memory.check_alone("it", bytes)?;
         charge.set(&memory.lanes, bytes);
@@ -84,7 +84,7 @@ impl Storage {
         let added_bytes: u64 = (0..BUFFERS).filter(is_replaced).map(|number| new_sizes[number]).sum();
         let mut during_copy = Charge::default();
         reserve(context, memory, &mut during_copy, added_bytes, may_pass_share)?;
-        if may_pass_share && !context.model.is_gpu() {
+        if may_pass_share && context.model.shares_host_memory {
             memory.check_alone("it", self.shape.bytes() + added_bytes)?;
         }
         let mut buffers = self.buffers.clone();
@@ -97,7 +97,7 @@ impl Storage {
             buffers[number] = replacement;
         }
         (self.buffers, self.shape) = (buffers, shape);
-        if !context.model.is_gpu() {
+        if context.model.shares_host_memory {
             self.charge.set(&memory.lanes, shape.bytes());
         }
         Ok(())

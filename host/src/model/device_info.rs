@@ -1,6 +1,7 @@
 //! What is known of a device before it is opened.
 
 use super::DeviceChoice;
+use gpuwasm_cl::{SoftFloats, Target};
 use std::fmt;
 
 /// What sort of hardware a device is.
@@ -44,12 +45,29 @@ pub struct DeviceInfo {
     pub(crate) compiler: String,
     /// The lanes that it can run in lockstep, if it is a CPU with a compiler.
     pub(crate) vector_lanes: Option<u32>,
+    /// How many lanes it runs together, if it is a GPU that can be used.
+    pub warp_lanes: Option<u32>,
+    /// Whether those vote through OpenCL's subgroups.
+    pub has_subgroups: bool,
+    /// Whether its lanes take the host's memory, and so count towards [`crate::Batch::host_memory`].
+    pub shares_host_memory: bool,
+    pub(crate) soft_floats: SoftFloats,
 }
 
 impl DeviceInfo {
     /// Whether it can compile hot code. The simulator cannot, and nor can `cpu` where the host has no C compiler.
     pub fn can_compile(&self) -> bool {
         !self.compiler.is_empty()
+    }
+
+    /// Those of `f32`, `f64` and `fma` (fused multiply-add) that it computes in software, which is as exact and much slower.
+    pub fn emulated_floats(&self) -> Vec<&'static str> {
+        self.soft_floats.names()
+    }
+
+    /// The same target with the floats that this device needs.
+    pub(crate) fn target(&self, target: Target) -> Target {
+        Target { soft_floats: self.soft_floats, ..target }
     }
 }
 

@@ -22,7 +22,7 @@ const RESTING_BYTES: u64 = 1 << 30;
 /// In bytes, unless a field says otherwise.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct MemoryShares {
-    /// The lanes of devices that are not GPUs. Past it, fewer jobs run.
+    /// The lanes of devices that have no memory of their own. Past it, fewer jobs run.
     pub lanes: u64,
     /// What jobs in flight hold that cannot go to disk, such as stdin. Past it, no job starts.
     pub inputs: u64,
@@ -43,7 +43,7 @@ impl MemoryShares {
     pub fn new(budget: u64, devices: &[DeviceModel], also_simulates: bool) -> Self {
         let gpu_lanes: u64 =
             devices.iter().filter(|device| device.is_gpu()).map(|gpu| gpu.resident_lanes).sum();
-        let has_host_lanes = also_simulates || devices.iter().any(|device| !device.is_gpu());
+        let has_host_lanes = also_simulates || devices.iter().any(|device| device.shares_host_memory);
         let sixteenths = if has_host_lanes { [10, 1, 1, 2, 2] } else { [0, 4, 2, 6, 4] };
         let [lanes, inputs, calls, buffers, mailboxes] = sixteenths.map(|share| budget / 16 * share);
         let buffers = buffers.min(BUFFER_BYTES + gpu_lanes * BUFFER_BYTES_PER_GPU_LANE);
@@ -78,7 +78,7 @@ mod tests {
                     shares.lanes + shares.inputs + shares.calls + shares.buffers + mailboxes <= budget,
                     "{shares:?}"
                 );
-                assert_eq!(shares.lanes > 0, devices.iter().any(|device| !device.is_gpu()));
+                assert_eq!(shares.lanes > 0, devices.iter().any(|device| device.shares_host_memory));
             }
         }
     }

@@ -17,6 +17,9 @@ impl Scheduler {
     /// Assigns waiting jobs to a group's lanes. A job that does not fit holds up those behind it, so some
     /// group soon empties and is made anew for it.
     pub(super) fn refill(&mut self, id: GroupId, source: &mut Source) -> Result<()> {
+        if !self.is_chosen(id.device) {
+            return Ok(());
+        }
         let (mut takes_new, mut last_lane) = (self.review(id, source), None);
         while let Some(waiting) = self.queue.next_waiting(&self.shared, source) {
             if matches!(waiting, Waiting::New) && !self.runners[id.device].is_open(id.slot) {
@@ -121,7 +124,7 @@ impl Scheduler {
 
     /// The shape that this slot's group should have for new jobs. `None` if they are better left to other devices.
     fn shape_for_new(&mut self, id: GroupId, source: &mut Source) -> Option<Shape> {
-        let (devices, runner) = (self.runners.len() as u64, &mut self.runners[id.device]);
+        let (devices, runner) = (self.chosen_devices(), &mut self.runners[id.device]);
         let others = || (0..GROUPS).filter(|&slot| slot != id.slot).map(|slot| runner.groups[slot].as_ref());
         let in_other_groups: usize = others().flatten().map(Group::residents).sum();
         let absent_groups = others().filter(Option::is_none).count();
@@ -202,7 +205,9 @@ impl Scheduler {
             return result;
         }
         for (device, runner) in self.runners.iter_mut().enumerate() {
-            if device == id.device || !(sizing.device.is_gpu() || runner.sizing.device.is_gpu()) {
+            if device == id.device
+                || sizing.device.shares_host_memory && runner.sizing.device.shares_host_memory
+            {
                 runner
                     .groups
                     .iter_mut()

@@ -19,6 +19,7 @@
 //! | The run is counted and watched | `run_stats`, `observer` |
 
 mod assign;
+mod device_choice;
 mod events;
 mod instances;
 mod job_queue;
@@ -42,7 +43,7 @@ use crate::device::SILENCE;
 use crate::launch::{Group, Lanes, LaunchParams, PreparedReplies, ServicePool};
 use crate::memory::HostMemory;
 use crate::model::{Profile, Stats};
-use crate::policy::{GROUPS, JobStats};
+use crate::policy::{FloatChoice, GROUPS, JobStats};
 use crate::service::{Blocks, Entry, Service, Task, Verdict};
 use crate::spec::RunSpec;
 use crate::tiering::ModuleKernels;
@@ -65,6 +66,8 @@ pub(crate) struct RunSetup {
     pub entry: Entry,
     /// The module's kernels on each device.
     pub devices: Vec<Arc<ModuleKernels>>,
+    /// See [`crate::device::Opened::has_standby`].
+    pub has_standby: bool,
     pub pool: Arc<ServicePool>,
     /// `None` unless it shares another run's budget.
     pub memory: Option<Arc<HostMemory>>,
@@ -102,6 +105,8 @@ impl Shared {
 
 pub(crate) struct Scheduler {
     runners: Vec<DeviceRunner>,
+    /// `None` unless a CPU stands by for the GPU.
+    float_choice: Option<FloatChoice>,
     pub shared: Shared,
     queue: JobQueue,
     events: Events,
@@ -117,7 +122,7 @@ pub(crate) struct Scheduler {
     /// Whether a job has failed under [`crate::Batch::halt`].
     is_halting: bool,
     kept_start: Option<Arc<KeptStart>>,
-    /// Lines for the user about the shared start, until the caller takes them.
+    /// Lines for the user about the shared start and the device, until the caller takes them.
     pub notices: Vec<String>,
     /// See [`crate::Canceller::watch`].
     _on_cancel: Option<Arc<Waker>>,
@@ -129,16 +134,35 @@ impl Scheduler {
     }
 
     fn with_events(setup: RunSetup, events: Events) -> Self {
-        let RunSetup { spec, entry, devices, pool, memory, expected_jobs, observers, kept_start } = setup;
+        let RunSetup {
+            spec,
+            entry,
+            devices,
+            has_standby,
+            pool,
+            memory,
+            expected_jobs,
+            observers,
+            kept_start,
+        } = setup;
         let spec = Arc::new(spec);
         let models: Vec<_> = devices.iter().map(|kernels| kernels.context.model).collect();
         let memory = memory.unwrap_or_else(|| {
             HostMemory::new(spec.host_memory, &models, spec.inspection.verify > 0.0).into()
         });
         let stats = RunStats::new(devices.clone());
-        // Devices that are not GPUs divide the share for lanes.
-        let host_bytes =
-            memory.shares.lanes / models.iter().filter(|model| !model.is_gpu()).count().max(1) as u64;
+        let float_choice = has_standby.then(|| {
+            let must_stay = spec.warm || spec.module.has_barrier;
+            FloatChoice::new(
+                &models[device_choice::GPU],
+                &models[device_choice::CPU],
+                spec.program(),
+                must_stay,
+            )
+        });
+        // Devices whose lanes are host memory divide the share for lanes.
+        let host_bytes = memory.shares.lanes
+            / models.iter().filter(|model| model.shares_host_memory).count().max(1) as u64;
         let mut runners: Vec<_> = devices
             .into_iter()
             .map(|kernels| DeviceRunner::new(&spec, kernels, host_bytes, stats.job_stats))
@@ -162,6 +186,7 @@ impl Scheduler {
         };
         Self {
             runners,
+            float_choice,
             queue,
             shared,
             events,
@@ -196,7 +221,8 @@ impl Scheduler {
             return Ok(false);
         }
         // While a GPU works, the jobs of its next wave are set up.
-        let next_wave = self.runners.iter().map(DeviceRunner::lanes_to_prepare).sum();
+        let chosen = self.runners.iter().enumerate().filter(|(device, _)| self.is_chosen(*device));
+        let next_wave = chosen.map(|(_, runner)| runner.lanes_to_prepare()).sum();
         while is_running && self.events.is_empty() && self.queue.prepare_some(&self.shared, source, next_wave)
         {
         }
@@ -347,6 +373,7 @@ impl Scheduler {
             (most_needed, is_alone),
             &mut self.stats.job_stats,
         );
+        self.review_device_choice(id.device, &report.activity);
         Ok(())
     }
 

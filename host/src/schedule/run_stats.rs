@@ -6,6 +6,7 @@ use crate::model::Stats;
 use crate::policy::JobStats;
 use crate::tiering::ModuleKernels;
 use gpuwasm_cl::Target;
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -16,6 +17,8 @@ pub(super) struct RunStats {
     /// When the run last began to have work, unless it has none.
     busy_since: Option<Instant>,
     devices: Vec<Arc<ModuleKernels>>,
+    /// See [`RunStats::name_only_used`].
+    used_devices: BTreeSet<usize>,
     earlier_build_seconds: f64,
     /// Those of the last run, until a job of this run has exited.
     pub job_stats: Option<JobStats>,
@@ -46,10 +49,20 @@ impl RunStats {
             earlier_build_seconds: 0.0,
             job_stats: devices.iter().find_map(|kernels| kernels.usual().lock().job_stats()),
             exited_jobs: 0,
+            used_devices: BTreeSet::new(),
             devices,
         };
         stats.forget_builds();
         stats
+    }
+
+    /// Has the statistics name just this device, and those that it was called for before.
+    pub fn name_only_used(&mut self, device: usize) {
+        if self.used_devices.insert(device) {
+            let names =
+                self.used_devices.iter().map(|&device| self.devices[device].context.info().to_string());
+            self.stats.device = names.collect::<Vec<_>>().join(", ");
+        }
     }
 
     /// Takes in a launch of this many kernels, if any, and the groups that there now are.

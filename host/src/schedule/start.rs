@@ -68,6 +68,7 @@ impl Scheduler {
             spec: spec_of_start(&spec),
             entry: Entry::new(&spec)?,
             devices: vec![own_device.cloned().map_or_else(|| self.runners[0].kernels.on_simulator(), Ok)?],
+            has_standby: false,
             pool: self.shared.pool.clone(),
             memory: is_on_own_device.then(|| self.shared.memory.clone()),
             expected_jobs: Some(1),

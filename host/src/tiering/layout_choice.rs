@@ -39,7 +39,7 @@ impl LayoutChoice {
     }
 
     fn with_width(kernels: &ModuleKernels, width: u32) -> Self {
-        let target = Target::lockstep(width);
+        let target = kernels.context.info().target(Target::lockstep(width));
         Self {
             scalar: kernels.usual(),
             lockstep: kernels.for_target(target),
@@ -235,7 +235,7 @@ mod tests {
 
     /// On two cores. Both kernels count as built, and neither has been timed.
     fn choice() -> LayoutChoice {
-        let device = crate::device::open_one(DeviceChoice::Sim, 2, false).unwrap().0;
+        let device = crate::device::open_unprobed(DeviceChoice::Sim, 2).unwrap();
         let context = Arc::new(DeviceContext::new(device, &Settings::default(), Arc::default()));
         let module = Arc::new(GuestModule::new("", "(module (func))".into(), &mut unknown_import).unwrap());
         let choice = LayoutChoice::with_width(&ModuleKernels::on_devices(&module, &[context])[0], 8);

@@ -35,7 +35,7 @@ impl ModuleKernels {
 
     /// The same module on a simulator of its own, which has this many threads.
     pub fn simulated(module: &Arc<GuestModule>, threads: usize) -> Result<Arc<Self>> {
-        let device = device::open_one(DeviceChoice::Sim, threads, false)?.0;
+        let device = device::open_unprobed(DeviceChoice::Sim, threads)?;
         let context = DeviceContext::new(device, &Settings::default(), Arc::default());
         Ok(Self::on_devices(module, &[context.into()]).remove(0))
     }

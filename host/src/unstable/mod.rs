@@ -7,7 +7,7 @@ pub use straight::StraightKernel;
 use crate::tiering::SharedKernels;
 use crate::{Batch, Caller, DeviceChoice, Engine, EngineBuilder, Instances, Job, Module, Outcome, Value};
 use anyhow::Result;
-pub use gpuwasm_cl::Target;
+pub use gpuwasm_cl::{SoftFloats, Target};
 use gpuwasm_compiler::{CallRates, Import, Linked, Program, Signature, ValueType};
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -145,8 +145,19 @@ pub fn no_replay(mut batch: Batch) -> Batch {
 }
 
 /// Treats an OpenCL CPU as a GPU in every way. So does the variable `GPUWASM_TEST_AS_GPU`.
-pub fn as_gpu(mut builder: EngineBuilder) -> EngineBuilder {
-    builder.as_gpu = true;
+pub fn as_gpu(builder: EngineBuilder) -> EngineBuilder {
+    as_gpu_of_width(builder, Target::WIDTH)
+}
+
+/// The same, with this many lanes in a warp.
+pub fn as_gpu_of_width(mut builder: EngineBuilder, lanes: u32) -> EngineBuilder {
+    builder.open_options.as_gpu = Some(lanes);
+    builder
+}
+
+/// Has a driver compute these in software. So does the variable `GPUWASM_SOFT_FLOATS`.
+pub fn soft_floats(mut builder: EngineBuilder, types: SoftFloats) -> EngineBuilder {
+    builder.open_options.soft_floats = types;
     builder
 }
 

@@ -48,3 +48,25 @@ fn an_opencl_gpu_that_cannot_build_is_passed_over_too() {
     assert!(notice.starts_with("gpuwasm: jobs run on the CPU (cpu), since opencl:0"), "{notice}");
     assert!(notice.ends_with("reinstall its OpenCL driver\n") && notice.lines().count() == 1, "{notice}");
 }
+
+#[test]
+fn the_probe_runs_once() {
+    let rig = Rig::new(Driver::OpenCl);
+    let probes = || rig.calls("").iter().any(|name| name == "clGetKernelWorkGroupInfo");
+    assert_eq!([probes(), probes()], [true, false]);
+}
+
+#[test]
+#[ignore = "waits for the probe's time limit"]
+fn a_driver_that_never_finishes_the_probe_is_reported() {
+    let (rig, cause) =
+        (Rig::new(Driver::OpenClAsGpu), "its driver has not finished a small kernel in 20 seconds");
+    let named = rig.batch("").env("FAULT", "clFlush 1 hung").finish();
+    assert!(named.code == 125 && named.stderr.contains(cause), "{named:?}");
+    let chosen = rig.batch("").env_remove("GPUWASM_DEVICE").env("FAULT", "clFlush 1 hung").finish();
+    assert!(
+        chosen.stderr.starts_with("gpuwasm: jobs run on the CPU") && chosen.stderr.contains(cause),
+        "{chosen:?}"
+    );
+    assert_eq!((chosen.code, chosen.stdout), (0, right_output()));
+}

@@ -81,7 +81,9 @@ fn each_driver_fails_at_the_first_and_last_calls_too() {
 
 #[test]
 fn a_launch_that_fails_and_never_calls_back_ends_the_batch() {
-    let finished = Rig::new(Driver::OpenCl).batch("").env("FAULT", "clSetEventCallback 1 silent").finish();
+    let rig = Rig::new(Driver::OpenCl);
+    rig.calls("");
+    let finished = rig.batch("").env("FAULT", "clSetEventCallback 1 silent").finish();
     assert_eq!(finished.parts(), (125, "", "gpuwasm: the device failed: CL_OUT_OF_RESOURCES\n"));
 }
 

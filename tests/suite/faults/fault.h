@@ -1,6 +1,6 @@
 /* Decides which calls of a stand-in driver fail. FAULT is "NAME N KIND": the Nth call of NAME fails
- * `once`, or from then on the device is `lost`, or it is lost and `silent` about it. Each call's
- * name is added to the file FAULT_LOG. */
+ * `once`, or from then on the device is `lost`, or it is lost and `silent` about it, or it has
+ * `hung`. Each call's name is added to the file FAULT_LOG. */
 
 #define _GNU_SOURCE
 #include <dlfcn.h>
@@ -9,6 +9,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 /* No driver's header is needed: every argument is an integer or a pointer, and so travels as a word. */
 typedef intptr_t Word;
@@ -37,5 +38,6 @@ static int fails(const char *name) {
   is_lost |= is_due && !strcmp(kind, "lost");
   int result = is_lost || (is_due && !is_silent);
   pthread_mutex_unlock(&fault_lock);
+  while (is_due && !strcmp(kind, "hung")) pause();
   return result;
 }

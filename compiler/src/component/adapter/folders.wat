@@ -133,7 +133,7 @@
   (loop $next
     (if (i32.eq (local.tee $used (i32.load (global.get $LISTED_WORDS))) (table.size $listings))
       (then (if (i32.lt_s (table.grow $listings (ref.null extern) (i32.const 256)) (i32.const 0)) (then (return (i32.const 1))))))
-    ;; The last word is read so that it ends with the range, which may end with the memory.
+    ;; The last word is read so that it ends with the range.
     (local.set $excess (i32.sub (i32.add (local.get $at) (i32.const 4)) (local.get $end)))
     (local.set $excess (select (local.get $excess) (i32.const 0) (i32.gt_s (local.get $excess) (i32.const 0))))
     (table.set $listings (local.get $used)

@@ -1,4 +1,4 @@
-;; The table of handles. Handle n has a record of 16 bytes at $RECORDS + 16 n:
+;; The table of handles. Handle n has a record of 16 bytes at $RECORDS - 16 n:
 ;;
 ;;   0  u16  its type plus $TYPE_OFFSET, or 0 if the guest does not hold it. `handles.rs` numbers the types.
 ;;   2  u16  how many children depend on it
@@ -26,16 +26,16 @@
       (local.set $used (i32.add (i32.load (global.get $RECORDS_USED)) (i32.const 1)))
       (if (i32.gt_u (local.get $used) (global.get $MAX_HANDLES)) (then (call $trap_too_many_handles)))
       (i32.store (global.get $RECORDS_USED) (local.get $used))
-      (local.set $record (i32.add (global.get $RECORDS) (i32.shl (local.get $used) (i32.const 4))))))
+      (local.set $record (i32.sub (global.get $RECORDS) (i32.shl (local.get $used) (i32.const 4))))))
   (i32.store (local.get $record) (i32.add (local.get $type) (global.get $TYPE_OFFSET)))
   (i32.store offset=4 (local.get $record) (local.get $value))
   (i64.store offset=8 (local.get $record) (local.get $position))
-  (i32.shr_u (i32.sub (local.get $record) (global.get $RECORDS)) (i32.const 4)))
+  (i32.shr_u (i32.sub (global.get $RECORDS) (local.get $record)) (i32.const 4)))
 
 ;; Where a handle's record lies, whatever it holds.
 (func $place (param $handle i32) (result i32)
   (if (i32.gt_u (local.get $handle) (global.get $MAX_HANDLES)) (then (call $trap_unknown_handle)))
-  (i32.add (global.get $RECORDS) (i32.shl (local.get $handle) (i32.const 4))))
+  (i32.sub (global.get $RECORDS) (i32.shl (local.get $handle) (i32.const 4))))
 
 ;; Traps unless the guest holds the handle, and it has this type. For a borrow it gives the record that was lent.
 (func $record (param $handle i32) (param $type i32) (result i32)

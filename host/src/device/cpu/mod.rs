@@ -37,6 +37,10 @@ pub(super) fn simulator_info() -> DeviceInfo {
         may_have_watchdog: false,
         compiler: String::new(),
         vector_lanes: None,
+        warp_lanes: None,
+        has_subgroups: false,
+        shares_host_memory: true,
+        soft_floats: Default::default(),
     }
 }
 

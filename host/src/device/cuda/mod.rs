@@ -62,6 +62,10 @@ fn unresponsive(number: i32, error: &anyhow::Error) -> DeviceInfo {
         vendor: NVIDIA,
         may_have_watchdog: true,
         vector_lanes: None,
+        warp_lanes: None,
+        has_subgroups: false,
+        shares_host_memory: false,
+        soft_floats: Default::default(),
     }
 }
 
@@ -106,6 +110,10 @@ fn describe(number: i32) -> Result<DeviceInfo> {
             Ok(0)
         ),
         vector_lanes: None,
+        warp_lanes: Some(Target::WIDTH),
+        has_subgroups: false,
+        shares_host_memory: attribute(device, Attribute::CU_DEVICE_ATTRIBUTE_INTEGRATED)? != 0,
+        soft_floats: Default::default(),
     })
 }
 

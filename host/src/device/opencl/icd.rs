@@ -37,6 +37,13 @@ pub(super) static LOADED: LazyLock<Loaded> = LazyLock::new(|| {
     if env::var_os(SPECIALISE).is_none() {
         set_variable(SPECIALISE, Some("0".as_ref()));
     }
+    // With its optimiser, Mesa's llvmpipe takes minutes over a kernel.
+    const TUNING: &str = "GALLIVM_PERF";
+    let enabled = env::var("RUSTICL_ENABLE").unwrap_or_default();
+    if env::var_os(TUNING).is_none() && ["llvmpipe", "lp", "swrast"].iter().any(|name| enabled.contains(name))
+    {
+        set_variable(TUNING, Some("nopt".as_ref()));
+    }
     move_pocl_cache();
     let mut advice = Vec::new();
     let chosen = env::var_os(VENDORS);

@@ -8,8 +8,8 @@ mod queue;
 pub(crate) use icd::place_driver_cache;
 
 use super::{Device, DeviceChoice, DeviceInfo, DeviceKind, Handle, Queue, host_memory};
+use crate::sync::lock;
 use anyhow::{Context as _, Result, anyhow};
-use gpuwasm_cl::Target;
 use memmap2::MmapMut;
 use opencl3::command_queue::CommandQueue;
 use opencl3::context::Context;
@@ -31,7 +31,9 @@ use std::path::Path;
 use std::ptr::null_mut;
 use std::sync::{Arc, LazyLock, Mutex};
 
-const BUILD_OPTIONS: &str = "-cl-std=CL1.2 -w";
+/// Drivers add what these say to the options of every build.
+const OPTION_VARIABLES: [&str; 3] =
+    ["POCL_EXTRA_BUILD_FLAGS", "AMD_OCL_BUILD_OPTIONS", "AMD_OCL_BUILD_OPTIONS_APPEND"];
 /// These would fail the build on a device that lacks the capability.
 const EXACT_OPTIONS: &str = " -cl-fp32-correctly-rounded-divide-sqrt -DROUNDS_EXACTLY";
 /// Some drivers count the bytes of a fill in 32 bits.
@@ -68,9 +70,8 @@ pub(super) fn list() -> Vec<DeviceInfo> {
 }
 
 fn describe(number: usize, platform: &Platform, device: &device::Device) -> Result<DeviceInfo> {
-    let (single, double) = (device.single_fp_config()?, device.double_fp_config().unwrap_or(0));
     let is_cpu = device.dev_type()? & CL_DEVICE_TYPE_CPU != 0;
-    let (version, ieee) = (device.version()?, device::CL_FP_INF_NAN | device::CL_FP_ROUND_TO_NEAREST);
+    let version = device.version()?;
     let needs = [
         (
             !version.starts_with("OpenCL 1.0") && !version.starts_with("OpenCL 1.1"),
@@ -80,20 +81,8 @@ fn describe(number: usize, platform: &Platform, device: &device::Device) -> Resu
         (device.compiler_available()?, "its driver has no compiler; install the full OpenCL runtime"),
         (device.endian_little()?, "it is big-endian; use another device"),
         (
-            double != 0,
-            "it has no 64-bit floats; use another device, or turn on the driver's emulation of them",
-        ),
-        (
-            single & device::CL_FP_DENORM != 0,
-            "it flushes subnormal 32-bit floats to zero; try a newer driver, or another device",
-        ),
-        (
-            single & ieee == ieee,
-            "its 32-bit floats have no NaN, or do not round to nearest; use another device",
-        ),
-        (
-            is_cpu || device.max_work_group_size()? >= Target::WIDTH as usize,
-            "its work-groups are smaller than a warp of 32 lanes; use another device",
+            is_cpu || device.max_work_group_size()? >= 64,
+            "its work-groups are smaller than 64 lanes; use another device",
         ),
     ];
     // PoCL reports the widths of the processor, even when it is told to build for a lesser one.
@@ -113,7 +102,44 @@ fn describe(number: usize, platform: &Platform, device: &device::Device) -> Resu
         vendor: device.vendor_id()?,
         may_have_watchdog: true,
         vector_lanes: is_cpu.then_some(if is_wide { 16 } else { 8 }),
+        warp_lanes: None,
+        has_subgroups: subgroup_standard(device)?.is_some(),
+        // OpenCL 2.0 deprecates this query, and has no other.
+        shares_host_memory: is_cpu || device.host_unified_memory().unwrap_or(false),
+        soft_floats: Default::default(),
     })
+}
+
+/// The version of OpenCL C in which the device has subgroups, if any.
+fn subgroup_standard(device: &device::Device) -> Result<Option<&'static str>> {
+    let (version, extensions) = (device.version()?, device.extensions()?);
+    let has = |wanted| extensions.split(' ').any(|name| name == wanted);
+    Ok(if version.starts_with("OpenCL 3") && device.max_num_sub_groups().is_ok_and(|most| most > 0) {
+        Some("CL3.0")
+    } else if version.starts_with("OpenCL 2") && has("cl_khr_subgroups") {
+        Some("CL2.0")
+    } else {
+        has("cl_intel_subgroups").then_some("CL1.2")
+    })
+}
+
+fn build_options((platform, device): &(Platform, device::Device)) -> Result<String> {
+    let exact = device.single_fp_config()? & device::CL_FP_CORRECTLY_ROUNDED_DIVIDE_SQRT != 0;
+    let standard = match subgroup_standard(device)? {
+        None => "CL1.2".into(),
+        Some("CL1.2") => "CL1.2 -DSUBGROUPS".into(),
+        Some(later) => format!("{later} -cl-uniform-work-group-size -DSUBGROUPS"),
+    };
+    let trees = if platform.name()?.starts_with("rusticl") { " -DSWITCH_TREES" } else { "" };
+    Ok(format!("-cl-std={standard} -w{trees}{}", if exact { EXACT_OPTIONS } else { "" }))
+}
+
+/// What a device's floats may depend on, besides its driver's version.
+pub(super) fn settings(info: &DeviceInfo) -> String {
+    let DeviceChoice::OpenCl(Some(number)) = info.id else { return String::new() };
+    let found @ (_, device) = &FOUND[number];
+    let flags = [device.single_fp_config(), device.double_fp_config()].map(Result::ok);
+    format!("{flags:?} {:?} {:?}", build_options(found).ok(), OPTION_VARIABLES.map(std::env::var_os))
 }
 
 pub(super) struct OpenCl {
@@ -131,18 +157,16 @@ impl OpenCl {
         Self::new(&FOUND[number], info).with_context(|| format!("cannot open device {name}"))
     }
 
-    fn new((platform, device): &(Platform, device::Device), info: DeviceInfo) -> Result<Self> {
+    fn new(found @ (platform, device): &(Platform, device::Device), info: DeviceInfo) -> Result<Self> {
         // Without it, which platform is meant is the loader's guess.
         let properties = [CL_CONTEXT_PLATFORM, platform.id() as cl_context_properties, 0];
         let context = own(Context::from_devices(&[device.id()], &properties, None, null_mut())?);
-        let exact = device.single_fp_config()? & device::CL_FP_CORRECTLY_ROUNDED_DIVIDE_SQRT != 0;
-        let build_options = [BUILD_OPTIONS, if exact { EXACT_OPTIONS } else { "" }].concat();
         Ok(Self {
             clock: (info.kind == DeviceKind::Cpu).then(Arc::default),
             info,
             filler: own(CommandQueue::create_default(&context, 0)?),
             context: Arc::new(context),
-            build_options,
+            build_options: build_options(found)?,
         })
     }
 
@@ -194,6 +218,12 @@ fn allocate(context: &Context, bytes: usize) -> Result<Owned<Buffer<u8>>> {
 impl Device for OpenCl {
     fn info(&self) -> &DeviceInfo {
         &self.info
+    }
+
+    fn preferred_width(&self, kernel: &Handle) -> Option<u32> {
+        let multiple =
+            lock(&kernel.get::<Kernels>().0)[1].get_work_group_size_multiple(self.context.default_device());
+        multiple.ok()?.try_into().ok()
     }
 
     fn build(&self, source: &str, _cache_dir: Option<&Path>) -> Result<Vec<u8>> {

@@ -58,7 +58,7 @@ pub(crate) struct Sizing {
     pub has_barrier: bool,
     /// Whether jobs are copies of a start that the user asked for. They then write nearly the same blocks.
     pub has_forked_jobs: bool,
-    /// The host memory that this device's lanes may take together, if it is not a GPU.
+    /// The host memory that this device's lanes may take together, if it has no memory of its own.
     pub host_bytes: u64,
     /// For tests: what a group may take, in place of every other limit.
     pub forced_group_bytes: Option<u64>,
@@ -368,9 +368,11 @@ impl Sizing {
     }
 
     fn max_group_bytes(&self) -> u64 {
-        self.forced_group_bytes.unwrap_or(match self.device.is_gpu() {
+        let of_device = match self.device.is_gpu() {
             true => (self.device.memory as f64 * GPU_GROUP_SHARE) as u64,
-            false => (self.device.memory / 3).min(self.host_bytes / GROUPS as u64),
-        })
+            false => self.device.memory / 3,
+        };
+        let of_host = if self.device.shares_host_memory { self.host_bytes / GROUPS as u64 } else { u64::MAX };
+        self.forced_group_bytes.unwrap_or(of_device.min(of_host))
     }
 }

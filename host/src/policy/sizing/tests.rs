@@ -51,6 +51,16 @@ fn lanes_and_layout_follow_the_device_and_what_jobs_write() {
 }
 
 #[test]
+fn the_lanes_of_an_integrated_gpu_keep_to_their_share_of_the_host_s_memory() {
+    let bytes = |shares_host_memory| {
+        let mut sizing = Sizing { host_bytes: 100 * MIB, ..sizing(DeviceModel::LAPTOP_GPU, MIB / 8) };
+        sizing.device.shares_host_memory = shares_host_memory;
+        GROUPS as u64 * sizing.for_new(demand(MIB / 8, MIB / 8)).bytes()
+    };
+    assert!((90 * MIB..=100 * MIB).contains(&bytes(true)) && bytes(false) > 1000 * MIB);
+}
+
+#[test]
 fn a_layout_whose_kernel_is_built_comes_before_one_that_would_interpret() {
     let is_paged = |is_interpreted| {
         sizing(DeviceModel::H100, MIB).for_new(Demand { is_interpreted, ..demand(MIB, 4096) }).target.paged

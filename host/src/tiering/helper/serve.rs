@@ -64,8 +64,8 @@ fn build(
 ) -> Result<Reply> {
     let ((sender, receiver), started) = (crossbeam_channel::bounded(1), Instant::now());
     device::spawn_builder(move || {
-        sender.send(match device::open_one(choice, 1, false) {
-            Ok((device, _)) => device.build(&source, dir.as_deref()).map(Reply::Built),
+        sender.send(match device::open_unprobed(choice, 1) {
+            Ok(device) => device.build(&source, dir.as_deref()).map(Reply::Built),
             Err(_) => Ok(Reply::DeviceUnavailable),
         })
     })?;

@@ -70,6 +70,7 @@ extern "C" fn cuDeviceGetAttribute(value: &mut u32, attribute: u32, _device: u32
         10 => 32,                       // Threads in a warp
         16 => SETTINGS.multiprocessors, // Multiprocessors
         17 => 0,                        // Whether a watchdog limits a kernel's time
+        18 => 0,                        // Whether it shares the host's memory
         39 => 2048,                     // Threads in a multiprocessor
         75 => 9,                        // The architecture's major version
         76 => 0,                        // Its minor version

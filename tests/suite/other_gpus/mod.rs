@@ -1,0 +1,70 @@
+//! What other GPUs than NVIDIA's need: floats in software, warps of their own width, and a probe of the driver.
+
+mod soft_floats;
+mod warps;
+
+use crate::support::*;
+use std::process::Command;
+
+/// PoCL then flushes the subnormals of both types, and its flags still say that it keeps them.
+const FLUSHES: (&str, &str) = ("POCL_EXTRA_BUILD_FLAGS", "-cl-denorms-are-zero");
+
+/// The command with PoCL as a GPU that lacks f64, and `auto` as its device.
+fn on_gpu_without_f64(words: &str) -> Command {
+    let mut command = gpuwasm(words);
+    command.env_remove("GPUWASM_DEVICE").envs([("GPUWASM_TEST_AS_GPU", "1"), ("GPUWASM_SOFT_FLOATS", "F64")]);
+    command
+}
+
+#[test]
+fn the_probe_finds_what_flags_do_not_say() {
+    let emulated = |command: &mut Command| {
+        let devices: Vec<serde_json::Value> = serde_json::from_str(&command.finish().stdout).unwrap();
+        devices.into_iter().find(|device| device["id"] == "opencl:0").unwrap()["emulated_floats"].to_string()
+    };
+    assert_eq!(emulated(&mut gpuwasm("devices --json")), "[]");
+    assert_eq!(emulated(gpuwasm("devices --json").envs([FLUSHES])), r#"["f32","f64"]"#);
+    for words in ["devices", "check wasm-samples/hello.wat"] {
+        assert!(gpuwasm(words).envs([FLUSHES]).finish().stdout.contains("emulates f32 and f64 in software"));
+    }
+    let dir = tempfile::tempdir().unwrap();
+    let halves = |ty| format!("({ty}.mul (local.get ${ty}) ({ty}.const 0.5))");
+    let (path, body) = (dir.path().join("half.wat"), halves("f32") + &halves("f64"));
+    std::fs::write(
+        &path,
+        format!(r#"(func (export "half") (param $f32 f32) (param $f64 f64) (result f32 f64) {body})"#),
+    )
+    .unwrap();
+    let words = format!(
+        "run {} --device opencl --tier compile --no-shared-start --invoke half 2e-40 2e-320",
+        path.display()
+    );
+    assert_eq!(gpuwasm(&words).envs([FLUSHES]).finish().parts(), (0, "1e-40 1e-320\n", ""));
+}
+
+#[test]
+fn auto_leaves_hot_floats_to_the_cpu_and_integers_to_the_gpu() {
+    for (guest, is_on_gpu) in [("nbody.wasm 40 --lanes 70", false), ("queens.wasm 7 --lanes 2000", true)] {
+        let words = format!("run target/samples/{guest} --tier interpret");
+        let stats = tempfile::NamedTempFile::new().unwrap();
+        let finished =
+            on_gpu_without_f64(&format!("{words} --stats-json {}", stats.path().display())).finish();
+        assert_eq!(finished.stdout, gpuwasm(&format!("{words} --device sim")).finish().stdout);
+        let stats = json_lines(&std::fs::read_to_string(stats).unwrap()).remove(0);
+        assert_eq!(stats["device"].as_str().unwrap().starts_with("opencl:0"), is_on_gpu, "{stats}");
+        assert_eq!(
+            finished.stderr.contains("would compute their floats in software"),
+            !is_on_gpu,
+            "{finished:?}"
+        );
+    }
+}
+
+#[test]
+fn a_wrong_name_for_soft_floats_is_refused() {
+    let finished = gpuwasm("run wasm-samples/hello.wat").env("GPUWASM_SOFT_FLOATS", "f32,yes").finish();
+    assert!(
+        finished.code == 125 && finished.stderr.contains(r#"GPUWASM_SOFT_FLOATS names "yes""#),
+        "{finished:?}"
+    );
+}
