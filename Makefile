@@ -14,6 +14,9 @@ ON_EMULATOR := LD_LIBRARY_PATH=$(CURDIR)/$(EMULATOR) GPUWASM_DEVICE=cuda
 SUITE := scripts/run-suite.sh
 EXAMPLES := $(basename $(notdir $(wildcard host/examples/*.rs)))
 WITH_RUST := PATH="$(CURDIR)/$(TOOLCHAINS)/rust/bin:$$PATH"
+ARM64 := aarch64-unknown-linux-gnu
+FOR_ARM64 := CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_LINKER=aarch64-linux-gnu-gcc RUSTFLAGS='-D warnings --sysroot $(CURDIR)/$(TOOLCHAINS)/arm64'
+QEMU := qemu-aarch64 -L /usr/aarch64-linux-gnu
 
 # The programs of tests/corpus. The quick ones need only what `make tools` installs.
 QUICK := zlib bzip2 bzip2-simd lua sqlite
@@ -32,14 +35,16 @@ APART := $(addprefix --skip ,gpu_builds corpus:: guests:: emulated:: by_hand hot
 SHARE := ::SIM spec::whole::INTERPRETED cases::plain cli:: wasi::
 
 # For `make test-drivers`. Rusticl runs with a /usr of its own, which has no C compiler for the device `cpu`.
-ON_OTHER_DRIVERS := spec::whole::INTERPRETED_WARPS other_gpus::warps::other_drivers_vote_in_subgroups \
-	$(addprefix other_gpus::soft_floats::both_types::,INTERPRETED COMPILED)
+ON_OTHER_DRIVERS := spec::other_drivers_interpret_a_share other_gpus::other_drivers_run_deep_code_right \
+	other_gpus::warps::other_drivers_vote_in_subgroups other_gpus::soft_floats::both_types::INTERPRETED
 ON_CPU_DRIVERS := spec::whole::INTERPRETED resume::at_every_point_and_in_either_tier cli::devices_test_themselves \
 	floats::a_nan_is_canonical_wherever_it_is_seen floats::constants_that_a_compiler_could_stumble_on \
 	endings::each_job_ends_in_its_own_way other_gpus::warps::each_width_in_each_tier
-ON_RUSTICL := $(addprefix cases::plain::,INTERPRETED INTERPRETED_WARPS INTERPRETED_PAGED_WARPS COMPILED_WARPS COMPILED_PAGED_WARPS) \
-	$(foreach case,long_loop_without_hypercalls many_lanes_memory closed_stdout,cases::$(case)::COMPILED_WARPS) \
-	spec::compiled_share_covers_every_instruction
+ON_RUSTICL := $(addprefix cases::plain::,INTERPRETED INTERPRETED_WARPS INTERPRETED_PAGED_WARPS) \
+	$(foreach case,many_lanes_memory closed_stdout,cases::$(case)::INTERPRETED_WARPS)
+# llvmpipe only interprets. These are shallow enough for it, and so can try Mesa's compiler as a real card would.
+COMPILED_ON_RUSTICL := cases::plain::COMPILED_WARPS cases::long_loop_without_hypercalls::COMPILED_WARPS \
+	other_gpus::soft_floats::both_types::COMPILED spec::compiled_share_covers_every_instruction
 WITH_RUSTICL := scripts/rusticl.sh run $(DRIVERS)/rusticl
 
 # For `make differential`: the seeds of each configuration in tests/suite/support.rs.
@@ -55,7 +60,7 @@ ROUNDS ?= 30
 PACKAGED := target/packaged
 
 .PHONY: run check test test-build test-units test-full test-slow test-emulated test-corpus test-guests
-.PHONY: test-components test-gpu-builds test-drivers emulator bench-warps bench-build
+.PHONY: test-components test-gpu-builds test-drivers test-arm64 lint-macos emulator bench-warps bench-build
 .PHONY: test-python test-examples test-install bench-python lint-workspace lint-python lint-library
 .PHONY: differential differential-wasmtime fuzz plant-faults
 .PHONY: bench gpu-bundle lint golden samples corpus corpus-quick corpus-bench tools
@@ -123,8 +128,8 @@ $(PACKAGED)/installed: tests/packaged.txt | $(VENV)/installed
 	cd $(@D) && mv unpacked/bin/python.wasm unpacked/pii_shield/pii-shield-wasi.wasm . && rm -r unpacked *.whl
 	touch $@
 
-test-full: test lint-library
-	$(MAKE) test-slow test-emulated test-gpu-builds test-corpus test-guests test-components test-drivers test-install
+test-full: test lint-library lint-macos
+	$(MAKE) test-slow test-emulated test-gpu-builds test-corpus test-guests test-components test-drivers test-arm64 test-install
 
 test-slow: samples emulator
 	$(SUITE) --ignored $(APART)
@@ -154,6 +159,19 @@ test-drivers: samples test-build $(DRIVERS)/installed $(DRIVERS)/rusticl/install
 	GPUWASM_SOFT_FLOATS=f32,f64 $(SUITE) --exact spec::whole::INTERPRETED
 	GPUWASM_CACHE_DIR=target/tmp/cache $(WITH_RUSTICL) target/debug/gpuwasm devices --test --device opencl
 	RUNNER='$(WITH_RUSTICL)' $(SUITE) --include-ignored --exact $(ON_OTHER_DRIVERS) $(ON_RUSTICL)
+	GPUWASM_TEST_COMPILES_ANYWAY=1 RUNNER='$(WITH_RUSTICL)' $(SUITE) --include-ignored --exact $(COMPILED_ON_RUSTICL)
+
+# Tests that start the command are left out, since only a kernel with binfmt_misc could run it.
+test-arm64: samples $(TOOLCHAINS)/arm64/installed
+	@scripts/install-tools.sh arm64
+	$(FOR_ARM64) cargo build --locked --target $(ARM64) --package gpuwasm --package gpuwasm-tests --bins --test suite
+	$(QEMU) target/$(ARM64)/debug/gpuwasm devices --test --device sim
+	SUITE=$$(ls -t target/$(ARM64)/debug/deps/suite-* | grep -v '\.' | head -1) RUNNER='$(QEMU)' $(SUITE) ::SIM --skip closed_stdout
+
+# It needs no SDK, since it builds no C.
+lint-macos: $(TOOLCHAINS)/arm64/installed
+	$(FOR_ARM64) SDKROOT=/ CC_aarch64_apple_darwin=true AR_aarch64_apple_darwin=true PYO3_CROSS_PYTHON_VERSION=3.11 \
+		cargo check --workspace --exclude gpuwasm-emulator --exclude gpuwasm-tests --locked --target aarch64-apple-darwin
 
 differential: tools
 	GPUWASM_TEST_SEEDS='$(SEEDS)' cargo test --workspace --locked --test suite -- --ignored generated::by_hand

@@ -2,7 +2,7 @@
 # run-suite.sh [ARGUMENT...]: runs the tests of tests/suite that these arguments of libtest select.
 # Each gets a process of its own, since a driver builds one kernel at a time in a process.
 # PROCESSES run at once, by default one for each core. SUITE names a suite that is built already.
-# RUNNER is a command that starts each test.
+# RUNNER is a command that starts the suite.
 set -euo pipefail
 
 if [ -z "${SUITE:-}" ]; then
@@ -21,10 +21,10 @@ run_test() {
 }
 export -f run_test
 
-"$SUITE" --list "$@" | sed -n 's/: test$//p' | sort >"$results/selected"
+${RUNNER:-} "$SUITE" --list "$@" | sed -n 's/: test$//p' | sort >"$results/selected"
 # A listing has the ignored tests too.
 if [[ " $* " != *ignored\ * ]]; then
-  "$SUITE" --list --ignored | sed -n 's/: test$//p' | sort >"$results/ignored"
+  ${RUNNER:-} "$SUITE" --list --ignored | sed -n 's/: test$//p' | sort >"$results/ignored"
   comm -23 "$results/selected" "$results/ignored" | sort -o "$results/selected"
 fi
 [ -s "$results/selected" ] || { echo "No test is selected by: $*" >&2 && exit 1; }

@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
-# toolchain.sh rust|go|zig|assemblyscript|wabt DIR: installs into DIR a compiler that can build guests, or wasm2c.
+# toolchain.sh rust|go|zig|assemblyscript|wabt|arm64 DIR: installs into DIR a compiler that can build guests, or wasm2c,
+# or a rustc that can build gpuwasm for Linux and macOS on ARM64.
 # Its command is in DIR/bin.
 set -euo pipefail
 language=$1
@@ -15,14 +16,22 @@ conda_package() {
   micromamba create --yes --quiet --prefix "$PWD/$1" --channel conda-forge "${@:2}" >/dev/null
 }
 
-# Where rustup has not added a target, its `std` is built from source, over Debian's wasi-libc. That is for preview 1, so
-# for wasm32-wasip2 the linker's adapter then translates those calls that `std` leaves to the C library.
+# Debian's wasi-libc is for preview 1, so for wasm32-wasip2 the linker's adapter translates the calls that `std` leaves to it.
 install_rust() {
-  local own target
+  rustc_for panic_abort wasm32-wasip1 wasm32-wasip2
+}
+
+install_arm64() {
+  rustc_for panic_unwind,test aarch64-unknown-linux-gnu aarch64-apple-darwin
+}
+
+# rustc_for CRATES TARGET...: where rustup has not added a target, its `std` and those other crates are built from source.
+rustc_for() {
+  local own target crates=$1
   own=$(rustc --print sysroot)
   mkdir -p lib/rustlib
   ln -s "$own/lib/rustlib/$(rustc --print host-tuple)" lib/rustlib
-  for target in wasm32-wasip1 wasm32-wasip2; do
+  for target in "${@:2}"; do
     if [ -d "$own/lib/rustlib/$target" ]; then
       ln -s "$own/lib/rustlib/$target" lib/rustlib
     else
@@ -44,10 +53,10 @@ build_rust_std() {
   RUSTC_BOOTSTRAP=1 __CARGO_TESTS_ONLY_SRC_ROOT=$PWD/source/lib/rustlib/src/rust/library \
     RUSTFLAGS="-Cembed-bitcode=yes -Zforce-unstable-if-unmarked --remap-path-prefix=$PWD/source/lib/rustlib/src=" \
     cargo build --quiet --release --manifest-path empty/Cargo.toml --target-dir empty/target \
-    --target "$target" -Zbuild-std=std,panic_abort
+    --target "$target" -Zbuild-std="std,$crates"
   rm "empty/target/$target"/release/deps/libempty-*
   cp "empty/target/$target"/release/deps/*.{rlib,rmeta} "$1"
-  cp /usr/lib/wasm32-wasi/{crt1-command.o,crt1-reactor.o,libc.a} "$1/self-contained"
+  [[ $target != wasm32-* ]] || cp /usr/lib/wasm32-wasi/{crt1-command.o,crt1-reactor.o,libc.a} "$1/self-contained"
   rm -rf source empty
 }
 

@@ -134,9 +134,6 @@ impl EngineBuilder {
         let cache_dir = self.settings.cache_dir.clone();
         let mut options = OpenOptions { threads, cache_dir, ..self.open_options };
         options.read_environment()?;
-        if cfg!(feature = "unstable") && std::env::var_os("GPUWASM_TEST_AS_GPU").is_some() {
-            options.as_gpu.get_or_insert(gpuwasm_cl::Target::WIDTH);
-        }
         device::place_driver_cache(self.settings.cache_dir.as_deref());
         Ok(self.build_on(device::open(choice, &options)?, threads))
     }

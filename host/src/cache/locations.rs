@@ -1,6 +1,7 @@
 //! Where native code is built and cached, by gpuwasm and by drivers. Guests may change none of these places.
 
 use super::{ENTRIES, cache_dir, drivers, scratch};
+use std::borrow::Cow;
 use std::env;
 use std::path::{Component, Path, PathBuf};
 use std::sync::{Arc, OnceLock};
@@ -77,7 +78,7 @@ impl CacheLocations {
 
     /// Those that matter for a mount. It may lie below a chosen folder, but not in a cache.
     pub fn for_mount(&self, root: &Path) -> Option<Self> {
-        let below = self.chosen_folders.iter().filter(|folder| folder.starts_with(root));
+        let below = self.chosen_folders.iter().filter(|folder| folded(folder).starts_with(folded(root)));
         self.concern(root)
             .then(|| Self { caches: self.caches.iter().chain(below).cloned().collect(), ..self.clone() })
     }
@@ -88,11 +89,21 @@ impl CacheLocations {
     }
 
     pub fn contain(&self, path: &Path) -> bool {
-        self.caches.iter().any(|cache| path.starts_with(cache))
+        let path = folded(path);
+        self.caches.iter().any(|cache| path.starts_with(folded(cache)))
     }
 
     pub fn lie_beyond(&self, path: &Path) -> bool {
-        self.steps.iter().any(|step| step == path)
+        let path = folded(path);
+        self.steps.iter().any(|step| folded(step) == path)
+    }
+}
+
+/// The form in which paths are compared. On macOS a name usually means the same file in any letter case.
+fn folded(path: &Path) -> Cow<'_, Path> {
+    match cfg!(target_os = "macos") {
+        true => PathBuf::from(path.to_string_lossy().to_uppercase().to_lowercase()).into(),
+        false => path.into(),
     }
 }
 

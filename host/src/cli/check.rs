@@ -1,7 +1,7 @@
 //! `gpuwasm check`.
 
 use crate::cli::args::Check;
-use crate::cli::devices::emulation;
+use crate::cli::devices::shortcomings;
 use crate::cli::terminal::{print, spell_out};
 use anyhow::{Result, bail};
 use gpuwasm::{DeviceChoice, Module};
@@ -41,8 +41,8 @@ pub fn check(options: &Check) -> Result<()> {
         let (lanes, bytes) = (HumanCount(fit.lanes), BinaryBytes(fit.lane_bytes));
         let paged = if fit.paged { ", paged, and fewer as they write" } else { "" };
         writeln!(out, "  {:9} {lanes} lanes fit, at {bytes} each{paged} ({})", device.id, device.name)?;
-        if let Some(emulation) = emulation(device) {
-            writeln!(out, "  {:9} {emulation}", "")?;
+        for line in shortcomings(device) {
+            writeln!(out, "  {:9} {line}", "")?;
         }
     }
     footprint.advice.iter().try_for_each(|advice| writeln!(out, "To fit more: {advice}."))?;

@@ -20,6 +20,9 @@ pub fn compile(options: &Compile) -> Result<()> {
     match (engine.fallback_notice(), built_for.is_empty()) {
         (Some(notice), true) => bail!("nothing was built: {notice}"),
         (Some(notice), false) => say(notice),
+        (None, true) if engine.device().misruns_nesting => {
+            bail!("nothing was built: the driver of {} gets deeply nested branches wrong", engine.device())
+        }
         (None, _) => {}
     }
     if engine.devices().all(|device| device.kind == DeviceKind::Simulator) {

@@ -27,8 +27,8 @@ pub fn list(as_json: bool) -> Result<()> {
             "",
             kind(device)
         )?;
-        if let Some(emulation) = emulation(device) {
-            writeln!(out, "{:9} {emulation}", "")?;
+        for line in shortcomings(device) {
+            writeln!(out, "{:9} {line}", "")?;
         }
         if let Some(reason) = &device.unusable {
             writeln!(out, "{:9} unusable: {reason}", "")?;
@@ -40,10 +40,15 @@ pub fn list(as_json: bool) -> Result<()> {
     print(out)
 }
 
-/// What it computes in software, if anything.
-pub fn emulation(device: &DeviceInfo) -> Option<String> {
+/// A line for each thing that the probe has found it to lack.
+pub fn shortcomings(device: &DeviceInfo) -> Vec<String> {
     let types = device.emulated_floats();
-    (!types.is_empty()).then(|| format!("emulates {} in software: exact, but slow", types.join(" and ")))
+    let emulation =
+        (!types.is_empty()).then(|| format!("emulates {} in software: exact, but slow", types.join(" and ")));
+    let nesting = device
+        .misruns_nesting
+        .then(|| "only interprets, since its driver gets deeply nested branches wrong".into());
+    emulation.into_iter().chain(nesting).collect()
 }
 
 fn kind(device: &DeviceInfo) -> &'static str {
@@ -66,6 +71,7 @@ fn row(device: &DeviceInfo, default: bool) -> serde_json::Value {
         "warp_lanes": device.warp_lanes,
         "subgroups": device.has_subgroups,
         "emulated_floats": device.emulated_floats(),
+        "can_compile": device.can_compile(),
         "default": default,
         "unusable": device.unusable,
     })

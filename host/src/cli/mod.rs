@@ -67,7 +67,11 @@ pub fn main(invocation: Invocation) -> ExitCode {
     unsafe { std::env::set_var("RUST_LIB_BACKTRACE", "0") };
     // Jobs share the descriptors, and the usual soft limit is less than one job may hold.
     let limit = getrlimit(Resource::Nofile);
-    _ = setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit });
+    // macOS has no hard limit, and its manual says to ask for OPEN_MAX.
+    _ = setrlimit(
+        Resource::Nofile,
+        Rlimit { current: limit.maximum.or(limit.current.map(|now| now.max(10_240))), ..limit },
+    );
     let command = args::parse();
     start_logging();
     dispatch(command).unwrap_or_else(|error| exit::report(&error))

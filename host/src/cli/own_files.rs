@@ -65,8 +65,12 @@ pub fn is_stream(path: &Path) -> bool {
         let folder = path.parent().and_then(|folder| folder.canonicalize().ok());
         folder.into_iter().chain([target]).any(|path| path.starts_with("/proc"))
     };
-    path.metadata()
-        .is_ok_and(|file| !file.is_dir() && (!file.is_file() || path.read_link().is_ok_and(is_descriptor)))
+    // On macOS the names in /dev/fd are no links.
+    let is_named = || {
+        path.read_link().is_ok_and(is_descriptor)
+            || path.canonicalize().is_ok_and(|real| real.starts_with("/dev/fd"))
+    };
+    path.metadata().is_ok_and(|file| !file.is_dir() && (!file.is_file() || is_named()))
 }
 
 pub fn create_folder_of(path: &Path) -> Result<()> {

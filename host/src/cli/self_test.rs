@@ -1,7 +1,7 @@
 //! `gpuwasm devices --test`: whether a device can be trusted, in a report fit for a bug tracker.
 
 use crate::cli::args::EngineOptions;
-use crate::cli::devices::emulation;
+use crate::cli::devices::shortcomings;
 use crate::cli::terminal::print;
 use anyhow::{Result, ensure};
 use gpuwasm::{DeviceChoice, Engine, Job, Module, Outcome, Tier};
@@ -56,9 +56,9 @@ fn device(options: &EngineOptions, choice: DeviceChoice) -> Result<usize> {
         let engine = options.builder().device(choice).tier(tier).build()?;
         match tier {
             Tier::Interpret => {
-                let emulation =
-                    emulation(engine.device()).map_or(String::new(), |line| format!("  {line}\n"));
-                print(format_args!("\n{}\n{emulation}", engine.device()))?
+                let lines: String =
+                    shortcomings(engine.device()).iter().map(|line| format!("  {line}\n")).collect();
+                print(format_args!("\n{}\n{lines}", engine.device()))?
             }
             _ if !engine.device().can_compile() => break,
             _ => {}

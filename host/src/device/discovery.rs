@@ -168,6 +168,7 @@ fn probe(info: &mut DeviceInfo, options: &OpenOptions) -> Result<()> {
             None => probe::run(&open_listed(info.clone(), 1)?, cache.as_ref())?,
         };
         info.soft_floats = info.soft_floats.union(findings.soft_floats);
+        info.misruns_nesting = findings.misruns_nesting && !options.compiles_anyway;
         info.warp_lanes = info.warp_lanes.or((info.kind == DeviceKind::Gpu).then_some(findings.warp_lanes));
     }
     Ok(())
@@ -214,7 +215,7 @@ fn fallback_notice(choice: DeviceChoice, found: &[DeviceInfo]) -> Option<String>
     let passed_over = listed.or_else(|| is_auto.then(cuda::why_gpu_is_unseen).flatten());
     let passed_over = passed_over.map(|why| format!("jobs run on the CPU ({}), since {why}", taken.id));
     let why_interpreted =
-        (!taken.can_compile() && choice != DeviceChoice::Sim).then(cpu::why_no_compiler).flatten();
+        (taken.compiler.is_empty() && choice != DeviceChoice::Sim).then(cpu::why_no_compiler).flatten();
     let interpreted = why_interpreted.map(|why| format!("hot code stays interpreted, since {why}"));
     passed_over.into_iter().chain(interpreted).reduce(|first, second| format!("{first}; {second}"))
 }

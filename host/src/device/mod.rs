@@ -1,5 +1,6 @@
 //! What the rest of the host needs of a device. Each driver implements [`Device`] and [`Queue`].
 
+pub(crate) mod build_limits;
 mod cpu;
 mod cuda;
 mod discovery;

@@ -3,7 +3,7 @@
 use super::{DeviceChoice, DeviceInfo, DeviceKind};
 use crate::cache::{Cache, cache_dir};
 use anyhow::{Result, bail};
-use gpuwasm_cl::SoftFloats;
+use gpuwasm_cl::{SoftFloats, Target};
 use std::path::PathBuf;
 
 const SOFT_FLOATS: &str = "GPUWASM_SOFT_FLOATS";
@@ -18,6 +18,8 @@ pub(crate) struct OpenOptions {
     pub soft_floats: SoftFloats,
     /// For tests: any OpenCL CPU is treated as a GPU with this many lanes in a warp, and memory of its own.
     pub as_gpu: Option<u32>,
+    /// For tests whose code is shallow: hot code is compiled even by a driver that misruns deep code.
+    pub compiles_anyway: bool,
 }
 
 impl OpenOptions {
@@ -25,8 +27,11 @@ impl OpenOptions {
         Self { threads, ..Self::default() }
     }
 
-    /// Adds what the user's variable names.
+    /// Adds what the user's variable names, and what the tests' variables do.
     pub fn read_environment(&mut self) -> Result<()> {
+        let is_set = |name| cfg!(feature = "unstable") && std::env::var_os(name).is_some();
+        self.as_gpu = self.as_gpu.or(is_set("GPUWASM_TEST_AS_GPU").then_some(Target::WIDTH));
+        self.compiles_anyway = is_set("GPUWASM_TEST_COMPILES_ANYWAY");
         let named = std::env::var_os(SOFT_FLOATS).unwrap_or_default().to_string_lossy().to_lowercase();
         for name in named.split([',', ' ']).filter(|name| !name.is_empty()) {
             match name {

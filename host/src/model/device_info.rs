@@ -52,12 +52,15 @@ pub struct DeviceInfo {
     /// Whether its lanes take the host's memory, and so count towards [`crate::Batch::host_memory`].
     pub shares_host_memory: bool,
     pub(crate) soft_floats: SoftFloats,
+    /// Whether its driver gets deeply nested branches wrong, and so may only interpret.
+    pub misruns_nesting: bool,
 }
 
 impl DeviceInfo {
-    /// Whether it can compile hot code. The simulator cannot, and nor can `cpu` where the host has no C compiler.
+    /// Whether it can compile hot code. The simulator cannot, nor can `cpu` where the host has no C compiler, nor a
+    /// device that [misruns nesting](Self::misruns_nesting).
     pub fn can_compile(&self) -> bool {
-        !self.compiler.is_empty()
+        !self.compiler.is_empty() && !self.misruns_nesting
     }
 
     /// Those of `f32`, `f64` and `fma` (fused multiply-add) that it computes in software, which is as exact and much slower.

@@ -64,7 +64,7 @@ impl DeviceContext {
             tier: if model.can_compile { settings.tier } else { Tier::Interpret },
             layout: settings.layout,
             target: settings.target.unwrap_or(model.target(settings.layout)),
-            cache: model.can_compile.then(open_cache).flatten(),
+            cache: (model.can_compile || model.has_driver).then(open_cache).flatten(),
             build_helper: settings.build_helper.clone(),
             interpreters: Mutex::default(),
             builds,

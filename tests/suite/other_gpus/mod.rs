@@ -68,3 +68,23 @@ fn a_wrong_name_for_soft_floats_is_refused() {
         "{finished:?}"
     );
 }
+
+/// llvmpipe gets this wrong if it is compiled.
+#[test]
+#[ignore = "needs another driver"]
+fn other_drivers_run_deep_code_right() {
+    let level = |n| {
+        format!(
+            "(if (i32.gt_u (local.get 0) (i32.const {n})) (then (local.set 1 (i32.add (local.get 1) (i32.const 2)))"
+        )
+    };
+    let (opened, closed) = (
+        (0..150).map(level).collect::<String>(),
+        "(local.set 1 (i32.add (local.get 1) (i32.const 1)))))".repeat(150),
+    );
+    let source = format!(
+        r#"(func (export "f") (param i32) (result i32) (local i32) {opened} {closed} (local.get 1))"#
+    );
+    let outcomes = run(COMPILED_WARPS.unbuilt_module(source).batch().invoke("f"), with_each(0..150));
+    assert!(outcomes.iter().zip(0..).all(|(outcome, n)| outcome.values == [gpuwasm::Value::I32(3 * n)]));
+}

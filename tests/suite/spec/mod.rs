@@ -240,6 +240,13 @@ fn on_cpu(config: Config) {
 }
 test_in!(on_cpu: #[ignore = "builds hundreds of modules"] CPU, #[ignore = "builds hundreds of modules"] CPU_LOCKSTEP);
 
+#[test]
+#[ignore = "needs another driver"]
+fn other_drivers_interpret_a_share() {
+    let share = [COMPILED_SHARE, MEMORY_FILES].concat();
+    run_suite(Setup { config: INTERPRETED_WARPS, lanes: 3, stop_everywhere: false }, Some(&share));
+}
+
 fn share_on_cpu(config: Config) {
     run_suite(Setup { config, lanes: 1, stop_everywhere: false }, Some(COMPILED_SHARE));
 }

@@ -1,9 +1,10 @@
 //! Finds the host's C compiler, and runs it.
 
+use crate::device::build_limits;
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use gpuwasm_cl::Vectors;
 use rustix::event::{PollFd, PollFlags, poll};
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use rustix::process::Resource;
 use std::ffi::OsString;
 use std::io::{self, Read};
 use std::os::unix::process::CommandExt;
@@ -23,7 +24,6 @@ const OLDEST_CLANG_FOR_LOCKSTEP: u32 = 12;
 
 const VERSION_TIME_LIMIT: Duration = Duration::from_secs(10);
 const BUILD_TIME_LIMIT: Duration = Duration::from_secs(3600);
-const LIMITS: [(Resource, u64); 3] = [(Resource::Cpu, 600), (Resource::Data, 8 << 30), (Resource::Core, 0)];
 /// How much of what a compiler prints is kept.
 const MAX_OUTPUT_BYTES: usize = 4096;
 
@@ -141,14 +141,8 @@ fn run(command: &mut Command, time_limit: Duration) -> Result<String> {
 /// It may keep no pipe or lock of our caller's open.
 fn limit_child() -> io::Result<()> {
     close_fds::set_fds_cloexec(3, &[]);
-    for (resource, most) in LIMITS {
-        let limit = getrlimit(resource);
-        setrlimit(
-            resource,
-            Rlimit { current: Some(limit.current.map_or(most, |now| now.min(most))), ..limit },
-        )?;
-    }
-    Ok(())
+    build_limits::lower(Resource::Cpu, build_limits::PROCESSOR_SECONDS)?;
+    build_limits::limit_memory()
 }
 
 fn read_until(mut pipe: io::PipeReader, deadline: Instant) -> Result<String> {

@@ -5,10 +5,8 @@ use anyhow::{Context, Result};
 use gpuwasm_cl::Target;
 use gpuwasm_cl::abi::{Link, NOT_CALLABLE};
 use libloading::os::unix::{Library, RTLD_LOCAL, RTLD_NOW};
-use rustix::fs::{MemfdFlags, memfd_create};
-use std::fs::File;
 use std::io::Write;
-use std::os::fd::AsRawFd;
+use std::path::PathBuf;
 
 type Buffer = *mut u8;
 type Entry = unsafe extern "C" fn(
@@ -83,17 +81,34 @@ impl Kernel {
 pub(super) struct LoadedPart {
     links: Vec<Link>,
     _library: Library,
-    /// The loader knows a library by its path, so the descriptor's number must not be used again before it is unloaded.
-    _file: File,
+    /// The loader knows a library by its path, so that must not be used again before it is unloaded.
+    _file: LibraryFile,
+}
+
+#[cfg(target_os = "linux")]
+type LibraryFile = std::fs::File;
+#[cfg(not(target_os = "linux"))]
+type LibraryFile = tempfile::NamedTempFile;
+
+/// It is in memory, since a folder for temporary files often forbids running what is in it.
+#[cfg(target_os = "linux")]
+fn library_file() -> Result<(PathBuf, LibraryFile)> {
+    let file = rustix::fs::memfd_create("gpuwasm-part", rustix::fs::MemfdFlags::CLOEXEC)?;
+    Ok((format!("/proc/self/fd/{}", std::os::fd::AsRawFd::as_raw_fd(&file)).into(), file.into()))
+}
+
+/// macOS loads only files that have a name. This one is where no guest can change it.
+#[cfg(not(target_os = "linux"))]
+fn library_file() -> Result<(PathBuf, LibraryFile)> {
+    let file = LibraryFile::new_in(crate::cache::create_private(&crate::cache::user_build_folder())?)?;
+    Ok((file.path().into(), file))
 }
 
 impl LoadedPart {
-    /// It loads from memory, since a folder for temporary files often forbids running what is in it.
     pub fn new(binary: &[u8]) -> Result<Self> {
         let load = || -> Result<Self> {
-            let mut file = File::from(memfd_create("gpuwasm-part", MemfdFlags::CLOEXEC)?);
+            let (path, mut file) = library_file()?;
             file.write_all(binary)?;
-            let path = format!("/proc/self/fd/{}", file.as_raw_fd());
             // SAFETY: the library was built from our own source, which has no initialiser. That source ends
             // its list of links with one whose reference is 0.
             unsafe {

@@ -41,6 +41,7 @@ pub(super) fn simulator_info() -> DeviceInfo {
         has_subgroups: false,
         shares_host_memory: true,
         soft_floats: Default::default(),
+        misruns_nesting: false,
     }
 }
 

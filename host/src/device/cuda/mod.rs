@@ -66,6 +66,7 @@ fn unresponsive(number: i32, error: &anyhow::Error) -> DeviceInfo {
         has_subgroups: false,
         shares_host_memory: false,
         soft_floats: Default::default(),
+        misruns_nesting: false,
     }
 }
 
@@ -114,6 +115,7 @@ fn describe(number: i32) -> Result<DeviceInfo> {
         has_subgroups: false,
         shares_host_memory: attribute(device, Attribute::CU_DEVICE_ATTRIBUTE_INTEGRATED)? != 0,
         soft_floats: Default::default(),
+        misruns_nesting: false,
     })
 }
 

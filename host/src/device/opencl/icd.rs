@@ -51,7 +51,9 @@ pub(super) static LOADED: LazyLock<Loaded> = LazyLock::new(|| {
     folder.iter().for_each(|folder| set_variable(VENDORS, Some(folder.path().as_os_str())));
     let platforms = get_platforms().unwrap_or_else(|error| {
         tracing::debug!("no OpenCL platform: {error}");
-        if error.0 == DLOPEN_RUNTIME_LOAD_FAILED {
+        if error.0 == DLOPEN_RUNTIME_LOAD_FAILED && cfg!(target_os = "macos") {
+            advice.push("This version of macOS has no OpenCL.framework.".into());
+        } else if error.0 == DLOPEN_RUNTIME_LOAD_FAILED {
             advice.push(
                 "There is no OpenCL loader. Install libOpenCL.so.1 (Debian: ocl-icd-libopencl1).".into(),
             );

@@ -107,6 +107,7 @@ fn describe(number: usize, platform: &Platform, device: &device::Device) -> Resu
         // OpenCL 2.0 deprecates this query, and has no other.
         shares_host_memory: is_cpu || device.host_unified_memory().unwrap_or(false),
         soft_floats: Default::default(),
+        misruns_nesting: false,
     })
 }
 

@@ -19,11 +19,23 @@ fn thread_seconds(clock: libc::clockid_t) -> f64 {
     time.tv_sec as f64 + time.tv_nsec as f64 * 1e-9
 }
 
-/// Does a build, and leaves its time out of every launch's.
-pub(super) fn leave_out<T>(build: impl FnOnce() -> T) -> T {
+/// One that other threads can read.
+#[cfg(not(target_os = "macos"))]
+fn clock_of_this_thread() -> Option<libc::clockid_t> {
     let mut clock = 0;
     // SAFETY: the thread is our own, and `clock` is valid for a write.
-    unsafe { libc::pthread_getcpuclockid(libc::pthread_self(), &raw mut clock) };
+    (unsafe { libc::pthread_getcpuclockid(libc::pthread_self(), &raw mut clock) } == 0).then_some(clock)
+}
+
+/// macOS has none, so there a build on a thread makes the launches beside it look slower.
+#[cfg(target_os = "macos")]
+fn clock_of_this_thread() -> Option<libc::clockid_t> {
+    None
+}
+
+/// Does a build, and leaves its time out of every launch's.
+pub(super) fn leave_out<T>(build: impl FnOnce() -> T) -> T {
+    let Some(clock) = clock_of_this_thread() else { return build() };
     let started = thread_seconds(clock);
     lock(&BUILDS).0.push((clock, started));
     let built = build();

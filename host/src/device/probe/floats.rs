@@ -131,9 +131,9 @@ pub(super) fn cases() -> Vec<Case> {
     (0..2048).map(|number| [case_of!(f32, number, random), case_of!(f64, number, random)]).collect()
 }
 
-/// How many results a case has. The first says whether f64 was in software.
+/// How many results a case has. The first says whether f64 was in software, and the last is that of `nesting.rs`.
 pub(super) fn results_per_case() -> usize {
-    1 + trials().count()
+    2 + trials().count()
 }
 
 /// OpenCL C, in which f64 is in software also if the compiler lacks it. Its buffers are the cases and the results.
@@ -148,6 +148,7 @@ pub(super) fn source(soft_floats: SoftFloats) -> String {
         let [a, b, c] = [0, 1, 2].map(|operand| format!("{ty}_from(cases[{}])", first + operand));
         _ = writeln!(body, "  {{ const {ty} a = {a}, b = {b}, c = {c}; results[{number}] = {code}; }}");
     }
+    body += &super::nesting::code(&format!("results[{}]", results_per_case() - 1));
     format!(
         "#ifdef cl_khr_fp64\n{own}\n#else\n{lacking}\n#endif
         __kernel void data_init() {{}}

@@ -2,6 +2,7 @@
 //! can be wrong either way.
 
 mod floats;
+mod nesting;
 
 use super::{BufferCopy, Device, DeviceChoice, DeviceInfo, Handle, Launch, nvrtc, opencl, spawn_builder};
 use crate::cache::{self, Cache};
@@ -29,6 +30,7 @@ pub(super) struct Findings {
     pub soft_floats: SoftFloats,
     /// The lanes that it runs together, if it is a GPU.
     pub warp_lanes: u32,
+    pub misruns_nesting: bool,
 }
 
 /// Builds and loads a tiny kernel. The answer is not cached: containers that share a cache may differ in just this.
@@ -38,10 +40,11 @@ pub(super) fn can_build(device: &Arc<dyn Device>) -> Result<()> {
 
 /// Those of an earlier probe, unless the driver or its settings have changed.
 pub(super) fn cached(info: &DeviceInfo, cache: &Cache) -> Option<Findings> {
-    let [f32, f64, fma, warp_lanes] = cache.read(&key(info))?[..] else { return None };
+    let [f32, f64, fma, warp_lanes, misruns_nesting] = cache.read(&key(info))?[..] else { return None };
     Some(Findings {
         soft_floats: SoftFloats { f32: f32 != 0, f64: f64 != 0, fma: fma != 0 },
         warp_lanes: warp_lanes.into(),
+        misruns_nesting: misruns_nesting != 0,
     })
 }
 
@@ -69,11 +72,13 @@ pub(super) fn run(device: &Arc<dyn Device>, cache: Option<&Cache>) -> Result<Fin
             Some(_) => {}
             None => {
                 let warp_lanes = 1 << width.clamp(WARP_LANES[0], WARP_LANES[1]).ilog2();
+                let last_results = results.chunks(floats::results_per_case()).flat_map(<[_]>::last);
+                let misruns_nesting = !nesting::is_right(last_results.copied());
                 let SoftFloats { f32, f64, fma } = soft_floats;
-                let content = [f32.into(), f64.into(), fma.into(), warp_lanes as u8];
+                let content = [f32.into(), f64.into(), fma.into(), warp_lanes as u8, misruns_nesting.into()];
                 // Without it the next run only probes again.
                 cache.inspect(|cache| _ = cache.write(&key(device.info()), &content));
-                return Ok(Findings { soft_floats, warp_lanes });
+                return Ok(Findings { soft_floats, warp_lanes, misruns_nesting });
             }
         }
     }

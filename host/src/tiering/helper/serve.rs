@@ -3,14 +3,12 @@
 use super::reply::Reply;
 use super::{DETACHED, FAILED, LOG, SOURCE};
 use crate::cache::Cache;
-use crate::device;
+use crate::device::{self, build_limits};
 use crate::model::DeviceChoice;
 use anyhow::{Result, anyhow, bail};
 use crossbeam_channel::RecvTimeoutError;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
-use rustix::process::{
-    Resource, Rlimit, Signal, getpgrp, getpid, getrlimit, kill_current_process_group, setrlimit,
-};
+use rustix::process::{Signal, getpgrp, getpid, kill_current_process_group};
 use rustix::time::{ClockId, clock_gettime};
 use std::ffi::OsString;
 use std::fs::{self, File};
@@ -19,10 +17,8 @@ use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-const CPU_SECONDS_LIMIT: i64 = 600;
 /// Far longer, since a helper shares its cores with the batch that it builds for.
 const TIME_LIMIT: Duration = Duration::from_secs(3600);
-const MEMORY_LIMIT: u64 = 8 << 30;
 const CHECK_PERIOD: Duration = Duration::from_millis(100);
 
 /// The work of a program that was named to [`crate::EngineBuilder::build_helper`]. `words` are
@@ -31,11 +27,7 @@ pub fn serve_build(words: &[OsString]) -> Result<()> {
     let [device, dir, key, lifetime] = words else {
         bail!("expected a device, a cache, a key and a lifetime")
     };
-    for (resource, most) in [(Resource::Data, MEMORY_LIMIT), (Resource::Core, 0)] {
-        let limit = getrlimit(resource);
-        let current = Some(limit.current.map_or(most, |current| current.min(most)));
-        setrlimit(resource, Rlimit { current, ..limit })?;
-    }
+    build_limits::limit_memory()?;
     // Whatever a driver prints goes to the log.
     let mut parent = File::from(io::stdout().as_fd().try_clone_to_owned()?);
     rustix::stdio::dup2_stdout(io::stderr())?;
@@ -69,7 +61,8 @@ fn build(
             Err(_) => Ok(Reply::DeviceUnavailable),
         })
     })?;
-    while started.elapsed() < TIME_LIMIT && clock_gettime(ClockId::ProcessCPUTime).tv_sec < CPU_SECONDS_LIMIT
+    while started.elapsed() < TIME_LIMIT
+        && clock_gettime(ClockId::ProcessCPUTime).tv_sec < build_limits::PROCESSOR_SECONDS as i64
     {
         match receiver.recv_timeout(CHECK_PERIOD) {
             Ok(reply) => return reply,

@@ -8,7 +8,6 @@ use crate::cache::CacheLocations;
 use cap_std::ambient_authority;
 use std::io;
 use std::ops::Deref;
-use std::os::fd::AsRawFd;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use wasi_common::snapshots::preview_1::types::Errno;
@@ -54,8 +53,15 @@ impl Deref for HostDir {
     }
 }
 
+#[cfg(not(target_os = "macos"))]
 fn real_path(dir: &cap_std::fs::Dir) -> io::Result<PathBuf> {
-    std::fs::read_link(format!("/proc/self/fd/{}", dir.as_raw_fd()))
+    std::fs::read_link(format!("/proc/self/fd/{}", std::os::fd::AsRawFd::as_raw_fd(dir)))
+}
+
+#[cfg(target_os = "macos")]
+fn real_path(dir: &cap_std::fs::Dir) -> io::Result<PathBuf> {
+    let bytes = rustix::fs::getpath(dir)?.into_bytes();
+    Ok(<std::ffi::OsString as std::os::unix::ffi::OsStringExt>::from_vec(bytes).into())
 }
 
 impl HostDir {
