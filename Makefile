@@ -171,7 +171,7 @@ test-arm64: samples $(TOOLCHAINS)/arm64/installed
 # It needs no SDK, since it builds no C.
 lint-macos: $(TOOLCHAINS)/arm64/installed
 	$(FOR_ARM64) SDKROOT=/ CC_aarch64_apple_darwin=true AR_aarch64_apple_darwin=true PYO3_CROSS_PYTHON_VERSION=3.11 \
-		cargo check --workspace --exclude gpuwasm-emulator --exclude gpuwasm-tests --locked --target aarch64-apple-darwin
+		cargo check --workspace --locked --target aarch64-apple-darwin
 
 differential: tools
 	GPUWASM_TEST_SEEDS='$(SEEDS)' cargo test --workspace --locked --test suite -- --ignored generated::by_hand

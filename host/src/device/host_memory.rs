@@ -5,6 +5,7 @@ use memmap2::MmapMut;
 
 /// The system commits it only as it is touched. Huge pages make that ten times cheaper if it is
 /// `dense`, and far dearer if it is not.
+#[cfg_attr(not(target_os = "linux"), expect(unused_variables))]
 pub(super) fn map(bytes: usize, dense: bool) -> Result<MmapMut> {
     let memory = MmapMut::map_anon(bytes.max(1)).with_context(|| format!("cannot allocate {bytes} bytes"))?;
     #[cfg(target_os = "linux")]
