@@ -11,7 +11,9 @@ use gpuwasm::{DeviceChoice, Tier};
 const SECONDS: f64 = 1.5;
 
 pub fn report() -> Result<()> {
-    for (name, share_of_jobs) in [("pbkdf2", 2.0), ("align", 2.0), ("queens", 1.0), ("tree", 1.0), ("nbody", 0.1)] {
+    for (name, share_of_jobs) in
+        [("pbkdf2", 2.0), ("align", 2.0), ("queens", 1.0), ("tree", 1.0), ("nbody", 0.1)]
+    {
         let workload = Workload::new(name)?;
         let peer = Peer::new(&workload)?;
         let jobs = peer.rate()? * SECONDS * share_of_jobs;

@@ -99,6 +99,7 @@ static int run_step(const char *step, char ***rest) {
   if (IS("nap")) return usleep(1000 * atoi(a));
   if (IS("open")) return kept = open(a, O_RDONLY);
   if (IS("open-log")) return kept = open(a, O_WRONLY | O_CREAT | O_APPEND);
+  if (IS("appends")) return fcntl(kept, F_SETFL, atoi(a) ? O_APPEND : 0);
   if (IS("next")) return copy(kept, atoi(a));
   if (IS("emit")) return write(kept, a, strlen(a));
   if (IS("cat-in")) return copy(openat(kept, a, O_RDONLY), sizeof buffer);

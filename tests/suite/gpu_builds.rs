@@ -18,7 +18,7 @@ const TARGET: Target = Target::warps(Target::WIDTH);
 
 /// A sample's own functions, which the linker puts ahead of the C library's. With the library's
 /// `printf` and `malloc` too, clang takes minutes over each.
-fn own_functions(name: &str) -> String {
+fn own_functions(name: &str, target: Target) -> String {
     let module = SIM.module(sample(name));
     let program = unstable::program(&module);
     let is_library =
@@ -29,7 +29,7 @@ fn own_functions(name: &str) -> String {
         Stores::Marked,
     );
     assert!((2..20).contains(&hot.functions), "{name}");
-    kernel_source(TARGET, Code::Compiled(&hot.compiled))
+    kernel_source(target, Code::Compiled(&hot.compiled))
 }
 
 /// The greatest number that stands before `label` in the assembler's log.
@@ -70,7 +70,7 @@ fn the_interpreter_builds_as_cuda() {
 #[test]
 #[ignore = "needs NVRTC"]
 fn the_samples_build_as_cuda_for_an_older_card() {
-    samples().for_each(|name| build_as_cuda(&name, &own_functions(&name), &[75], 1024));
+    samples().for_each(|name| build_as_cuda(&name, &own_functions(&name, TARGET), &[75], 1024));
 }
 
 /// With the C library's hot functions, which take the most registers. `emulated/` checks the paged kernels too.
@@ -92,9 +92,12 @@ fn what_auto_compiles_builds_as_cuda() {
 #[ignore = "slow"]
 fn the_samples_build_for_amdgcn() {
     let dir = tempfile::tempdir().unwrap();
-    for name in samples() {
-        std::fs::write(dir.path().join("kernel.cl"), own_functions(&name)).unwrap();
-        let flags = "-target amdgcn-amd-amdhsa -mcpu=gfx90a -nogpulib -cl-std=CL1.2 -O1 -w -S -o - kernel.cl";
+    let as_on_a_card = ("nbody".into(), Target::warps(64), "CL2.0 -DSUBGROUPS");
+    for (name, target, standard) in samples().map(|name| (name, TARGET, "CL1.2")).chain([as_on_a_card]) {
+        std::fs::write(dir.path().join("kernel.cl"), own_functions(&name, target)).unwrap();
+        let flags = format!(
+            "-target amdgcn-amd-amdhsa -mcpu=gfx90a -nogpulib -cl-std={standard} -O1 -w -S -o - kernel.cl"
+        );
         let output = Command::new("clang").args(flags.split(' ')).current_dir(&dir).output().unwrap();
         assert!(output.status.success(), "{name}: {}", text(&output.stderr));
         assert!(text(&output.stdout).contains(".amdhsa_kernel wasm_entry"));

@@ -8,8 +8,10 @@ use super::world::of_wasi_0_2;
 use crate::module::{Body, Item, Module};
 use anyhow::{Context, Result, bail, ensure};
 use gpuwasm_cl::TrapCode;
-use wasmparser::Operator::{self, Call, End, GlobalGet, I32Const, If, LocalGet, Return};
-use wasmparser::{BlockType, Import, TypeRef};
+use wasmparser::Operator::{
+    self, Block, Call, End, GlobalGet, I32Const, If, LocalGet, Return, TryTable, Unreachable,
+};
+use wasmparser::{BlockType, Catch, Import, TypeRef};
 
 const IF: Operator<'static> = If { blockty: BlockType::Empty };
 const HANDLE: Operator<'static> = LocalGet { local_index: 0 };
@@ -75,6 +77,7 @@ impl<'a> Fusion<'a, '_> {
         match resource {
             Resource::Own { destructor, .. } => {
                 code.extend(self.on_handle(module, "resource.drop", resource, holder)?);
+                let destructor = destructor.map(|function| without_exceptions(module, function));
                 code.push(destructor.map_or(Operator::Drop, |function_index| Call { function_index }));
             }
             Resource::Imported(Imported { interface, name }) => {
@@ -179,6 +182,22 @@ impl<'a> Fusion<'a, '_> {
     pub(super) fn adapter_export(&mut self, module: &mut Module, name: &str) -> Result<u32> {
         self.own_export(module, Options::default(), name)
     }
+}
+
+/// A function like this one, which traps where that would throw, as the canonical ABI demands.
+pub(super) fn without_exceptions(module: &mut Module, function: u32) -> u32 {
+    if module.thrown_slots == 0 {
+        return function;
+    }
+    let no_values = module.add_type(&[], &[]);
+    let function_index = module.add_function("trap", no_values, Body::Trap(TrapCode::UncaughtException));
+    let try_table = wasmparser::TryTable { ty: BlockType::Empty, catches: vec![Catch::All { label: 0 }] };
+    let code = [
+        &[Block { blockty: BlockType::Empty }, TryTable { try_table }][..],
+        &forward(module, function),
+        &[Return, End, End, Call { function_index }, Unreachable],
+    ];
+    module.add_function("catch", module.function_types[function as usize], Body::Generated(code.concat()))
 }
 
 /// The code that passes all parameters on to a function.

@@ -12,7 +12,7 @@ use anyhow::{Result, bail, ensure};
 use gpuwasm_cl::Type;
 use std::collections::HashMap;
 use std::ops::Range;
-use wasmparser::Operator::{Call, LocalGet};
+use wasmparser::Operator::{Call, GlobalSet, I32Const, LocalGet};
 use wasmparser::TypeRef;
 
 /// Of core modules and of components together.
@@ -123,7 +123,10 @@ impl<'a, 'l> Fusion<'a, 'l> {
         };
         let (exit, result) =
             (self.adapter_export(module, "wasi:cli/exit#exit")?, || LocalGet { local_index: 0 });
-        let after = post_return.into_iter().flat_map(|function_index| [result(), Call { function_index }]);
+        let global_index = self.adapter.is_confined();
+        let after = post_return.into_iter().flat_map(|function_index| {
+            [I32Const { value: 1 }, GlobalSet { global_index }, result(), Call { function_index }]
+        });
         let ty = module.add_type(&[wasmparser::ValType::I32], &[]);
         let end = module.add_function(
             "exit",

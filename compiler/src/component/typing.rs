@@ -5,7 +5,8 @@ use super::items::{Definition, Imported, Resource};
 use super::values::CallTypes;
 use crate::validate::SUPPORTED;
 use anyhow::Result;
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
+use std::rc::Rc;
 use wasmparser::component_types::{
     ComponentAnyTypeId, ComponentEntityType, ComponentInstanceTypeId, ResourceId,
 };
@@ -21,6 +22,8 @@ pub(super) struct Typing {
 #[derive(Default)]
 pub(super) struct KnownResources<'a> {
     by_id: Resources<'a>,
+    /// The instances that have been searched, by their types and addresses. Many paths can lead to one.
+    searched: HashSet<(ComponentInstanceTypeId, usize)>,
     types: usize,
     instances: usize,
 }
@@ -54,7 +57,7 @@ impl Typing {
     ) -> Result<CallTypes<'a>> {
         let types = &self.components[&offset];
         for (index, instance) in instances.iter().enumerate().skip(known.instances) {
-            add_exported(&mut known.by_id, types, types.component_instance_at(index as u32), instance);
+            add_exported(known, types, types.component_instance_at(index as u32), instance);
         }
         for (index, definition) in defined_types.iter().enumerate().skip(known.types) {
             add(&mut known.by_id, types.component_any_type_at(index as u32), definition);
@@ -72,11 +75,19 @@ fn add<'a>(resources: &mut Resources<'a>, ty: ComponentAnyTypeId, definition: &D
 }
 
 fn add_exported<'a>(
-    resources: &mut Resources<'a>,
+    known: &mut KnownResources<'a>,
     types: &Types,
     id: ComponentInstanceTypeId,
     instance: &Definition<'a>,
 ) {
+    let address = match instance {
+        Definition::Instance(exports) => Rc::as_ptr(exports).addr(),
+        Definition::ImportedInstance(interface) => interface.as_ptr().addr(),
+        _ => return,
+    };
+    if !known.searched.insert((id, address)) {
+        return;
+    }
     for (name, export) in &types[id].exports {
         let definition = match instance {
             Definition::Instance(exports) => exports.get(&**name).cloned(),
@@ -89,10 +100,10 @@ fn add_exported<'a>(
         };
         match (export.ty, definition) {
             (ComponentEntityType::Type { created, .. }, Some(definition)) => {
-                add(resources, created, &definition)
+                add(&mut known.by_id, created, &definition)
             }
             (ComponentEntityType::Instance(inner), Some(definition @ Definition::Instance(_))) => {
-                add_exported(resources, types, inner, &definition)
+                add_exported(known, types, inner, &definition)
             }
             _ => {}
         }

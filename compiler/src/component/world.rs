@@ -10,6 +10,7 @@ const MAX_NAMED: usize = 4;
 /// An interface's name without its version, if that is 0.2.
 pub(super) fn of_wasi_0_2(name: &str) -> Option<&str> {
     let (interface, version) = name.split_once('@')?;
+    let version = version.split_once('+').map_or(version, |(version, _build)| version);
     let is_release = version.strip_prefix("0.2.").is_some_and(|patch| patch.parse::<u64>().is_ok());
     (is_release && interface.starts_with("wasi:")).then_some(interface)
 }

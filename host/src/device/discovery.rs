@@ -10,7 +10,7 @@ const SEE_DEVICES: &str = "`gpuwasm devices` lists those there are";
 /// Like [`crate::EngineBuilder::build`], it may set environment variables. It probes each OpenCL device that the
 /// cache does not know.
 pub fn devices() -> Vec<DeviceInfo> {
-    let mut options = OpenOptions::with_threads(1);
+    let mut options = OpenOptions { retries_slow_probes: true, ..OpenOptions::with_threads(1) };
     // An engine would report it.
     _ = options.read_environment();
     let mut found = candidates(DeviceChoice::Auto, &options);
@@ -51,9 +51,11 @@ fn candidates(choice: DeviceChoice, options: &OpenOptions) -> Vec<DeviceInfo> {
 }
 
 /// CUDA comes first because it has warp votes, which OpenCL 1.2 lacks. `cpu` starts sooner and runs faster than an OpenCL
-/// CPU, unless it lacks lockstep. With no compiler it is no better than the simulator.
+/// CPU, unless it lacks lockstep. With no compiler it is no better than the simulator. A GPU that may only interpret comes
+/// after every CPU that compiles.
 fn rank(info: &DeviceInfo) -> impl Ord + use<> {
     let (kind, place) = match info.id {
+        _ if info.misruns_nesting => (DeviceKind::Cpu, 3),
         DeviceChoice::Cuda(_) => (info.kind, 0),
         DeviceChoice::Cpu if info.vector_lanes.is_some() => (info.kind, 0),
         DeviceChoice::Cpu if info.can_compile() => (info.kind, 2),
@@ -68,6 +70,9 @@ fn open_working(found: &mut [DeviceInfo], options: &OpenOptions) -> Option<Arc<d
     let has_driver = |info: &DeviceInfo| !matches!(info.id, DeviceChoice::Cpu | DeviceChoice::Sim);
     while let Some(best) = found.first_mut().filter(|info| has_driver(info) && info.unusable.is_none()) {
         match open_tried(best.clone(), options) {
+            Ok(device) if device.info().misruns_nesting && !best.misruns_nesting => {
+                best.misruns_nesting = true
+            }
             Ok(device) => return Some(device),
             Err(error) => {
                 tracing::info!("{best} is passed over: {error:#}");
@@ -165,9 +170,16 @@ fn probe(info: &mut DeviceInfo, options: &OpenOptions) -> Result<()> {
         let cache = options.cache();
         let findings = match cache.as_ref().and_then(|cache| probe::cached(info, cache)) {
             Some(findings) => findings,
-            None => probe::run(&open_listed(info.clone(), 1)?, cache.as_ref())?,
+            None => {
+                if let Some(cache) = cache.as_ref().filter(|_| !options.retries_slow_probes) {
+                    probe::check_slow_failure(info, cache)?;
+                }
+                probe::run(&open_listed(info.clone(), 1)?, cache.as_ref())?
+            }
         };
-        info.soft_floats = info.soft_floats.union(findings.soft_floats);
+        if !options.trusts_floats {
+            info.soft_floats = info.soft_floats.union(findings.soft_floats);
+        }
         info.misruns_nesting = findings.misruns_nesting && !options.compiles_anyway;
         info.warp_lanes = info.warp_lanes.or((info.kind == DeviceKind::Gpu).then_some(findings.warp_lanes));
     }
@@ -209,8 +221,10 @@ fn best_of(choice: DeviceChoice, found: &[DeviceInfo]) -> Result<&DeviceInfo> {
 fn fallback_notice(choice: DeviceChoice, found: &[DeviceInfo]) -> Option<String> {
     let taken = found.first().filter(|taken| taken.kind != DeviceKind::Gpu)?;
     let gpu = found.iter().find(|info| info.kind == DeviceKind::Gpu);
-    let listed = gpu
-        .and_then(|gpu| Some(format!("{} ({}) is unusable: {}", gpu.id, gpu.name, gpu.unusable.as_ref()?)));
+    let listed = gpu.and_then(|gpu| match &gpu.unusable {
+        Some(reason) => Some(format!("{} ({}) is unusable: {reason}", gpu.id, gpu.name)),
+        None => gpu.misruns_nesting.then(|| format!("{} ({}) can only interpret", gpu.id, gpu.name)),
+    });
     let is_auto = choice == DeviceChoice::Auto;
     let passed_over = listed.or_else(|| is_auto.then(cuda::why_gpu_is_unseen).flatten());
     let passed_over = passed_over.map(|why| format!("jobs run on the CPU ({}), since {why}", taken.id));

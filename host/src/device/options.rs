@@ -16,10 +16,14 @@ pub(crate) struct OpenOptions {
     pub cache_dir: Option<PathBuf>,
     /// What a driver is to compute in software, even if its own floats are exact.
     pub soft_floats: SoftFloats,
+    /// Whether to wait again for a driver whose probe has lately been slow to fail.
+    pub retries_slow_probes: bool,
     /// For tests: any OpenCL CPU is treated as a GPU with this many lanes in a warp, and memory of its own.
     pub as_gpu: Option<u32>,
     /// For tests whose code is shallow: hot code is compiled even by a driver that misruns deep code.
     pub compiles_anyway: bool,
+    /// For tests that need a wrong device: its own floats are used, whatever the probe finds.
+    pub trusts_floats: bool,
 }
 
 impl OpenOptions {
@@ -32,6 +36,7 @@ impl OpenOptions {
         let is_set = |name| cfg!(feature = "unstable") && std::env::var_os(name).is_some();
         self.as_gpu = self.as_gpu.or(is_set("GPUWASM_TEST_AS_GPU").then_some(Target::WIDTH));
         self.compiles_anyway = is_set("GPUWASM_TEST_COMPILES_ANYWAY");
+        self.trusts_floats = is_set("GPUWASM_TEST_TRUSTS_FLOATS");
         let named = std::env::var_os(SOFT_FLOATS).unwrap_or_default().to_string_lossy().to_lowercase();
         for name in named.split([',', ' ']).filter(|name| !name.is_empty()) {
             match name {

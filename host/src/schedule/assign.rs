@@ -208,10 +208,7 @@ impl Scheduler {
             if device == id.device
                 || sizing.device.shares_host_memory && runner.sizing.device.shares_host_memory
             {
-                runner
-                    .groups
-                    .iter_mut()
-                    .for_each(|group| _ = group.take_if(|group| group.is_empty() && !group.is_running()));
+                runner.drop_idle_groups();
             }
         }
         kernels.context.free_queues();

@@ -1,13 +1,26 @@
 //! Sends a run's jobs to a GPU that has floats in software, or to the CPU that stands by for it.
 
 use super::Scheduler;
-use crate::policy::{Activity, Preference};
+use crate::policy::{Activity, FloatChoice, Preference};
 
 /// Their places among the run's devices.
-pub(super) const GPU: usize = 0;
-pub(super) const CPU: usize = 1;
+const GPU: usize = 0;
+const CPU: usize = 1;
 
 impl Scheduler {
+    /// For a run whose devices are such a GPU and the CPU.
+    pub(super) fn start_device_choice(&mut self) {
+        let (spec, [gpu, cpu]) =
+            (&self.shared.spec, [GPU, CPU].map(|device| &self.runners[device].sizing.device));
+        let mut choice = FloatChoice::new(gpu, cpu, spec.program(), spec.warm || spec.module.has_barrier);
+        // Its builds are the slow ones, which samples are for.
+        if spec.is_sample {
+            choice.keep_to_gpu();
+        }
+        self.float_choice = Some(choice);
+        self.announce_cpu();
+    }
+
     /// Whether this device takes jobs now.
     pub(super) fn is_chosen(&self, device: usize) -> bool {
         self.float_choice
@@ -20,18 +33,36 @@ impl Scheduler {
         if self.float_choice.is_some() { 1 } else { self.runners.len() as u64 }
     }
 
+    /// Their memory may be what the chosen device lacks.
+    pub(super) fn drop_unchosen_groups(&mut self) {
+        for device in 0..self.runners.len() {
+            if !self.is_chosen(device) {
+                self.runners[device].drop_idle_groups();
+            }
+        }
+    }
+
     /// Takes in a launch that has ended.
     pub(super) fn review_device_choice(&mut self, device: usize, activity: &Activity) {
         let Some(choice) = &mut self.float_choice else { return };
-        let before = choice.preference;
-        choice.record(self.shared.spec.program(), activity);
-        let [gpu, cpu] = [GPU, CPU].map(|device| self.runners[device].kernels.context.info());
-        if (before, choice.preference) == (Preference::Undecided, Preference::Cpu) {
+        choice.record(self.shared.spec.program(), activity, self.queue.ended > 0);
+        if self.shared.spec.is_sample {
+            self.runners[CPU].kernels.usual().lock().record(activity, self.stats.job_stats);
+        }
+        self.announce_cpu();
+        self.stats.name_only_used(device);
+    }
+
+    /// Tells the user, the first time that it is the choice.
+    fn announce_cpu(&mut self) {
+        let prefers_cpu =
+            self.float_choice.as_ref().is_some_and(|choice| choice.preference == Preference::Cpu);
+        if prefers_cpu && !std::mem::replace(&mut self.has_announced_cpu, true) {
+            let [gpu, cpu] = [GPU, CPU].map(|device| self.runners[device].kernels.context.info());
             self.notices.push(format!(
                 "jobs run on the CPU ({}), since {} ({}) would compute their floats in software",
                 cpu.id, gpu.id, gpu.name
             ));
         }
-        self.stats.name_only_used(device);
     }
 }

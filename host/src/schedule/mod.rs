@@ -12,6 +12,7 @@
 //! | The start that jobs share is run | `start` |
 //! | A job is taken and set up | `job_queue` |
 //! | It gets a lane, in a group that is made or enlarged to suit | `assign` |
+//! | With a CPU that stands by for a GPU, one of the two takes it | `device_choice` |
 //! | A launch ends | `events`, `runner`, `lockstep` |
 //! | Its jobs end, wait, grow or leave their lanes | `verdicts`, `parking`, `runner` |
 //! | Warm instances are called, read and saved | `instances` |
@@ -47,7 +48,7 @@ use crate::policy::{FloatChoice, GROUPS, JobStats};
 use crate::service::{Blocks, Entry, Service, Task, Verdict};
 use crate::spec::RunSpec;
 use crate::tiering::ModuleKernels;
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use events::{Event, Events};
 use job_queue::JobQueue;
 use parking::Alarm;
@@ -107,6 +108,7 @@ pub(crate) struct Scheduler {
     runners: Vec<DeviceRunner>,
     /// `None` unless a CPU stands by for the GPU.
     float_choice: Option<FloatChoice>,
+    has_announced_cpu: bool,
     pub shared: Shared,
     queue: JobQueue,
     events: Events,
@@ -151,18 +153,10 @@ impl Scheduler {
             HostMemory::new(spec.host_memory, &models, spec.inspection.verify > 0.0).into()
         });
         let stats = RunStats::new(devices.clone());
-        let float_choice = has_standby.then(|| {
-            let must_stay = spec.warm || spec.module.has_barrier;
-            FloatChoice::new(
-                &models[device_choice::GPU],
-                &models[device_choice::CPU],
-                spec.program(),
-                must_stay,
-            )
-        });
-        // Devices whose lanes are host memory divide the share for lanes.
-        let host_bytes = memory.shares.lanes
-            / models.iter().filter(|model| model.shares_host_memory).count().max(1) as u64;
+        // Devices whose lanes are host memory divide the share for lanes, unless they take turns.
+        let sharers =
+            if has_standby { 1 } else { models.iter().filter(|model| model.shares_host_memory).count() };
+        let host_bytes = memory.shares.lanes / sharers.max(1) as u64;
         let mut runners: Vec<_> = devices
             .into_iter()
             .map(|kernels| DeviceRunner::new(&spec, kernels, host_bytes, stats.job_stats))
@@ -184,9 +178,10 @@ impl Scheduler {
             entry,
             blocks,
         };
-        Self {
+        let mut scheduler = Self {
             runners,
-            float_choice,
+            float_choice: None,
+            has_announced_cpu: false,
             queue,
             shared,
             events,
@@ -200,7 +195,11 @@ impl Scheduler {
             kept_start,
             notices: Vec::new(),
             _on_cancel,
+        };
+        if has_standby {
+            scheduler.start_device_choice();
         }
+        scheduler
     }
 
     fn groups(&self) -> impl Iterator<Item = &Group> + Clone {
@@ -218,6 +217,10 @@ impl Scheduler {
         let is_running = self.groups().any(Group::is_running);
         if !is_running && !self.queue.is_waiting_for_source && self.alarm == Alarm::Off {
             self.stats.pause();
+            ensure!(
+                self.queue.ready.is_empty() && self.queue.evicted.is_empty(),
+                "no device has room for the jobs that are left"
+            );
             return Ok(false);
         }
         // While a GPU works, the jobs of its next wave are set up.
@@ -304,6 +307,7 @@ impl Scheduler {
     /// quick to launch. Among the others, every device's first group goes before any second one.
     fn launch_idle_groups(&mut self, source: &mut Source) -> Result<()> {
         self.next_clearing = None;
+        self.drop_unchosen_groups();
         let devices = 0..self.runners.len();
         let mut ids: SmallVec<[_; GROUPS]> = (0..GROUPS)
             .flat_map(|slot| devices.clone().map(move |device| GroupId { device, slot }))

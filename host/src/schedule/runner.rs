@@ -179,6 +179,13 @@ impl DeviceRunner {
         }
     }
 
+    /// Those that have no job.
+    pub fn drop_idle_groups(&mut self) {
+        for group in &mut self.groups {
+            group.take_if(|group| group.is_empty() && !group.is_running());
+        }
+    }
+
     /// Submits a group's next launch, and gives how many kernels that has. It is 0 if no lane has anything to do.
     pub fn launch(
         &mut self,

@@ -37,7 +37,7 @@ impl Scheduler {
             *kept = Some(self.run_start(&first_job, idle)?.map(Arc::new));
         }
         if let Some(fork) = kept.clone().flatten() {
-            self.notices.clone_from(&fork.notices);
+            self.notices.extend_from_slice(&fork.notices);
             self.stats.stats.shared_fuel = fork.fuel();
             self.set_origin(fork.origin.clone());
             self.shared.entry.fork = Some(fork);

@@ -124,6 +124,6 @@ fn a_job_that_was_unlike_the_first_runs_again_on_resume() {
     let words = "batch steps.wasm --fork-at stdin --jobs-file - --results rows.jsonl --resume -- script";
     let plain = r#"{"stdin": "say plain"}"#;
     let with_file = r#"{"stdin": "say first", "files": {"/own": "steps.wasm"}}"#;
-    folder.assert_fails(words, &format!("{with_file}\n{plain}\n"), 1, "seen which folders");
+    folder.assert_fails(words, format!("{with_file}\n{plain}\n"), 1, "seen which folders");
     assert_eq!(folder.run(words, plain).stdout, "plain .\n");
 }

@@ -93,6 +93,71 @@ fn limits_are_named() {
 }
 
 #[test]
+fn an_instance_that_many_paths_lead_to_is_searched_once() {
+    let level =
+        |n| format!(r#"(instance $i{n} (export "a" (instance $i{0})) (export "b" (instance $i{0})))"#, n - 1);
+    let (levels, again): (String, _) =
+        ((1..=17).map(level).collect(), r#"(alias export $i17 "a" (instance))"#.repeat(900));
+    let inner = format!(
+        r#"(component $Inner (instance $i0) {levels} {again} {MAIN} (func (export "f") (result u32) (canon lift (core func $main "run"))))"#
+    );
+    let calls = (0..100).map(|n| {
+        format!(r#"(instance $c{n} (instantiate $Inner)) (core func (canon lower (func $c{n} "f")))"#)
+    });
+    let source = command(&format!("{inner} {} {MAIN}", calls.collect::<String>()));
+    assert_eq!(ending(&run_one(SIM.module(source).batch(), Job::new())), "exit 0");
+}
+
+#[test]
+fn what_the_canonical_abi_forbids_traps() {
+    let catches = |call| {
+        format!(
+            r#"(func (export "run") (result i32) (block $caught (try_table (catch_all $caught) {call})) (i32.const 0))"#
+        )
+    };
+    let with_import = |lowered: &str, params, call| {
+        command(&format!(
+            r#"(core module $Libc (memory (export "memory") 1) (tag $tag) (func (export "destroy") (param i32) (throw $tag))
+                 (func (export "realloc") (param i32 i32 i32 i32) (result i32) (throw $tag)))
+               (core instance $libc (instantiate $Libc)) {lowered}
+               (core module $Main (import "" "f" (func $f {params})) (import "" "new" (func $new (param i32) (result i32))) {})
+               (type $Unused (resource (rep i32))) (core func $other (canon resource.new $Unused))
+               (core instance $main (instantiate $Main (with "" (instance (export "f" (func $f)) (export "new" (func {}))))))"#,
+            catches(call),
+            if lowered.contains("$new") { "$new" } else { "$other" }
+        ))
+    };
+    let cases = [
+        (
+            r#"(import "wasi:random/random@0.2.1+local" (instance $i (export "get-random-bytes" (func (param "len" u64) (result (list u8))))))
+               (core func $f (canon lower (func $i "get-random-bytes") (memory (core memory $libc "memory")) (realloc (core func $libc "realloc"))))"#,
+            "(param i64 i32)",
+            "(call $f (i64.const 4) (i32.const 0))",
+            "uncaught exception",
+        ),
+        (
+            r#"(type $Own (resource (rep i32) (dtor (core func $libc "destroy"))))
+               (core func $new (canon resource.new $Own)) (core func $f (canon resource.drop $Own))"#,
+            "(param i32)",
+            "(call $f (call $new (i32.const 7)))",
+            "uncaught exception",
+        ),
+        // Its core type is right, but it gives no memory for the result.
+        (
+            r#"(import "wasi:clocks/wall-clock@0.2.0" (instance $i (export "now" (func (param "to" u32)))))
+               (core func $f (canon lower (func $i "now")))"#,
+            "(param i32)",
+            "(call $f (i32.const 64320))",
+            "unreachable",
+        ),
+    ];
+    for (lowered, params, call, trap) in cases {
+        let ending = ending(&run_one(SIM.module(with_import(lowered, params, call)).batch(), Job::new()));
+        assert!(ending.contains(trap), "{call}: {ending}");
+    }
+}
+
+#[test]
 fn a_damaged_component_is_refused_or_runs() {
     let (whole, engine) = (wat::parse_bytes(&guest("component")).unwrap().to_vec(), SIM.engine());
     let cut = Module::from_bytes(&engine, &whole[..whole.len() / 2]).unwrap_err();

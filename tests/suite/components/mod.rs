@@ -96,6 +96,24 @@ fn mounts_seeds_clocks_and_forks_are_a_module_s() {
 }
 
 #[test]
+fn forked_jobs_append_to_one_file_or_not_as_each_asks() {
+    for name in ["steps", "steps-component"] {
+        let (dir, module) = (tempfile::tempdir().unwrap(), SIM.module(sample(name)));
+        let batch = |log| {
+            module.batch().dir(dir.path(), "/d").args(["open-log", log, "script"]).fork_at(ForkPoint::Stdin)
+        };
+        let read = |name| std::fs::read_to_string(dir.path().join(name)).unwrap();
+        run(batch("/d/many"), vec![Job::new().stdin("emit abc emit def"); 2000]);
+        assert_eq!(read("many").len(), 12000);
+        run(
+            batch("/d/few").lanes(1),
+            ["emit 12", "appends 0 emit X", "emit 3"].map(|script| Job::new().stdin(script)),
+        );
+        assert_eq!(read("few"), "X23");
+    }
+}
+
+#[test]
 fn a_sleep_is_parked_and_limits_hold() {
     let batch = SIM.module(sample("steps-component")).batch();
     let sleeper = || Job::new().args(["nap", "100000", "say", "awake"]);

@@ -49,12 +49,13 @@ fn a_sound_device_passes_and_nothing_happens_twice() {
     }
 }
 
-/// PoCL is told to assume that there are no NaNs, so it is a device that is really wrong.
+/// PoCL is told to assume that there are no NaNs, and the probe is overruled, so it is a device that is really wrong.
 #[test]
 fn a_wrong_device_is_caught_at_its_first_difference() {
     let folder = Folder::new(READER);
     let mut command = folder.command("batch m.wat --verify 100 --results - --invoke nan ::: 1 nan ::: 0 1 2");
     command.args(COMPILED.flags()).env("POCL_EXTRA_BUILD_FLAGS", "-cl-finite-math-only");
+    command.env("GPUWASM_TEST_TRUSTS_FLOATS", "1");
     let finished = command.env("GPUWASM_CACHE_DIR", folder.0.path().join("cache")).finish();
     let rows = rows(&finished);
     assert!(finished.code == 1 && rows[..3].iter().all(|row| row["ok"] == true), "{finished:?}");

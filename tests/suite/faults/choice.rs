@@ -68,5 +68,6 @@ fn a_driver_that_never_finishes_the_probe_is_reported() {
         chosen.stderr.starts_with("gpuwasm: jobs run on the CPU") && chosen.stderr.contains(cause),
         "{chosen:?}"
     );
+    assert!(chosen.stderr.contains("`gpuwasm devices` tries it again"), "{chosen:?}");
     assert_eq!((chosen.code, chosen.stdout), (0, right_output()));
 }

@@ -60,6 +60,47 @@ fn auto_leaves_hot_floats_to_the_cpu_and_integers_to_the_gpu() {
     }
 }
 
+/// The first jobs run on the CPU, which leaves its groups behind. The last job is too large for the GPU.
+#[test]
+fn no_job_is_lost_between_the_cpu_and_the_gpu() {
+    let dir = tempfile::tempdir().unwrap();
+    let source = r#"(memory 1) (func (param f64) (result f64) (f64.sqrt (local.get 0)))
+        (func (export "f") (param $pages i32) (result i32) (local $left i32)
+          (local.set $left (i32.const 100000)) (loop $next (br_if $next (local.tee $left (i32.sub (local.get $left) (i32.const 1)))))
+          (if (i32.lt_u (local.get $pages) (i32.const 1000)) (then (return (i32.const 1))))
+          (drop (memory.grow (local.get $pages))) (memory.fill (i32.const 0) (i32.const 1) (i32.shl (local.get $pages) (i32.const 16)))
+          (i32.const 1))"#;
+    let padding =
+        format!("(func (param i32) {})", "(local.set 0 (i32.mul (local.get 0) (local.get 0)))".repeat(30));
+    std::fs::write(
+        dir.path().join("grow.wat"),
+        source.replacen("(func (export", &format!("{padding} (func (export"), 1),
+    )
+    .unwrap();
+    let inputs: String = (0..400).chain([6000]).map(|number| format!(" {number}")).collect();
+    let words = format!(
+        "batch grow.wat --invoke f --tier interpret --lanes 16 --max-memory 1G --results rows --stats-json stats :::{inputs}"
+    );
+    let finished = on_gpu_without_f64(&words).env("POCL_MEMORY_LIMIT", "1").current_dir(&dir).finish();
+    let read = |name| std::fs::read_to_string(dir.path().join(name)).unwrap();
+    assert!(read("stats").contains("opencl:0") && read("stats").contains("cpu ("), "{}", read("stats"));
+    assert_eq!(read("rows").matches(r#""status":"#).count(), 401, "{}", finished.stderr);
+}
+
+#[test]
+#[ignore = "slow"]
+fn samples_are_compiled_for_the_gpu_and_the_cpu() {
+    let (cache, words) = (tempfile::tempdir().unwrap(), "target/samples/nbody.wasm 40");
+    let finish = |words: String| on_gpu_without_f64(&words).env("GPUWASM_CACHE_DIR", cache.path()).finish();
+    assert_eq!(finish(format!("compile {words}")).code, 0);
+    for device in ["opencl", "cpu"] {
+        let stats = cache.path().join("stats");
+        finish(format!("run {words} --device {device} --stats-json {}", stats.display()));
+        let stats = json_lines(&std::fs::read_to_string(stats).unwrap()).remove(0);
+        assert!(stats["compiled_share"].as_f64().unwrap() > 0.5, "{stats}");
+    }
+}
+
 #[test]
 fn a_wrong_name_for_soft_floats_is_refused() {
     let finished = gpuwasm("run wasm-samples/hello.wat").env("GPUWASM_SOFT_FLOATS", "f32,yes").finish();

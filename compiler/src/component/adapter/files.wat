@@ -73,13 +73,10 @@
   (if (local.tee $errno (call $set_appending (local.get $record) (i32.const 0))) (then (return (local.get $errno))))
   (call $fd_pwrite (call $fd (local.get $record)) (global.get $IOVEC) (i32.const 1) (local.get $offset) (global.get $COUNT)))
 
-;; The flag of a file that a shared start has opened cannot change, so that one is written at its present end.
 (func $append (param $record i32) (result i32)
   (local $errno i32)
-  (if (i32.eqz (call $set_appending (local.get $record) (i32.const 1)))
-    (then (return (call $fd_write (call $fd (local.get $record)) (global.get $IOVEC) (i32.const 1) (global.get $COUNT)))))
-  (if (local.tee $errno (call $fd_filestat_get (call $fd (local.get $record)) (global.get $RESULT))) (then (return (local.get $errno))))
-  (call $write_at (local.get $record) (i64.load offset=32 (global.get $RESULT))))
+  (if (local.tee $errno (call $set_appending (local.get $record) (i32.const 1))) (then (return (local.get $errno))))
+  (call $fd_write (call $fd (local.get $record)) (global.get $IOVEC) (i32.const 1) (global.get $COUNT)))
 
 (func $give_stream (param $self i32) (param $type i32) (param $flags i32) (param $offset i64) (param $to i32)
   (local.set $self (call $descriptor (local.get $self)))

@@ -6,6 +6,8 @@
 (import "guest" "encoding" (global $ENCODING i32))
 (import "guest" "type_offset" (global $TYPE_OFFSET i32))
 (import "guest" "memory" (memory $guest 0))
+;; It is 0 if the guest has given no memory, so that no pointer is valid.
+(import "guest" "page_bytes" (global $PAGE_BYTES i32))
 (import "guest" "realloc" (func $realloc (param i32 i32 i32 i32) (result i32)))
 ;; Preview 1 sees all memories end to end, with $own at 0. This is where $guest starts.
 (import "guest" "base" (func $base (result i32)))

@@ -3,11 +3,13 @@
 //! It exports each function as `interface#name`, with no version and with the core type that lowering gives it. A
 //! component has one copy for each set of options that it lowers with. `state.wat` is what they share.
 
+use super::canonical::without_exceptions;
 use super::handles::wasi_offset;
 use super::items::Options;
 use crate::ValueType;
 use crate::module::{Body, HEAP, Item, Link, Module, function_body};
 use anyhow::{Context, Result, bail, ensure};
+use gpuwasm_cl::abi::PAGE_BYTES;
 use gpuwasm_cl::hypercall::WASI_MODULE;
 use gpuwasm_cl::{TrapCode, Type};
 use std::collections::{HashMap, HashSet};
@@ -162,16 +164,16 @@ impl Adapter {
     }
 }
 
-/// A function that is lowered with no memory or no `realloc` has no use for one.
+/// A function that needs a memory or a `realloc` traps if it was lowered with none.
 fn of_guest(module: &mut Module, import: Import, options: Options) -> Item {
     let memory = options.memory.unwrap_or_default();
     let ty = match import.ty {
         TypeRef::Func(ty) => ty,
         TypeRef::Global(_) => {
-            let value = if import.name == "encoding" {
-                options.encoding as u32
-            } else {
-                wasi_offset(options.instance)
+            let value = match import.name {
+                "encoding" => options.encoding as u32,
+                "page_bytes" => options.memory.map_or(0, |_| PAGE_BYTES),
+                _ => wasi_offset(options.instance),
             };
             return Item::Global(module.add_global(ValueType::Number(Type::I32), false, value.into()));
         }
@@ -179,7 +181,7 @@ fn of_guest(module: &mut Module, import: Import, options: Options) -> Item {
     };
     Item::Function(match (import.name, options.realloc) {
         ("base", _) => module.add_function("base", ty, Body::Generated(base_of(module, memory))),
-        (_, Some(realloc)) => realloc,
+        (_, Some(realloc)) => without_exceptions(module, realloc),
         _ => module.add_function("realloc", ty, Body::Trap(TrapCode::Unreachable)),
     })
 }

@@ -4,7 +4,7 @@
 (func $check (export "check") (param $at i32) (param $bytes i64) (param $align i32)
   (local $size i32)
   (if (i32.and (local.get $at) (i32.sub (local.get $align) (i32.const 1))) (then (call $trap_unaligned)))
-  (local.set $size (i32.shl (memory.size $guest) (i32.const 16)))
+  (local.set $size (i32.mul (memory.size $guest) (global.get $PAGE_BYTES)))
   (if (i64.gt_u (i64.add (i64.extend_i32_u (local.get $at)) (local.get $bytes)) (i64.extend_i32_u (local.get $size)))
     (then
       (drop (i32.load8_u $guest (select (local.get $at) (local.get $size) (i32.gt_u (local.get $at) (local.get $size)))))

@@ -9,7 +9,7 @@ use crate::cache::{self, Cache};
 use anyhow::{Error, Result, anyhow, bail};
 use gpuwasm_cl::{SoftFloats, Target};
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant, UNIX_EPOCH};
 
 const KERNELS: &str = "
 #define BUFFERS GLOBAL u32 *words
@@ -21,6 +21,8 @@ const QUOTED_CHARACTERS: usize = 240;
 const BUILD_TIME_LIMIT: Duration = Duration::from_secs(120);
 /// The launch takes milliseconds, but some drivers make its machine code only then.
 const LAUNCH_TIME_LIMIT: Duration = Duration::from_secs(20);
+/// A probe that was as slow to fail is not tried again within this many seconds.
+const SECONDS_UNTIL_RETRY: u64 = 3600;
 /// The widths that a warp can have.
 const WARP_LANES: [u32; 2] = [8, 64];
 
@@ -40,7 +42,9 @@ pub(super) fn can_build(device: &Arc<dyn Device>) -> Result<()> {
 
 /// Those of an earlier probe, unless the driver or its settings have changed.
 pub(super) fn cached(info: &DeviceInfo, cache: &Cache) -> Option<Findings> {
-    let [f32, f64, fma, warp_lanes, misruns_nesting] = cache.read(&key(info))?[..] else { return None };
+    let [f32, f64, fma, warp_lanes, misruns_nesting] = cache.read(&key("probe", info))?[..] else {
+        return None;
+    };
     Some(Findings {
         soft_floats: SoftFloats { f32: f32 != 0, f64: f64 != 0, fma: fma != 0 },
         warp_lanes: warp_lanes.into(),
@@ -48,13 +52,45 @@ pub(super) fn cached(info: &DeviceInfo, cache: &Cache) -> Option<Findings> {
     })
 }
 
-fn key(info: &DeviceInfo) -> String {
+/// Fails at once if a recent probe has failed slowly, so that not every run waits for a driver that hangs.
+pub(super) fn check_slow_failure(info: &DeviceInfo, cache: &Cache) -> Result<()> {
+    let failure =
+        cache.read(&key("slow-probe", info)).and_then(|content| serde_json::from_slice(&content).ok());
+    match failure {
+        Some::<(u64, String)>((time, reason)) if unix_seconds().abs_diff(time) < SECONDS_UNTIL_RETRY => {
+            bail!("{reason} (`gpuwasm devices` tries it again)")
+        }
+        _ => Ok(()),
+    }
+}
+
+fn unix_seconds() -> u64 {
+    UNIX_EPOCH.elapsed().unwrap_or_default().as_secs()
+}
+
+fn key(kind: &str, info: &DeviceInfo) -> String {
     let parts = [&info.compiler, &opencl::settings(info), &floats::source(SoftFloats::NONE)];
-    cache::key("probe", &parts.map(String::as_bytes))
+    cache::key(kind, &parts.map(String::as_bytes))
+}
+
+/// Without a cache that can be written, the next run only probes again.
+pub(super) fn run(device: &Arc<dyn Device>, cache: Option<&Cache>) -> Result<Findings> {
+    let (started, result) = (Instant::now(), examine(device));
+    let (kind, content) = match &result {
+        &Ok(Findings { soft_floats: SoftFloats { f32, f64, fma }, warp_lanes, misruns_nesting }) => {
+            ("probe", vec![f32.into(), f64.into(), fma.into(), warp_lanes as u8, misruns_nesting.into()])
+        }
+        Err(error) if started.elapsed() >= LAUNCH_TIME_LIMIT => {
+            ("slow-probe", serde_json::to_vec(&(unix_seconds(), format!("{error:#}")))?)
+        }
+        Err(_) => return result,
+    };
+    cache.inspect(|cache| _ = cache.write(&key(kind, device.info()), &content));
+    result
 }
 
 /// Tries the device's own floats, and then again with all that was wrong in software.
-pub(super) fn run(device: &Arc<dyn Device>, cache: Option<&Cache>) -> Result<Findings> {
+fn examine(device: &Arc<dyn Device>) -> Result<Findings> {
     let (cases, mut soft_floats) = (Arc::new(floats::cases()), SoftFloats::NONE);
     loop {
         let kernel = build(device, floats::source(soft_floats))?;
@@ -74,10 +110,6 @@ pub(super) fn run(device: &Arc<dyn Device>, cache: Option<&Cache>) -> Result<Fin
                 let warp_lanes = 1 << width.clamp(WARP_LANES[0], WARP_LANES[1]).ilog2();
                 let last_results = results.chunks(floats::results_per_case()).flat_map(<[_]>::last);
                 let misruns_nesting = !nesting::is_right(last_results.copied());
-                let SoftFloats { f32, f64, fma } = soft_floats;
-                let content = [f32.into(), f64.into(), fma.into(), warp_lanes as u8, misruns_nesting.into()];
-                // Without it the next run only probes again.
-                cache.inspect(|cache| _ = cache.write(&key(device.info()), &content));
                 return Ok(Findings { soft_floats, warp_lanes, misruns_nesting });
             }
         }

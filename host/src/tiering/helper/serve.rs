@@ -89,9 +89,11 @@ fn stop_children() {
     }
 }
 
-/// A pipe that has lost its reader reports an error, whatever is asked.
+/// A pipe that has lost its reader reports an error on Linux, and a hang-up on macOS, which needs an event to be asked for.
 fn has_gone(parent: &File) -> bool {
-    poll(&mut [PollFd::new(parent, PollFlags::empty())], Some(&Timespec::default())) == Ok(1)
+    let mut pipe = [PollFd::new(parent, PollFlags::OUT)];
+    poll(&mut pipe, Some(&Timespec::default())).is_ok()
+        && pipe[0].revents().intersects(PollFlags::ERR | PollFlags::HUP)
 }
 
 /// A cache that cannot be written is the parent's to report.

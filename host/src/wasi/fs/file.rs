@@ -5,6 +5,7 @@ use super::shared::{Handle, Scope};
 use crate::model::FileUse;
 use crate::sync::lock;
 use rustix::fs::{OFlags, fcntl_setfl};
+use rustix::io::{pwritev, writev};
 use std::any::Any;
 use std::io::{self, IoSlice, IoSliceMut, SeekFrom};
 use std::sync::{Arc, Mutex};
@@ -20,8 +21,8 @@ pub(super) struct OpenFile {
     flags: FdFlags,
     /// Whether it is open for writing, and so not shared.
     writes: bool,
-    /// Whether copies of a guest write through its descriptor too, so that none may change that.
-    is_forked: bool,
+    /// Whether the descriptor has `O_APPEND` just now. Copies of a guest share it, and their flags can differ.
+    descriptor_appends: Arc<Mutex<bool>>,
     in_writable_mount: bool,
     pub observed: Option<Observed>,
     /// Whether the job can read what the file held before it was opened.
@@ -37,7 +38,7 @@ impl OpenFile {
             offset: Mutex::new(0),
             flags: FdFlags::empty(),
             writes,
-            is_forked: false,
+            descriptor_appends: Arc::default(),
             in_writable_mount: scope.writable,
             observed: None,
             shows_older_content: false,
@@ -48,7 +49,7 @@ impl OpenFile {
 
     /// For the copies of a guest, each of which goes on from this offset with these flags.
     pub fn forked(&self, offset: u64, flags: FdFlags) -> Self {
-        Self { offset: Mutex::new(offset), flags, is_forked: true, ..self.clone() }
+        Self { offset: Mutex::new(offset), flags, ..self.clone() }
     }
 
     /// The system lets an owner change a file's times through a descriptor that only reads.
@@ -63,6 +64,17 @@ impl OpenFile {
         self.observed.as_ref().map_or(Ok(()), |observed| observed.report(kind, true))
     }
 
+    /// The system appends, so that jobs that share a log do not write over one another.
+    fn write_now(&self, file: &File, buffers: &[IoSlice], offset: u64) -> io::Result<usize> {
+        let appends = self.writes && self.flags.contains(FdFlags::APPEND);
+        let mut descriptor_appends = lock(&self.descriptor_appends);
+        if *descriptor_appends != appends {
+            fcntl_setfl(file, if appends { OFlags::APPEND } else { OFlags::empty() })?;
+            *descriptor_appends = appends;
+        }
+        Ok(if appends { writev(file, buffers) } else { pwritev(file, buffers, offset) }?)
+    }
+
     fn offset(&self) -> u64 {
         *lock(&self.offset)
     }
@@ -75,7 +87,13 @@ impl OpenFile {
 impl Clone for OpenFile {
     fn clone(&self) -> Self {
         let (file, observed) = (self.file.clone(), self.observed.clone());
-        Self { file, observed, offset: Mutex::new(self.offset()), ..*self }
+        Self {
+            file,
+            observed,
+            descriptor_appends: self.descriptor_appends.clone(),
+            offset: Mutex::new(self.offset()),
+            ..*self
+        }
     }
 }
 
@@ -110,14 +128,6 @@ impl WasiFile for OpenFile {
     async fn set_fdflags(&mut self, flags: FdFlags) -> Result<(), Error> {
         if !(FdFlags::APPEND | FdFlags::NONBLOCK).contains(flags) {
             return Err(Error::invalid_argument());
-        }
-        // The system appends, so that jobs that share a log do not write over one another.
-        if self.writes && (flags ^ self.flags).contains(FdFlags::APPEND) {
-            if self.is_forked {
-                return Err(Error::not_supported());
-            }
-            let append = if flags.contains(FdFlags::APPEND) { OFlags::APPEND } else { OFlags::empty() };
-            fcntl_setfl(&**self.file, append).map_err(io::Error::from)?;
         }
         self.flags = flags;
         Ok(())
@@ -171,10 +181,7 @@ impl WasiFile for OpenFile {
 
     /// As in wasmtime and on Linux, a file that appends ignores the offset.
     async fn write_vectored_at<'a>(&self, buffers: &[IoSlice<'a>], offset: u64) -> Result<u64, Error> {
-        match self.flags.contains(FdFlags::APPEND) {
-            true => self.changing()?.write_vectored(buffers).await,
-            false => self.changing()?.write_vectored_at(buffers, offset).await,
-        }
+        Ok(self.write_now(self.changing()?, buffers, offset)? as u64)
     }
 
     async fn seek(&self, position: SeekFrom) -> Result<u64, Error> {

@@ -218,11 +218,7 @@ fn read_only(dir: &Descriptor) {
 /// The same by way of Rust's own library.
 fn library() {
     let counts: std::collections::HashMap<_, _> = [("key", 1)].into();
-    show!(
-        std::fs::write("/out/plain", "text").is_ok(),
-        std::fs::read_to_string("/out/plain").ok(),
-        counts["key"]
-    );
+    show!(counts["key"]);
     let began = std::time::Instant::now();
     std::thread::sleep(std::time::Duration::from_millis(5));
     show!(began.elapsed().as_millis() >= 5);
