@@ -231,6 +231,8 @@ bench-python: bench-build samples $(VENV)/installed
 lint: lint-workspace lint-python
 	cargo fmt --manifest-path bench/Cargo.toml --check
 	cargo clippy --manifest-path bench/Cargo.toml --target-dir target --locked -- -D warnings
+	cargo fmt --manifest-path tests/components/calls/Cargo.toml --check
+	cargo clippy --manifest-path tests/components/calls/Cargo.toml --target-dir target --locked -- -D warnings
 
 lint-workspace:
 	cargo fmt --all --check

@@ -124,9 +124,9 @@ class Module:
             raise TypeError(f"{min(for_jobs)}= is an option of map, and not of instantiate")
         claim_devices()
         # The instances own their host functions, so that the collector sees one that refers back to them.
-        given = options.get("imports")
-        owned = {key: functools.partial(function) for key, function in dict(given or {}).items()}
-        options["imports"] = {key: weakref.proxy(function) for key, function in owned.items()}
+        given = dict(options.get("imports") or {})
+        owned = {key: functools.partial(function) for key, function in given.items() if callable(function)}
+        options["imports"] = given | {key: weakref.proxy(function) for key, function in owned.items()}
         native, notices = self._native.instantiate(count, _for_native(options))
         instances = Instances(self._native, native, count, owned)
         for notice in notices:

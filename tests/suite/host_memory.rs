@@ -159,5 +159,6 @@ fn jobs_that_keep_growing_do_not_all_move_at_each_size() {
     let batch = SIM.module(guest("memory_user")).batch().invoke("fill").host_memory(400 * MIB);
     let (outcomes, stats) = run_with_stats(gpuwasm::unstable::slice(batch, 1 << 20), jobs);
     assert!(outcomes.iter().all(|outcome| outcome.values == [Value::I32(48)]));
-    assert!((1..=48).contains(&stats.evictions), "{stats:?}");
+    // There are three sizes. How many jobs skip one depends on the order in which launches end.
+    assert!((1..3 * 24).contains(&stats.evictions), "{stats:?}");
 }
