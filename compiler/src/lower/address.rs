@@ -117,10 +117,30 @@ impl Lowering<'_> {
         for (above, memory) in [(2, Some(to)), (1, from)] {
             let Some(Memory { limits, placement }) = memory else { continue };
             self.narrow(above, limits.is_64)?;
-            if let Some(Placement { base, size, .. }) = placement {
-                let [length] = self.scratch(1)?;
-                self.expand([length.tee()])?;
-                self.check(above, &[length.get(), I64ExtendI32U], base, size)?;
+            match placement {
+                None => {}
+                // The device checks its end, so the sum must only not wrap.
+                Some(Placement { base: fixed @ Quantity::Fixed(base), is_last: true, .. }) => {
+                    let ([address], most) = (self.scratch(0)?, I32Const { value: !base as i32 });
+                    self.rewrite(
+                        above,
+                        [
+                            address.tee(),
+                            fixed.get(),
+                            I32Add,
+                            OUT_OF_BOUNDS,
+                            address.get(),
+                            most,
+                            I32LeU,
+                            Select,
+                        ],
+                    )?;
+                }
+                Some(Placement { base, size, .. }) => {
+                    let [length] = self.scratch(1)?;
+                    self.expand([length.tee()])?;
+                    self.check(above, &[length.get(), I64ExtendI32U], base, size)?;
+                }
             }
         }
         self.plain_instruction(operator)
