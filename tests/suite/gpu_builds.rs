@@ -152,6 +152,12 @@ fn oclgrind_finds_nothing() {
     let source =
         source.replace("101) (local.get $seed) (i32.const 9000)", "99) (local.get $seed) (i32.const 11000)");
     std::fs::write(&mixed, source).unwrap();
+    // Its check for uninitialised values crashes on a second thread, such as the probe's. So this caches the probe.
+    let mut probe = gpuwasm("devices");
+    assert_eq!(
+        probe.env("OCL_ICD_VENDORS", dir.path()).env("GPUWASM_CACHE_DIR", dir.path()).finish().code,
+        0
+    );
     for config in [INTERPRETED, INTERPRETED_WARPS, COMPILED, COMPILED_WARPS, INTERPRETED_PAGED_WARPS] {
         let uninitialised = (config != INTERPRETED_PAGED_WARPS).then_some("OCLGRIND_UNINITIALIZED");
         let checks = || ["OCLGRIND_DATA_RACES", "OCLGRIND_CHECK_API"].into_iter().chain(uninitialised);

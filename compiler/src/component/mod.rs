@@ -20,14 +20,18 @@ mod world;
 pub(crate) use world::refusals;
 
 use crate::module::{Export, Link, Module};
+use crate::validate::SUPPORTED;
 use anyhow::{Result, ensure};
 use fusion::Fusion;
+use wasmparser::{Parser, Payload};
 
 /// It appends the adapter to `bytes`, and the modules through which components call one another.
 pub(crate) fn fuse(module: &mut Module, bytes: &mut Vec<u8>, link: &mut Link) -> Result<()> {
     let refusals = refusals(bytes)?;
     ensure!(refusals.is_empty(), "{}", refusals.join("; "));
     module.is_component = true;
+    // Calls are guarded against exceptions as they are linked, which can be before the module that throws is read.
+    module.thrown_slots = has_tags(bytes).into();
     let length = bytes.len();
     let adapter = adapter::Adapter::append_to(module, bytes)?;
     let mut fusion = Fusion::new(bytes, length, adapter, link);
@@ -36,4 +40,10 @@ pub(crate) fn fuse(module: &mut Module, bytes: &mut Vec<u8>, link: &mut Link) ->
     bytes.extend(call_modules);
     module.exports.extend([("_start".into(), Export::Function(main)), ("memory".into(), Export::Memory)]);
     Ok(())
+}
+
+fn has_tags(component: &[u8]) -> bool {
+    let mut parser = Parser::new(0);
+    parser.set_features(SUPPORTED);
+    parser.parse_all(component).any(|payload| matches!(payload, Ok(Payload::TagSection(_))))
 }

@@ -64,9 +64,9 @@ impl FloatChoice {
         choice
     }
 
-    /// Makes the GPU the choice for good.
-    pub fn keep_to_gpu(&mut self) {
-        (self.preference, self.is_final) = (Preference::Gpu, true);
+    /// Makes this the choice for good.
+    pub fn keep_to(&mut self, preference: Preference) {
+        (self.preference, self.is_final) = (preference, true);
     }
 
     /// Takes in a launch. Until a job `has_ended`, the samples may show only how jobs begin.
@@ -74,9 +74,11 @@ impl FloatChoice {
         if self.is_final {
             return;
         }
-        let fuel_per_stop = (activity.fuel - activity.interpreted) as f64 / activity.stops.len() as f64;
-        let stops = activity.stops.iter().map(|&pc| (pc, fuel_per_stop));
-        for (pc, fuel) in activity.samples.iter().copied().chain(stops) {
+        let compiled = (activity.fuel - activity.interpreted).max(0);
+        let stops = activity.stops.iter().map(|&pc| (pc, compiled as f64 / activity.stops.len() as f64));
+        // Short compiled jobs never stop, and their few interpreted samples would stand for them wrongly.
+        let is_fair = compiled <= activity.interpreted || !activity.stops.is_empty();
+        for (pc, fuel) in activity.samples.iter().copied().chain(stops).filter(|_| is_fair) {
             let Some(function) = program.function_at(pc) else { continue };
             let (code, at) = (program.function_code(function), (pc - program.entry(function)) as usize);
             if at < code.len() {

@@ -178,7 +178,7 @@ impl Scheduler {
                 runner.groups[id.slot] = Some(group);
                 return Ok(true);
             }
-            Err(_) if self.groups().next().is_some() => return Ok(false),
+            Err(_) if self.groups().next().is_some() || self.fall_back_to_cpu(id.device) => return Ok(false),
             Err(error) => error,
         };
         // A harness counts on every instance, so none can end alone. A GPU that has no room for a new job

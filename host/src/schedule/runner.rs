@@ -179,11 +179,10 @@ impl DeviceRunner {
         }
     }
 
-    /// Those that have no job.
-    pub fn drop_idle_groups(&mut self) {
-        for group in &mut self.groups {
-            group.take_if(|group| group.is_empty() && !group.is_running());
-        }
+    /// Drops those that have no job, and says whether there were any.
+    pub fn drop_idle_groups(&mut self) -> bool {
+        let is_idle = |group: &mut Group| group.is_empty() && !group.is_running();
+        self.groups.iter_mut().filter_map(|group| group.take_if(is_idle)).count() > 0
     }
 
     /// Submits a group's next launch, and gives how many kernels that has. It is 0 if no lane has anything to do.

@@ -157,6 +157,24 @@ fn what_the_canonical_abi_forbids_traps() {
     }
 }
 
+/// Toolchains link a destructor through a table, before the module that defines it.
+#[test]
+fn a_destructor_that_is_linked_late_may_not_throw() {
+    let source = command(
+        r#"(core module $Shim (table (export "table") 1 funcref)
+             (func (export "destroy") (param i32) (call_indirect (param i32) (local.get 0) (i32.const 0))))
+           (core instance $shim (instantiate $Shim)) (type $Own (resource (rep i32) (dtor (core func $shim "destroy"))))
+           (core func $new (canon resource.new $Own)) (core func $drop (canon resource.drop $Own))
+           (core module $Main (import "" "new" (func $new (param i32) (result i32))) (import "" "drop" (func $drop (param i32)))
+             (import "shim" "table" (table 1 funcref)) (tag $tag) (func $destroy (param i32) (throw $tag)) (elem (i32.const 0) $destroy)
+             (func (export "run") (result i32)
+               (block $caught (try_table (catch_all $caught) (call $drop (call $new (i32.const 7))))) (i32.const 0)))
+           (core instance $main (instantiate $Main (with "shim" (instance $shim))
+             (with "" (instance (export "new" (func $new)) (export "drop" (func $drop))))))"#,
+    );
+    assert_eq!(ending(&run_one(SIM.module(source).batch(), Job::new())), "uncaught exception");
+}
+
 #[test]
 fn a_damaged_component_is_refused_or_runs() {
     let (whole, engine) = (wat::parse_bytes(&guest("component")).unwrap().to_vec(), SIM.engine());

@@ -84,7 +84,8 @@ fn no_job_is_lost_between_the_cpu_and_the_gpu() {
     let finished = on_gpu_without_f64(&words).env("POCL_MEMORY_LIMIT", "1").current_dir(&dir).finish();
     let read = |name| std::fs::read_to_string(dir.path().join(name)).unwrap();
     assert!(read("stats").contains("opencl:0") && read("stats").contains("cpu ("), "{}", read("stats"));
-    assert_eq!(read("rows").matches(r#""status":"#).count(), 401, "{}", finished.stderr);
+    assert_eq!(read("rows").matches(r#""ok":true"#).count(), 401, "{}", finished.stderr);
+    assert!(finished.stderr.contains("has no room for one of them"), "{}", finished.stderr);
 }
 
 #[test]
