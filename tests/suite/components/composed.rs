@@ -19,8 +19,14 @@ fn values_and_handles_pass_between_components(config: Config) {
         ("m", "invalid utf-8"),
         ("n", "out of bounds memory access"),
     ];
-    let (outcomes, stats) =
-        run_with_stats(config.module(guest("composed")).batch(), cases.map(|case| Job::new().stdin(case.0)));
+    let (module, jobs) =
+        (config.unbuilt_module(guest("composed")), cases.map(|case| Job::new().stdin(case.0)));
+    // It is too large to be built whole for lockstep.
+    if config == CPU_LOCKSTEP {
+        run(module.batch().sample(true), jobs.iter().cycle().take(20_000).cloned());
+        assert!(module.compile_hot_code().unwrap() > 0);
+    }
+    let (outcomes, stats) = run_with_stats(module.batch(), jobs);
     assert_eq!(outcomes.iter().map(ending).collect::<Vec<_>>(), cases.map(|case| case.1));
     config.assert_tier(&stats);
 }
