@@ -71,7 +71,9 @@ fn a_lane_forgets_its_last_job() {
 fn jobs_are_taken_only_as_they_are_needed() {
     let taken = Cell::new(0);
     let endless = std::iter::repeat_with(Job::new).inspect(|_| taken.set(taken.get() + 1));
-    let mut outcomes = INTERPRETED.module(read("wasm-samples/hello.wat")).batch().run(endless);
+    // In order, one group could rightly take jobs any number of times while job 0 is still in the other.
+    let batch = INTERPRETED.module(read("wasm-samples/hello.wat")).batch().unordered(true);
+    let mut outcomes = batch.run(endless);
     assert_eq!(outcomes.by_ref().take(10).filter(|outcome| outcome.as_ref().unwrap().ok()).count(), 10);
     assert!(taken.get() <= 2 * outcomes.stats().lanes + 1, "{} were taken", taken.get());
 }
