@@ -4,7 +4,8 @@
  * them. Each is a place to stop. Rare instructions are left to the dispatcher, so that their
  * registers are not needed on top of these. */
 
-/* The instruction at `ip`. A GPU fetches it in one load, and a CPU each field as it is needed. */
+/* The instruction at `ip`. A GPU fetches it in one load, and a CPU each field as it is needed.
+ * Cases read it through CURRENT: for `ip->x`, NVRTC computes the field's address ahead of the switch. */
 #ifdef __CUDACC__
 INLINE uint4 fetch(const Instruction *ip) {
   uint4 words;
@@ -139,7 +140,7 @@ IN_KERNEL s64 interpret(Vm *vm, GLOBAL const Instruction *code, s64 fuel) {
       LIST(CURRENT.op >= FIRST_OPERATOR, OPERATOR_CASES)
 
     case OP_Nop: NEXT
-    case OP_Trap: TRAP(ip->x, 0)
+    case OP_Trap: TRAP(CURRENT.x, 0)
     case OP_Copy: RESULT(i64, GET(i64, a))
     case OP_Const: RESULT(i64, IMMEDIATE64)
     case OP_Select: {

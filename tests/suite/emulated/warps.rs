@@ -11,19 +11,25 @@ fn counted(words: &str, options: &str) -> (EmulatorLog, Finished) {
     (log, finished)
 }
 
+/// The limits are tight enough to show one address that is computed ahead of the `switch` for a single case.
 #[test]
-fn the_interpreter_takes_at_most_44_instructions_for_an_operation() {
-    let (log, profile) = (EmulatorLog::new(), NamedTempFile::new().unwrap());
-    for sample in ["pbkdf2.wasm 20", "nbody.wasm 3"] {
-        let mut command = on_emulator(&format!("run target/samples/{sample} --lanes 32 --tier interpret"));
+fn the_interpreter_takes_few_instructions_for_an_operation() {
+    for (sample, limit) in [("pbkdf2.wasm 20", 30), ("nbody.wasm 3", 36)] {
+        let (log, profile) = (EmulatorLog::new(), NamedTempFile::new().unwrap());
+        let words = format!("run target/samples/{sample} --lanes 32 --tier interpret --layout interleaved");
+        let mut command = on_emulator(&words);
         assert_eq!(log.record(&mut command).env("SASS_PROFILE", profile.path()).finish().code, 0);
+        // Each operation passes through the one indirect branch of the interpreter's `switch`.
+        let rows = std::fs::read_to_string(profile.path()).unwrap();
+        let switches = rows.lines().filter(|row| row.contains("\twasm_entry\t") && row.contains("\tBRX "));
+        let issues = switches.map(|row| row.split('\t').nth(3).unwrap().parse::<u64>().unwrap());
+        let operations: u64 = issues.filter(|&issues| issues > 50_000).sum();
+        assert!(
+            log.instructions() <= limit * operations,
+            "{sample}: {} for {operations}",
+            log.instructions()
+        );
     }
-    // Each operation passes through the one indirect branch of the interpreter's `switch`.
-    let rows = std::fs::read_to_string(profile.path()).unwrap();
-    let switches = rows.lines().filter(|row| row.contains("\twasm_entry\t") && row.contains("\tBRX "));
-    let issues = switches.map(|row| row.split('\t').nth(3).unwrap().parse::<u64>().unwrap());
-    let operations: u64 = issues.filter(|&issues| issues > 50_000).sum();
-    assert!(log.instructions() <= 44 * operations, "{} for {operations}", log.instructions());
 }
 
 #[test]
