@@ -25,7 +25,7 @@ fn processes_that_fill_one_cache_build_each_kernel_once() {
         assert_eq!((text(&output.stdout), text(&output.stderr)), (&*right_output(), ""));
     }
     let builds = fs::read_to_string(rig.path().join(log)).unwrap().matches("nvrtcCompileProgram").count();
-    assert_eq!((builds, kernels(&rig).len()), (1, 1));
+    assert_eq!((builds, kernels(&rig).len()), (1, 1), "{:?}", kernels(&rig));
 }
 
 #[test]

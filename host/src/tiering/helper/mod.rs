@@ -85,7 +85,12 @@ impl Request {
         };
         // Another's helper may have ended since we looked.
         if let Some(result) = self.earlier_result() {
-            self.cache.iter().for_each(|cache| _ = fs::remove_file(cache.companion(&self.key, SOURCE)));
+            // Locking has made both files again. The error of a failed build names its log.
+            for extension in result.is_ok().then_some(LOG).into_iter().chain([SOURCE]) {
+                self.cache
+                    .iter()
+                    .for_each(|cache| _ = fs::remove_file(cache.companion(&self.key, extension)));
+            }
             return Progress::Ended(result);
         }
         let is_detached = files.is_some() && slot.is_some();
