@@ -146,7 +146,8 @@ fn oclgrind_finds_nothing() {
     // Oclgrind takes even what a kernel has just written for uninitialised if the buffer replaced a
     // smaller one. With a large table from the start, and an even parameter, nothing is replaced.
     // It thinks the same of the zeroes that a CPU's buffers start with, so the guest fills all that
-    // it copies. A paged heap's map is such zeroes, and is checked for the other faults alone.
+    // it copies. A paged heap's map is such zeroes, and is checked for the other faults alone. So is
+    // a run with a shared start, whose buffers replace those of the start's one lane.
     let mixed = dir.path().join("mixed.wat");
     let source = text(&guest("mixed")).replace("(table $steps 3 ", "(table $steps 3000 ");
     let source =
@@ -159,13 +160,18 @@ fn oclgrind_finds_nothing() {
         0
     );
     for config in [INTERPRETED, INTERPRETED_WARPS, COMPILED, COMPILED_WARPS, INTERPRETED_PAGED_WARPS] {
-        let uninitialised = (config != INTERPRETED_PAGED_WARPS).then_some("OCLGRIND_UNINITIALIZED");
-        let checks = || ["OCLGRIND_DATA_RACES", "OCLGRIND_CHECK_API"].into_iter().chain(uninitialised);
-        for words in [&format!("{} --invoke mix 4", mixed.display()), "wasm-samples/hello.wat --lanes 3"] {
+        for (words, shares_start) in [
+            (&*format!("{} --invoke mix 4", mixed.display()), false),
+            ("wasm-samples/hello.wat --lanes 3 --no-shared-start", false),
+            ("wasm-samples/hello.wat --lanes 3", true),
+        ] {
+            let uninitialised =
+                (config != INTERPRETED_PAGED_WARPS && !shares_start).then_some("OCLGRIND_UNINITIALIZED");
+            let checks = ["OCLGRIND_DATA_RACES", "OCLGRIND_CHECK_API"].into_iter().chain(uninitialised);
             let mut command = gpuwasm(&format!("run {words} --stats-json /dev/stdout"));
             command
                 .args(config.flags())
-                .envs(checks().map(|name| (name, "1")))
+                .envs(checks.map(|name| (name, "1")))
                 .env("OCLGRIND_MAX_ERRORS", "1000000")
                 .env("OCLGRIND_BUILD_OPTIONS", "-cl-opt-disable -DNEVER_INLINE");
             let finished =
