@@ -102,10 +102,10 @@ def check_command(program, folder):
     assert run(*batch, "--device=opencl", "--tier=interpret", cwd=folder, stdin=stdin).stdout == KEYS
 
     (folder / "none.icd").write_text("libmissing.so\n")
-    bare = run(
-        *batch, cwd=folder, stdin=stdin, env={"OCL_ICD_VENDORS": str(folder), "CUDA_VISIBLE_DEVICES": ""}
-    )
-    assert bare.stdout == KEYS and "simulator" in bare.stderr
+    no_driver = {"OCL_ICD_VENDORS": str(folder), "CUDA_VISIBLE_DEVICES": ""}
+    for device, env in {"cpu": no_driver, "sim": no_driver | {"GPUWASM_CC": "/nonexistent"}}.items():
+        bare = run(*batch, "--stats", cwd=folder, stdin=stdin, env=env)
+        assert bare.stdout == KEYS and f"gpuwasm: {device}" in bare.stderr
 
     # A module that no cache has seen, so that the program must start itself to build it.
     (folder / "new.wat").write_text(
